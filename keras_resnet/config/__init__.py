@@ -1,0 +1,1 @@
+"""Frozen records. Nothing here imports Keras or TensorFlow."""

@@ -1,0 +1,45 @@
+"""How an image of any size becomes the network's input. Stored with the weights."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveInt
+
+from keras_resnet.config.record import Record
+
+MAX_PIXELS = 64_000_000
+
+
+class Normalisation(Record):
+    """Per-channel statistics on the 0..255 scale. The model applies them itself."""
+
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+
+
+IMAGENET = Normalisation(mean=(123.675, 116.28, 103.53), deviation=(58.395, 57.12, 57.375))
+
+
+class Preprocessing(Record):
+    height: PositiveInt
+    width: PositiveInt
+    channels: Literal[1, 3] = 3
+    # None stretches the whole image to the input. A number resizes the shorter side, then crops the centre.
+    crop_fraction: float | None = Field(None, gt=0, le=1)
+    # Where the margin is odd, timm rounds the crop's offset to even and transformers rounds it down.
+    crop_rounding: Literal["even", "down"] = "even"
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    antialias: bool = True
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.channels
+
+    @property
+    def shorter_side(self) -> int:
+        return int(max(self.height, self.width) / (self.crop_fraction or 1))
+
+    def describe(self) -> str:
+        how = f"{self.interpolation}{'' if self.antialias else ', no antialiasing'}"
+        if self.crop_fraction is None:
+            return f"stretched to {self.height}x{self.width} ({how})"
+        return f"shorter side to {self.shorter_side} ({how}), then the central {self.height}x{self.width}"

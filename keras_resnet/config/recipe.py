@@ -1,0 +1,72 @@
+"""The three recipes, with epochs turned into steps."""
+
+from typing import Any, Literal
+
+from keras_resnet.config.architecture import SMALL_IMAGE, Architecture
+from keras_resnet.config.record import Record
+from keras_resnet.config.settings import RecipeName, RecipeOptions
+
+
+class Recipe(Record):
+    name: RecipeName
+    optimizer: Literal["sgd", "muon", "adamw"]
+    learning_rate: float
+    weight_decay: float
+    batch_size: int
+    steps_per_epoch: int
+    steps: int
+    warmup_steps: int = 0
+    # Steps at which the rate is cut tenfold. With None it falls linearly to zero.
+    cuts: tuple[int, ...] | None = None
+    crop: Literal["shift", "resized", "scale_jitter"]
+    shift: int = 0
+    flip: bool
+    label_smoothing: float = 0
+    mixup: float = 0
+    cutmix: float = 0
+    randaugment: float = 0
+    weight_averaging: float = 0
+    balance_classes: bool = False
+    small_steps: float = 0
+
+    @property
+    def epochs(self) -> int:
+        return -(-self.steps // self.steps_per_epoch)
+
+
+def settle_recipe(
+    name: RecipeName, options: RecipeOptions, architecture: Architecture, *, images: int, side: int, flip: bool
+) -> Recipe:
+    small = side <= SMALL_IMAGE
+    values: dict[str, Any]
+    if name == "paper":
+        values = {"optimizer": "sgd", "learning_rate": 0.1, "weight_decay": 1e-4}
+        values["batch_size"] = 128 if architecture.family == "cifar" else 256
+        values["crop"] = "shift" if small or architecture.family == "cifar" else "scale_jitter"
+    elif name == "fast":
+        values = {"optimizer": "muon", "learning_rate": 0.04, "weight_decay": 0.02, "label_smoothing": 0.1}
+        values["batch_size"] = 128 if small and images >= 10_000 else 64 if small else 32
+        values["crop"] = "shift" if small else "resized"
+    else:
+        values = {"optimizer": "adamw", "learning_rate": 3e-4, "weight_decay": 0.01, "balance_classes": True}
+        values |= {"batch_size": 16 if images < 5_000 else 64, "crop": "resized"}
+    values |= {"name": name, "flip": flip} | options.given(Recipe)
+
+    values["batch_size"] = min(values["batch_size"], images)
+    per_epoch = values["steps_per_epoch"] = images // values["batch_size"]
+    if name == "paper":
+        return Recipe.of(values | _paper_schedule(architecture, options.epochs, per_epoch) | {"shift": side // 8 or 1})
+    epochs = options.epochs or (2 if name == "finetune" else 30 if images < 10_000 else 15)
+    # A short run never gets far enough to overfit, so it gains from seeing nearly the same image again.
+    shift = side // 32 if epochs <= 10 else side // 16 if epochs <= 40 else side // 8
+    steps = epochs * per_epoch
+    return Recipe.of(values | {"steps": steps, "warmup_steps": min(steps // 10, 200), "shift": shift or 1})
+
+
+def _paper_schedule(architecture: Architecture, epochs: int | None, per_epoch: int) -> dict[str, Any]:
+    if architecture.family == "imagenet":
+        steps = epochs * per_epoch if epochs else min(90 * per_epoch, 600_000)
+        return {"steps": steps, "cuts": (steps // 3, 2 * steps // 3)}
+    steps = epochs * per_epoch if epochs else 64_000
+    warmup = min(400, steps // 4) if architecture.depth >= 110 else 0
+    return {"steps": steps, "cuts": (steps // 2, 3 * steps // 4), "warmup_steps": warmup}

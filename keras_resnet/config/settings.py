@@ -1,0 +1,68 @@
+"""What a user can ask of `train`. The same fields are flags, config keys and keyword arguments."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from keras_resnet.config.architecture import NetworkOptions, Rate
+from keras_resnet.config.record import AnyCase, Record
+from keras_resnet.errors import UserError
+
+RecipeName = Annotated[Literal["fast", "paper", "finetune"], AnyCase]
+Precision = Annotated[Literal["float32", "mixed", "mixed_bfloat16", "mixed_float16"], AnyCase]
+PathText = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
+
+
+class RecipeOptions(Record):
+    recipe: RecipeName | None = Field(None, description="fast, paper or finetune (default with pretrained weights)")
+    epochs: PositiveInt | None = Field(None, description="length of the schedule")
+    batch_size: PositiveInt | None = Field(None, description="images per step, over all devices")
+    learning_rate: PositiveFloat | None = Field(None, description="peak learning rate")
+    weight_decay: NonNegativeFloat | None = Field(None, description="in the terms of the recipe's optimizer")
+    flip: bool | None = Field(None, description="mirror training images")
+    label_smoothing: Rate | None = Field(None, description="share of each label spread over all classes")
+    mixup: NonNegativeFloat | None = Field(None, description="Mixup's alpha, such as 0.2")
+    cutmix: NonNegativeFloat | None = Field(None, description="CutMix's alpha, such as 1")
+    randaugment: Rate | None = Field(None, description="RandAugment's strength, such as 0.3")
+    weight_averaging: Rate | None = Field(None, description="momentum of a moving average of weights, such as 0.99")
+    balance_classes: bool | None = Field(None, description="give each class the same total weight")
+    small_steps: Rate | None = Field(None, description="share of steps, at the start, on images of 3/4 size")
+
+
+class TrainSettings(RecipeOptions, NetworkOptions):
+    weights: PathText | None = Field(None, description="imagenet, none, a hub name, a safetensors file or a run")
+    size: int | None = Field(None, ge=4, le=2048, description="side of the network's input, in pixels")
+    seed: int = Field(0, ge=0, lt=2**31, description="seed of the split, the first weights and the data order")
+    val_fraction: Rate | None = Field(None, description="share held out where the data has no validation split")
+    train_images: PositiveInt | None = Field(None, description="train on a stratified part of this many images")
+    precision: Precision | None = Field(None, description="float32, mixed, mixed_bfloat16 or mixed_float16")
+    xla: bool | None = Field(None, description="compile the step with XLA (default on a GPU)")
+    checkpoint_seconds: NonNegativeInt = Field(60, description="time between checkpoints inside an epoch")
+
+    @classmethod
+    def gather(cls, config: str | Path | None, overrides: Mapping[str, Any]) -> Self:
+        """A config file's values under those given directly."""
+        if "weights" in overrides and overrides["weights"] is None:
+            overrides = {**overrides, "weights": "none"}
+        return cls.of({**read_config(config), **{k: v for k, v in overrides.items() if v is not None}})
+
+
+def read_config(path: str | Path | None) -> dict[str, Any]:
+    """Read YAML or JSON. Every scalar stays text until its field says what it is."""
+    if path is None:
+        return {}
+    try:
+        values = yaml.load(Path(path).read_bytes(), yaml.BaseLoader) or {}
+    except FileNotFoundError:
+        raise UserError(f"There is no config file {path}.") from None
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML or JSON: {' '.join(str(error).split())}") from None
+    if not isinstance(values, dict):
+        raise UserError(f"{path} must hold `name: value` lines, such as `epochs: 5`.")
+    named = {key.strip().lower().replace("-", "_"): value for key, value in values.items()}
+    if named.get("weights") in ("null", "~"):
+        named["weights"] = "none"
+    return {key: value for key, value in named.items() if value not in ("", "null", "~")}

@@ -1,0 +1,91 @@
+"""The records that runs and exports keep on disk."""
+
+import json
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from keras_resnet import __version__
+from keras_resnet.config.architecture import Architecture
+from keras_resnet.config.preprocessing import Normalisation, Preprocessing
+from keras_resnet.config.recipe import Recipe
+from keras_resnet.config.record import Record
+from keras_resnet.config.runtime import Runtime
+from keras_resnet.errors import UserError
+from keras_resnet.files import write_text
+
+FORMAT_VERSION = 1
+
+
+def library_versions() -> dict[str, str]:
+    installed = {"keras-resnet-kit": __version__}
+    for name in ("keras", "tensorflow", "jax", "keras-tuner", "numpy", "pillow"):
+        installed |= {name: found.version for found in metadata.distributions(name=name)}
+    return installed
+
+
+class Stored(Record):
+    format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            values = json.loads(path.read_bytes())
+            if values["format_version"] <= FORMAT_VERSION:
+                return cls.of(values)
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{path} is damaged, or was not written by keras-resnet: {error}") from None
+        raise UserError(f"{path} has format version {values['format_version']}. Upgrade keras-resnet to open it.")
+
+    def write(self, path: Path) -> None:
+        write_text(path, json.dumps(self.model_dump(mode="json"), indent=2, ensure_ascii=False) + "\n")
+
+
+class Plan(Record):
+    """The resolved settings: all that decides which weights a run ends with."""
+
+    architecture: Architecture
+    recipe: Recipe
+    normalisation: Normalisation
+    preprocessing: Preprocessing
+    weights: str | None
+    seed: int
+
+    def identity(self) -> dict[str, Any]:
+        return {"depth": self.architecture.depth, **self.model_dump(mode="json")}
+
+
+class DataRecord(Record):
+    source: str
+    fingerprint: str
+    counts: dict[str, int]
+    left_out: dict[str, str] = {}
+    copies: tuple[str, ...] = ()
+
+    def identity(self) -> dict[str, Any]:
+        """What the data is, wherever it lies."""
+        counts = {f"the number of {part} images": count for part, count in self.counts.items()}
+        return {**counts, "the data's fingerprint": self.fingerprint}
+
+
+class RunRecord(Stored):
+    status: Literal["running", "finished", "failed"] = "running"
+    failure: str | None = None
+    settings: Plan
+    class_names: tuple[str, ...]
+    preprocessing: Preprocessing
+    data: DataRecord
+    weights_licence: str | None = None
+    runtime: Runtime
+    versions: dict[str, str]
+    metrics: dict[str, Any] = {}
+
+
+class ExportRecord(Stored):
+    format: Literal["savedmodel", "onnx", "litert"]
+    int8: bool = False
+    class_names: tuple[str, ...]
+    preprocessing: Preprocessing
+    source: str | None = None
+    metrics: dict[str, Any] = {}
+    versions: dict[str, str]

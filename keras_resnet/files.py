@@ -1,0 +1,52 @@
+"""Writes that are whole or absent, and locks that end with their process."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from keras_resnet.errors import Busy
+
+LOCK = ".lock"
+PARTIAL = ".partial-"
+
+
+def flush(path: Path) -> None:
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` once it is fully on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        yield scratch
+        flush(scratch)
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+@contextmanager
+def locked(folder: Path, wait_seconds: float = 0, name: str = LOCK) -> Iterator[None]:
+    """Hold the folder's lock. A negative `wait_seconds` waits without limit."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / name)
+    try:
+        lock.acquire(timeout=wait_seconds)
+    except Timeout:
+        raise Busy(f"Another job is writing to {folder}. Wait for it to end, or choose another folder.") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,130 @@
+"""The one builder: stem, stages and head."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import keras
+from keras import layers
+
+from keras_resnet.config.architecture import Architecture
+from keras_resnet.config.preprocessing import IMAGENET, Normalisation
+from keras_resnet.errors import UserError
+from keras_resnet.models.blocks import LAYOUT, Site, Tensor, block, conv, norm_relu
+from keras_resnet.models.precision import policy_scope
+
+# Keras walks a flat graph recursively. Deeper nets are chained from nested models of a few blocks each.
+MAX_FLAT_BLOCKS = 60
+NESTED_BLOCKS = 25
+
+
+def build(
+    architecture: Architecture,
+    inputs: tuple[int | None, ...] | keras.KerasTensor,
+    classes: int | None,
+    *,
+    normalisation: Normalisation | None = None,
+    precision: str = "float32",
+    pooling: str | None = "avg",
+    activation: Any = "softmax",
+    output_stride: int | None = None,
+    name: str | None = None,
+) -> keras.Model:
+    """Build a functional model on pixels from 0 to 255. With `classes=None` it has no classifier."""
+    pixels = keras.Input(inputs, dtype="float32", name="images") if isinstance(inputs, tuple) else inputs
+    with policy_scope(precision):
+        x = _stem(_normalise(pixels, normalisation), architecture)
+        all_sites = sites(architecture, output_stride)
+        for stage in range(1, len(architecture.stages) + 1):
+            x = _stage(x, architecture, [site for site in all_sites if site.stage == stage])
+        if architecture.version == "v2":
+            x = norm_relu(x, "final")
+        if pooling:
+            pool = layers.GlobalAveragePooling2D if pooling == "avg" else layers.GlobalMaxPooling2D
+            x = pool(name="features", dtype="float32", **LAYOUT)(x)
+        if classes:
+            if architecture.dropout:
+                x = layers.Dropout(architecture.dropout, name="dropout", dtype="float32")(x)
+            x = layers.Dense(classes, name="logits", dtype="float32")(x)
+            x = layers.Activation(activation or "linear", name="predictions", dtype="float32")(x)
+        # Made inside the scope, because Keras scales the loss only if the model's own policy is float16.
+        sources = keras.utils.get_source_inputs(pixels)
+        return keras.Model(sources[0] if len(sources) == 1 else sources, x, name=name or architecture.name)
+
+
+def sites(architecture: Architecture, output_stride: int | None = None) -> list[Site]:
+    stride_so_far = 1 if architecture.stem == "3x3" else 4
+    possible = [stride_so_far * 2**halvings for halvings in range(len(architecture.stages))]
+    if output_stride not in (None, *possible):
+        raise UserError(f"output_stride must be one of {possible} for this network, not {output_stride!r}.")
+    found: list[Site] = []
+    dilation = 1
+    for stage, blocks in enumerate(architecture.stages, 1):
+        for number in range(1, blocks + 1):
+            stride, before = (2 if stage > 1 and number == 1 else 1), dilation
+            if stride_so_far == output_stride:
+                stride, dilation = 1, dilation * stride
+            stride_so_far *= stride
+            skip_rate = architecture.stochastic_depth * (len(found) + 1) / sum(architecture.stages)
+            found.append(Site(stage, number, stride, before, dilation, skip_rate))
+    return found
+
+
+def leaf_layers(model: keras.Model) -> Iterator[keras.Layer]:
+    for layer in model.layers:
+        if isinstance(layer, keras.Model):
+            yield from leaf_layers(layer)
+        else:
+            yield layer
+
+
+def layers_by_name(model: keras.Model) -> dict[str, keras.Layer]:
+    return {layer.name: layer for layer in leaf_layers(model)}
+
+
+def freeze_norms(model: keras.Model) -> None:
+    for layer in leaf_layers(model):
+        if isinstance(layer, layers.BatchNormalization):
+            layer.trainable = False
+
+
+def _normalise(x: Tensor, normalisation: Normalisation | None) -> Tensor:
+    if normalisation is None:
+        normalisation = IMAGENET if x.shape[-1] == 3 else Normalisation(mean=(114.5,), deviation=(57.6,))
+    if x.shape[-1] == 1 and len(normalisation.mean) == 3:
+        x = layers.Concatenate(name="grey_to_colour", dtype="float32")([x, x, x])
+    scale = [1 / deviation for deviation in normalisation.deviation]
+    offset = [-mean * factor for mean, factor in zip(normalisation.mean, scale, strict=True)]
+    # Nested, so that the factors stay on the last axis whatever Keras's global data format is.
+    return layers.Rescaling([[scale]], [[offset]], name="normalise", dtype="float32")(x)
+
+
+def _stem(x: Tensor, architecture: Architecture) -> Tensor:
+    width = architecture.stage_width(1)
+    if architecture.stem == "3x3":
+        return norm_relu(conv(x, width, 3, "stem_conv"), "stem")
+    if architecture.stem == "deep":
+        for number, stride in (1, 2), (2, 1):
+            x = norm_relu(conv(x, max(1, width // 2), 3, f"stem_conv{number}", stride), "stem", number)
+        x = conv(x, width, 3, "stem_conv")
+    else:
+        x = conv(x, width, 7, "stem_conv", stride=2)
+    # After a ReLU, zero padding can't change a maximum.
+    x = layers.ZeroPadding2D(1, name="stem_pool_pad", **LAYOUT)(norm_relu(x, "stem"))
+    return layers.MaxPooling2D(3, 2, name="stem_pool", **LAYOUT)(x)
+
+
+def _stage(x: Tensor, architecture: Architecture, stage_sites: Sequence[Site]) -> Tensor:
+    def chain(x: Tensor, part: Sequence[Site]) -> Tensor:
+        for site in part:
+            x = block(x, architecture, site)
+        return x
+
+    name = f"stage{stage_sites[0].stage}"
+    if sum(architecture.stages) <= MAX_FLAT_BLOCKS:
+        x = chain(x, stage_sites)
+    else:
+        for number, start in enumerate(range(0, len(stage_sites), NESTED_BLOCKS), 1):
+            inner = keras.Input(x.shape[1:], dtype=x.dtype, name=f"{name}_part{number}_in")
+            outer = chain(inner, stage_sites[start : start + NESTED_BLOCKS])
+            x = keras.Model(inner, outer, name=f"{name}_part{number}")(x)
+    return layers.Identity(name=name)(x)
