@@ -1,0 +1,98 @@
+"""The public builders, with the arguments of `keras.applications`."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import keras
+
+from keras_resnet.config.architecture import NetworkOptions
+from keras_resnet.errors import UserError
+from keras_resnet.models.network import build, freeze_norms
+from keras_resnet.models.precision import builder_precision
+
+
+def ResNet(
+    depth: int | Sequence[int] | None = None,
+    *,
+    include_top: bool = True,
+    weights: str | os.PathLike[str] | None = None,
+    input_tensor: Any = None,
+    input_shape: Sequence[int | None] | None = None,
+    pooling: str | None = None,
+    classes: int | None = None,
+    classifier_activation: Any = "softmax",
+    name: str | None = None,
+    precision: str | None = None,
+    output_stride: int | None = None,
+    frozen_batch_norm: bool = False,
+    **network: Any,
+) -> keras.Model:
+    """Build a residual network that takes pixels from 0 to 255 and gives float32 probabilities.
+
+    Args:
+        depth: 18, 34, 50, 101, 152, any 6n+2, or a list with the number of blocks in each stage.
+        weights: None, "imagenet", a hub name, a safetensors file or a run folder.
+        classes: by default the weights' own, else 1000 for four-stage and 10 for three-stage nets.
+            Another number than the weights' own gives a new head.
+        precision: "float32", "mixed", "mixed_bfloat16" or "mixed_float16". By default Keras's global
+            policy if one is set, else mixed on a GPU and float32 on a CPU.
+        output_stride: stop shrinking the feature maps at this stride, and dilate instead.
+        frozen_batch_norm: keep batch norm's weights and statistics fixed during training.
+        **network: `shortcut`, `version`, `family`, `width` and the other settings in docs/networks.md.
+
+    The other arguments are those of `keras.applications`.
+    """
+    options = NetworkOptions.of({"stages" if isinstance(depth, list | tuple) else "depth": depth, **network})
+    if pooling not in (None, "avg", "max"):
+        raise UserError(f"pooling must be None, 'avg' or 'max', not {pooling!r}.")
+    if classes is not None and classes < 1:
+        raise UserError(f"classes must be 1 or more, not {classes}.")
+    if include_top and classes == 1 and classifier_activation == "softmax":
+        raise UserError("A softmax over one class is always 1. Use classes=2, or classifier_activation='sigmoid'.")
+    given_shape = input_shape if input_tensor is None else input_tensor.shape[1:]
+    shape = None if given_shape is None else tuple(given_shape)
+    if shape is not None and (len(shape) != 3 or shape[2] not in (1, 3)):
+        raise UserError(f"The input shape must be (height, width, 1 or 3), not {shape}.")
+
+    loaded = None
+    if weights is None or str(weights).lower() == "none":
+        architecture = options.architecture(max(shape[:2]) if shape and all(shape[:2]) else None)  # type: ignore[type-var]
+        default_shape = (224, 224, 3) if architecture.family == "imagenet" else (32, 32, 3)
+    else:
+        from keras_resnet.pretrained.sources import weights_for
+
+        loaded = weights_for(weights, options)
+        architecture, default_shape = loaded.architecture, loaded.preprocessing.shape
+        classes = classes or len(loaded.class_names)
+    classes = classes or (1000 if architecture.family == "imagenet" else 10)
+    shape = shape or (default_shape if include_top else (None, None, default_shape[2]))
+
+    if input_tensor is not None and not keras.backend.is_keras_tensor(input_tensor):
+        input_tensor = keras.Input(tensor=input_tensor, shape=shape)
+    model = build(
+        architecture,
+        shape if input_tensor is None else input_tensor,
+        classes if include_top else None,
+        normalisation=loaded.normalisation if loaded else None,
+        precision=builder_precision(precision),
+        pooling="avg" if include_top else pooling,
+        activation=classifier_activation,
+        output_stride=output_stride,
+        name=name,
+    )
+    # Only our own layers: those that made `input_tensor` belong to the user.
+    own = model if input_tensor is None else keras.Model(input_tensor, model.output)
+    if loaded:
+        loaded.load_into(own, head=classes == len(loaded.class_names))
+    if frozen_batch_norm:
+        freeze_norms(own)
+    return model
+
+
+ResNet18 = partial(ResNet, 18)
+ResNet34 = partial(ResNet, 34)
+ResNet50 = partial(ResNet, 50)
+ResNet101 = partial(ResNet, 101)
+ResNet152 = partial(ResNet, 152)

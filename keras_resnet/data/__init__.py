@@ -1,0 +1,1 @@
+"""Labelled images from arrays, folders, CSV lists and TFDS."""

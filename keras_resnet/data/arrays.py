@@ -1,0 +1,112 @@
+"""Images that arrive as arrays: `.npz` files, arrays from Python, and the embedded digits."""
+
+import zipfile
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_resnet.data.dataset import SPLIT_NAMES, Dataset, Split, are_glyphs, digest
+from keras_resnet.data.splitting import stratified_part
+from keras_resnet.errors import UserError
+
+EXPECTED = "x_train and y_train, and optionally x_val, y_val, x_test, y_test and class_names"
+
+
+def digits() -> Dataset:
+    from sklearn.datasets import load_digits
+
+    source = load_digits()
+    data = from_arrays({"x_train": source.images * (255 / 16), "y_train": source.target}, "digits")
+    everything = data.splits["train"]
+    # The test split is the same for every seed.
+    test = stratified_part(everything, 0.2, seed=0)
+    return replace(data.with_splits(train=everything.take(~test), test=everything.take(test)), named=True)
+
+
+def read_npz(path: Path) -> Dataset:
+    try:
+        with np.lib.npyio.NpzFile(path.open("rb"), own_fid=True) as archive:
+            arrays = dict(archive)
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise UserError(f"{path} can't be read ({error}). Write it with numpy.savez, with no object arrays.") from None
+    return from_arrays(arrays, str(path.resolve()))
+
+
+def from_arrays(given: Mapping[str, Any], source: str = "arrays") -> Dataset:
+    arrays = {key.lower(): np.asarray(value) for key, value in given.items()}
+    images, labels = {}, {}
+    for suffix, part in SPLIT_NAMES.items():
+        x, y = f"x_{suffix}", f"y_{suffix}"
+        if (x in arrays) != (y in arrays):
+            raise UserError(f"{source} has only one of {x} and {y}. It needs {EXPECTED}.")
+        if x in arrays:
+            images[part], labels[part] = as_pixels(arrays[x], x), _as_labels(arrays[y], y)
+            if len(images[part]) != len(labels[part]):
+                raise UserError(f"{x} has {len(images[part])} images but {y} has {len(labels[part])} labels.")
+    if not images:
+        raise UserError(f"{source} holds {', '.join(given) or 'nothing'}. It needs {EXPECTED}.")
+    shapes = {part: x.shape[1:] for part, x in images.items()}
+    if len(set(shapes.values())) > 1:
+        raise UserError(f"The splits of {source} differ in image shape: {shapes}. Give them one shape.")
+
+    class_names, indices = _classes(labels, arrays.get("class_names"))
+    named = "class_names" in arrays or any(y.dtype.kind == "U" for y in labels.values())
+    splits = {
+        part: Split.whole(x, indices[part], (f"x_{part}[{i}]" for i in range(len(x))), (digest(i.tobytes()) for i in x))
+        for part, x in images.items()
+    }
+    height, width, channels = next(iter(shapes.values()))
+    # Grey images with bare numbers for labels are most often digits.
+    flip = not are_glyphs(class_names) if named else channels == 3
+    return Dataset(source, class_names, splits, (height, width, channels), named=named, flip=flip)
+
+
+def as_pixels(x: np.ndarray, name: str) -> np.ndarray:
+    """Check a batch of images, and return it as uint8 of shape (N, H, W, C)."""
+    if x.ndim == 3:
+        x = x[..., None]
+    if x.ndim != 4 or x.shape[-1] not in (1, 3) or not x.size:
+        hint = " Move the channels last: x.transpose(0, 2, 3, 1)." if x.ndim == 4 and x.shape[1] in (1, 3) else ""
+        raise UserError(f"{name} has shape {x.shape}; it needs (N, H, W), (N, H, W, 1) or (N, H, W, 3).{hint}")
+    if x.dtype.kind not in "buif":
+        raise UserError(f"{name} holds {x.dtype} values; it needs pixels from 0 to 255.")
+    low, high = float(x.min()), float(x.max())
+    if not 0 <= low <= high <= 255:
+        raise UserError(f"{name} has values from {low:g} to {high:g}; it needs raw pixels from 0 to 255.")
+    if 0 < high <= 1:
+        raise UserError(f"{name} is scaled to 0..1. Multiply it by 255: the model normalises pixels itself.")
+    return np.rint(x, out=np.empty(x.shape, np.uint8), casting="unsafe") if x.dtype != np.uint8 else x
+
+
+def _as_labels(y: np.ndarray, name: str) -> np.ndarray:
+    if y.ndim == 2 and y.shape[1] == 1:
+        y = y[:, 0]
+    if y.ndim == 2 and y.dtype.kind in "buif" and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
+        y = y.argmax(1)
+    if y.ndim != 1:
+        raise UserError(f"{name} has shape {y.shape}; it needs one label, or one one-hot row, per image.")
+    if y.dtype.kind in "USO":
+        return y.astype(str)
+    if not (np.isfinite(y) & (y == np.floor(y)) & (y >= 0)).all():
+        raise UserError(f"{name} must hold class names, or whole numbers from 0 up.")
+    return y.astype(np.int64)
+
+
+def _classes(labels: dict[str, np.ndarray], given: np.ndarray | None) -> tuple[tuple[str, ...], dict[str, Any]]:
+    if len({y.dtype.kind for y in labels.values()}) > 1:
+        raise UserError("The labels are names in one split and numbers in another. Use one kind.")
+    seen = np.unique(np.concatenate(list(labels.values())))
+    names = tuple((seen if given is None else given).astype(str).ravel().tolist())
+    if len(set(names)) < len(names):
+        raise UserError("class_names holds a name twice. Give each class its own name.")
+    if given is not None and seen.dtype.kind == "i":
+        if seen[-1] >= len(names):
+            raise UserError(f"The labels go up to {seen[-1]}, but class_names has {len(names)} names, counted from 0.")
+        return names, labels
+    if unknown := set(seen.astype(str).tolist()) - set(names):
+        raise UserError(f"The label {min(unknown)!r} is not in class_names.")
+    position = {name: index for index, name in enumerate(names)}
+    return names, {part: [position[name] for name in y.astype(str).tolist()] for part, y in labels.items()}

@@ -1,0 +1,51 @@
+"""Random views for training. Each image has its own `draws`: four numbers, uniform from 0 to 1."""
+
+import math
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.data.views import resample
+
+# The paper draws the shorter side from 256 to 480 for a crop of 224.
+JITTER = (256 / 224, 480 / 224)
+COLOUR_NOISE = 0.1
+
+
+def shift(images: np.ndarray, reach: int, fill: tuple[float, ...] | None, draws: np.ndarray) -> np.ndarray:
+    """Pad by `reach` pixels and crop at a random place. Without `fill`, the padding mirrors the edge."""
+    count, height, width, channels = images.shape
+    if fill is None:
+        padded = np.pad(images, [(0, 0), (reach, reach), (reach, reach), (0, 0)], "symmetric")
+    else:
+        padded = np.empty((count, height + 2 * reach, width + 2 * reach, channels), np.float32)
+        padded[:] = fill
+        padded[:, reach : reach + height, reach : reach + width] = images
+    top, left = (draws[:, :2] * (2 * reach + 1)).astype(int).T
+    return sliding_window_view(padded, (1, height, width, channels))[np.arange(count), top, left, 0, 0]
+
+
+def resized_crop(image: np.ndarray, how: Preprocessing, draws: np.ndarray) -> np.ndarray:
+    """A part with 35 to 100% of the area and an aspect from 3:4 to 4:3, resized to the input."""
+    area = image.shape[0] * image.shape[1] * (0.35 + 0.65 * draws[2])
+    aspect = (4 / 3) ** (2 * draws[3] - 1)
+    return _random_box(image, math.sqrt(area / aspect), math.sqrt(area * aspect), how, draws)
+
+
+def scale_jitter(image: np.ndarray, how: Preprocessing, draws: np.ndarray) -> np.ndarray:
+    zoom = min(image.shape[:2]) / (max(how.height, how.width) * np.interp(draws[2], (0, 1), JITTER))
+    return _random_box(image, how.height * zoom, how.width * zoom, how, draws)
+
+
+def colour_axes(images: np.ndarray) -> np.ndarray:
+    """The principal axes of the pixels' colours as rows, each times its eigenvalue on the 0..1 scale."""
+    pixels = images.reshape(-1, images.shape[-1]) / 255
+    values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(pixels, rowvar=False)))
+    return (vectors * values).T
+
+
+def _random_box(image: np.ndarray, height: float, width: float, how: Preprocessing, draws: np.ndarray) -> np.ndarray:
+    rows, columns = image.shape[:2]
+    top, left = draws[0] * max(0, rows - height), draws[1] * max(0, columns - width)
+    return resample(image, how.height, how.width, how, (left, top, min(left + width, columns), min(top + height, rows)))

@@ -1,0 +1,38 @@
+"""Decode on several threads, in order, with bounded memory."""
+
+import itertools
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from keras_resnet.errors import UnreadableImage
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+THREADS = min(os.cpu_count() or 1, 16)
+
+
+def each_image(read: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result | UnreadableImage]:
+    """Apply `read` to each item. A bad file gives its error in its place."""
+
+    def attempt(item: Item) -> Result | UnreadableImage:
+        try:
+            return read(item)
+        except UnreadableImage as error:
+            return error
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        jobs = (pool.submit(attempt, item) for item in items)
+        ahead = deque(itertools.islice(jobs, 2 * THREADS))
+        while ahead:
+            yield ahead.popleft().result()
+            ahead.extend(itertools.islice(jobs, 1))
+
+
+def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    remaining = iter(items)
+    while batch := list(itertools.islice(remaining, size)):
+        yield batch

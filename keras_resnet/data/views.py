@@ -1,0 +1,80 @@
+"""Resizing and cropping for evaluation, as a `Preprocessing` record states it."""
+
+import numpy as np
+from PIL import Image
+
+from keras_resnet.config.preprocessing import Preprocessing
+
+FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
+# Longer images lose their ends when they are kept whole, which bounds the memory of a panorama.
+MAX_ASPECT = 2
+
+Box = tuple[float, float, float, float]
+
+
+def resample(image: np.ndarray, height: int, width: int, how: Preprocessing, box: Box | None = None) -> np.ndarray:
+    """Resize `box` (left, top, right, bottom) of an image, and give it the record's channels."""
+    if box is None and image.shape == (height, width, how.channels):
+        return image
+    if not how.antialias:
+        image = np.rint(bilinear(image[None], height, width)[0]).astype(np.uint8)
+    picture = Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image)
+    picture = picture.resize((width, height), FILTERS[how.interpolation], box)
+    return np.asarray(picture.convert("L" if how.channels == 1 else "RGB")).reshape(height, width, -1)
+
+
+def bilinear(images: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Resize a batch without antialiasing, as `tf.image.resize` does by default."""
+
+    def weights(old: int, new: int) -> np.ndarray:
+        centres = np.clip((np.arange(new) + 0.5) * old / new - 0.5, 0, old - 1)
+        return np.maximum(0, 1 - np.abs(centres[:, None] - np.arange(old))).astype(np.float32)
+
+    count, rows, columns, channels = images.shape
+    shorter = weights(rows, height) @ images.reshape(count, rows, -1).astype(np.float32)
+    return weights(columns, width) @ shorter.reshape(count, height, columns, channels)
+
+
+def centre_view(image: np.ndarray, how: Preprocessing) -> np.ndarray:
+    if how.crop_fraction is None:
+        return resample(image, how.height, how.width, how)
+    return _central(image, how.shorter_side, how.height, how.width, how)
+
+
+def whole_view(image: np.ndarray, how: Preprocessing, shorter_side: int | None = None) -> np.ndarray:
+    """The resized image before its crop. By default, its centre view is the original's."""
+    if how.crop_fraction is None and shorter_side is None:
+        return centre_view(image, how)
+    side = shorter_side or how.shorter_side
+    # Ends go in steps of four pixels, so that the crop's offset rounds as it would have.
+    height, width = (s - max(0, s - MAX_ASPECT * side) // 4 * 4 for s in _scaled(image, side))
+    return _central(image, side, height, width, how)
+
+
+def ten_crops(image: np.ndarray, how: Preprocessing) -> np.ndarray:
+    """The four corners and the centre, each also mirrored, from a shorter side of 256 for a crop of 224."""
+    whole = whole_view(image, how, round(max(how.height, how.width) * 256 / 224))
+    bottom, right = whole.shape[0] - how.height, whole.shape[1] - how.width
+    corners = [(0, 0), (0, right), (bottom, 0), (bottom, right), (bottom // 2, right // 2)]
+    crops = np.stack([whole[top : top + how.height, left : left + how.width] for top, left in corners])
+    return np.concatenate([crops, crops[:, :, ::-1]])
+
+
+def _scaled(image: np.ndarray, shorter_side: int) -> tuple[int, int]:
+    height, width = image.shape[:2]
+    return shorter_side * height // min(height, width), shorter_side * width // min(height, width)
+
+
+def _central(image: np.ndarray, shorter_side: int, height: int, width: int, how: Preprocessing) -> np.ndarray:
+    """Resize, then crop, in one step that never makes the pixels outside the crop."""
+    full_height, full_width = _scaled(image, shorter_side)
+    to_whole = round if how.crop_rounding == "even" else int
+    top, left = to_whole((full_height - height) / 2), to_whole((full_width - width) / 2)
+    rows, columns = image.shape[:2]
+    box = (
+        left * columns / full_width,
+        top * rows / full_height,
+        (left + width) * columns / full_width,
+        (top + height) * rows / full_height,
+    )
+    return resample(image, height, width, how, box)

@@ -1,0 +1,1 @@
+"""Weights from a hub, a safetensors file or an earlier run."""

@@ -1,0 +1,56 @@
+"""PyTorch tensor names and layouts, as timm and transformers store them, turned into ours."""
+
+import re
+
+import numpy as np
+
+from keras_resnet.config.architecture import Architecture
+from keras_resnet.errors import UserError
+from keras_resnet.pretrained.weights import Tensors
+
+_BLOCK = r"encoder\.stages\.(\d+)\.layers\.(\d+)"
+_KIND = {"convolution": "conv", "normalization": "bn", "0": "conv", "1": "bn"}
+# A module's name, and our layer's name from the groups that match. timm counts stages from 1, transformers from 0.
+_MODULES = [
+    (r"(conv|bn)1", lambda kind: f"stem_{kind}"),
+    (r"layer(\d+)\.(\d+)\.(conv\d|bn\d)", lambda s, b, layer: f"stage{s}_block{int(b) + 1}_{layer}"),
+    (r"layer(\d+)\.(\d+)\.downsample\.([01])", lambda s, b, k: f"stage{s}_block{int(b) + 1}_shortcut_{_KIND[k]}"),
+    (r"embedder\.embedder\.(convolution|normalization)", lambda k: f"stem_{_KIND[k]}"),
+    (
+        _BLOCK + r"\.layer\.(\d)\.(convolution|normalization)",
+        lambda s, b, n, k: f"stage{int(s) + 1}_block{int(b) + 1}_{_KIND[k]}{int(n) + 1}",
+    ),
+    (
+        _BLOCK + r"\.shortcut\.(convolution|normalization)",
+        lambda s, b, k: f"stage{int(s) + 1}_block{int(b) + 1}_shortcut_{_KIND[k]}",
+    ),
+    (r"fc|classifier\.1", lambda: "logits"),
+]
+_ORDER = ("weight", "bias", "running_mean", "running_var")
+
+
+def convert(stored: dict[str, np.ndarray], source: str) -> Tensors:
+    modules: dict[str, dict[str, np.ndarray]] = {}
+    for key, tensor in stored.items():
+        module, _, part = key.removeprefix("resnet.").rpartition(".")
+        if part == "num_batches_tracked":
+            continue
+        names = [rename(*match.groups()) for pattern, rename in _MODULES if (match := re.fullmatch(pattern, module))]  # type: ignore[operator]
+        if not names or part not in _ORDER:
+            raise UserError(f"{source} is not a plain ResNet of timm or transformers: it has the tensor {key!r}.")
+        tensor = tensor.astype(np.float32)
+        modules.setdefault(names[0], {})[part] = tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor.T
+    return {name: [parts[part] for part in _ORDER if part in parts] for name, parts in modules.items()}
+
+
+def architecture_of(tensors: Tensors, version: str, source: str) -> Architecture:
+    blocks: dict[int, int] = {}
+    for name in tensors:
+        if match := re.match(r"stage(\d+)_block(\d+)", name):
+            blocks[int(match[1])] = max(blocks.get(int(match[1]), 0), int(match[2]))
+    if not blocks or "stem_conv" not in tensors:
+        raise UserError(f"{source} is not a plain ResNet of timm or transformers: it has no stem or no stages.")
+    values = {"family": "imagenet", "shortcut": "B", "stem": "7x7", "version": version}
+    values["block"] = "bottleneck" if "stage1_block1_conv3" in tensors else "basic"
+    stages = [blocks[stage] for stage in sorted(blocks)]
+    return Architecture.of({**values, "stages": stages, "width": tensors["stem_conv"][0].shape[-1] / 64})
