@@ -1,0 +1,46 @@
+"""The `keras-resnet` command. Each verb imports its work only when it runs, so `--help` is quick."""
+
+import argparse
+import errno
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from keras_resnet import __version__
+from keras_resnet.console import note
+from keras_resnet.errors import UserError
+
+VERBS = ("train", "evaluate", "predict", "summary")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("keras-resnet", description="Build, train, search and export residual networks.")
+    parser.add_argument("--version", action="version", version=__version__)
+    verbs = parser.add_subparsers(required=True, metavar="COMMAND")
+    for verb in VERBS:
+        module = import_module(f"{__name__}.{verb}")
+        command = verbs.add_parser(verb, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = make_parser().parse_args(argv)
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return arguments.run(arguments) or 0
+    except UserError as error:
+        note(f"error: {error}")
+    except BrokenPipeError:
+        sys.stderr.close()
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        note(f"error: {error}.{' Free some space, then run the same command again.' if full else ''}")
+    except KeyboardInterrupt:
+        note("Stopped. The same command carries on from here.")
+        return 130
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 1

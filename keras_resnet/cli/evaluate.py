@@ -1,0 +1,42 @@
+"""Score a model, or an ensemble of several, on labelled images."""
+
+import argparse
+import json
+
+from keras_resnet.cli.options import DATA_HELP, MODEL_HELP, add_json, print_table, say
+from keras_resnet.startup import load_backend_quietly
+
+SPLITS = {"test": "the test split", "val": "the validation split", "all": "all images (the data has no splits)"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("models", metavar="MODEL", nargs="+", help=MODEL_HELP)
+    parser.add_argument("--data", required=True, metavar="DATA", help=DATA_HELP)
+    parser.add_argument("--crops", type=int, choices=(1, 10), default=1, help="the centre crop, or the paper's ten")
+    parser.add_argument("--multi-scale", action="store_true", help="whole images at the paper's five scales")
+    add_json(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    load_backend_quietly()
+    from keras_resnet.inference.evaluate import evaluate
+    from keras_resnet.inference.scores import describe
+
+    result = evaluate(arguments.models, arguments.data, crops=arguments.crops, multi_scale=arguments.multi_scale)
+    if arguments.json:
+        print(json.dumps(result))
+        return
+    say(f"Scored {SPLITS[result['split']]}: {result['count']} images")
+    say(f"Top-1: {describe(result)}")
+    say(f"Top-5: {describe(result, 'top5')}")
+    print_table(
+        ("class", "precision", "recall", "images"),
+        (
+            (
+                row["name"],
+                *(None if row[key] is None else f"{row[key]:.1%}" for key in ("precision", "recall")),
+                row["count"],
+            )
+            for row in result["classes"]
+        ),
+    )

@@ -1,0 +1,1 @@
+"""Prediction and evaluation, with any kind of MODEL."""

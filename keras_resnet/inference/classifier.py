@@ -1,0 +1,138 @@
+"""A model with its class names and preprocessing."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import keras
+import numpy as np
+
+from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.data.arrays import as_pixels
+from keras_resnet.data.dataset import Split
+from keras_resnet.data.decoding import decode
+from keras_resnet.data.parallel import each_image, in_batches
+from keras_resnet.data.views import centre_view, ten_crops, whole_view
+from keras_resnet.errors import UnreadableImage, UserError
+
+Item = TypeVar("Item")
+
+# The paper's shorter sides for a crop of 224.
+SCALES = (224, 256, 384, 480, 640)
+
+
+def batch_size(how: Preprocessing) -> int:
+    return max(1, min(256, 2**19 // (how.height * how.width)))
+
+
+def run_batch(model: keras.Model, images: np.ndarray, size: int) -> Any:
+    """Under XLA a short batch is padded, because each new shape would compile again."""
+    count = len(images)
+    if model.jit_compile and count < size:
+        images = np.pad(images, [(0, size - count)] + [(0, 0)] * (images.ndim - 1))
+    return keras.tree.map_structure(lambda rows: rows[:count], model.predict_on_batch(images.astype(np.float32)))
+
+
+class Classifier(ABC):
+    def __init__(self, class_names: Sequence[str], preprocessing: Preprocessing) -> None:
+        self.class_names = list(class_names)
+        self.preprocessing = preprocessing
+        self.batch_size = batch_size(preprocessing)
+
+    def view(self, image: np.ndarray) -> np.ndarray:
+        """What the model is given of a decoded image."""
+        return centre_view(image, self.preprocessing)
+
+    @abstractmethod
+    def probabilities(self, views: list[np.ndarray]) -> np.ndarray: ...
+
+    def stream(
+        self, read: Callable[[Item], np.ndarray], items: Iterable[Item]
+    ) -> Iterator[np.ndarray | UnreadableImage]:
+        """Each item's probabilities, in order, or the reason that it has none."""
+        for batch in in_batches(each_image(lambda item: self.view(read(item)), items), self.batch_size):
+            views = [view for view in batch if not isinstance(view, UnreadableImage)]
+            rows = iter(self.probabilities(views) if views else ())
+            yield from (view if isinstance(view, UnreadableImage) else next(rows) for view in batch)
+
+    def predict(self, images: np.ndarray | Split | Sequence[Any] | str | os.PathLike[str], **_: Any) -> np.ndarray:
+        """Probabilities of shape (N, classes) for a batch of pixels from 0 to 255, or for image files."""
+        if isinstance(images, str | os.PathLike):
+            images = [images]
+        elif isinstance(images, np.ndarray) and images.dtype.kind not in "UO":
+            # One picture in colour, which would otherwise read as grey images three pixels wide.
+            images = as_pixels(images[None] if images.ndim == 3 and images.shape[-1] == 3 else images, "The batch")
+        read = images.image if isinstance(images, Split) else lambda index: _pixels(images[index])
+        rows = []
+        for index, row in enumerate(self.stream(read, range(len(images)))):
+            if isinstance(row, UnreadableImage):
+                raise UnreadableImage(f"{(images.names if isinstance(images, Split) else images)[index]}: {row}")
+            rows.append(row)
+        return np.reshape(rows, (len(rows), len(self.class_names)))
+
+
+def _pixels(image: Any) -> np.ndarray:
+    if isinstance(image, str | os.PathLike):
+        return decode(Path(image))
+    if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.ndim == 3 and image.shape[-1] in (1, 3):
+        return image
+    return as_pixels(np.asarray(image)[None], "An image")[0]
+
+
+class KerasClassifier(Classifier):
+    def __init__(self, model: keras.Model, class_names: Sequence[str], preprocessing: Preprocessing) -> None:
+        super().__init__(class_names, preprocessing)
+        self.model = model
+
+    def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
+        return run_batch(self.model, np.stack(views), self.batch_size)
+
+
+class TenCrops(Classifier):
+    def __init__(self, single: Classifier) -> None:
+        super().__init__(single.class_names, single.preprocessing)
+        self.single = _keras_only(single, "Ten-crop")
+        self.batch_size = max(1, single.batch_size // 10)
+
+    def view(self, image: np.ndarray) -> np.ndarray:
+        return ten_crops(image, self.preprocessing)
+
+    def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
+        return (
+            run_batch(self.single.model, np.concatenate(views), 10 * self.batch_size)
+            .reshape(len(views), 10, -1)
+            .mean(1)
+        )
+
+
+class MultiScale(Classifier):
+    """The whole image at each of the paper's scales. Global pooling makes the network fully convolutional."""
+
+    def __init__(self, single: Classifier) -> None:
+        super().__init__(single.class_names, single.preprocessing)
+        self.single = _keras_only(single, "Multi-scale")
+        self.batch_size = 1
+
+    @cached_property
+    def any_size(self) -> keras.Model:
+        pixels = keras.Input((None, None, self.preprocessing.channels))
+        model = keras.models.clone_model(self.single.model, pixels, clone_function=lambda layer: layer)
+        model.jit_compile = False
+        return model
+
+    def view(self, image: np.ndarray) -> np.ndarray:
+        return image
+
+    def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
+        how = self.preprocessing
+        scaled = (whole_view(views[0], how, round(side * max(how.height, how.width) / 224)) for side in SCALES)
+        return np.mean([run_batch(self.any_size, view[None], 1) for view in scaled], axis=0)
+
+
+def _keras_only(classifier: Classifier, what: str) -> KerasClassifier:
+    if not isinstance(classifier, KerasClassifier):
+        raise UserError(f"{what} evaluation needs a run or pretrained weights: an export has one crop built in.")
+    return classifier

@@ -1,0 +1,91 @@
+"""Exports as classifiers."""
+
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+
+from keras_resnet.config.stored import ExportRecord
+from keras_resnet.data.parallel import THREADS
+from keras_resnet.errors import UserError
+from keras_resnet.inference.classifier import Classifier
+
+METADATA = "assets.extra/metadata.json"
+FILES = {"onnx": "model.onnx", "litert": "model.tflite"}
+
+
+def needing(module: str, extra: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise UserError(f"This needs {module}. Install keras-resnet-kit with its `{extra}` extra.") from None
+
+
+def versions(base: Path) -> dict[int, Path]:
+    """Each child with an integer for a name, as TF Serving sees them."""
+    children = base.iterdir() if base.is_dir() else ()
+    return {int(child.name): child for child in children if child.name.isascii() and child.name.isdigit()}
+
+
+def find_export(path: Path) -> Path | None:
+    """The export that a path means: a version, its model file, or the newest version under a base."""
+    numbered = versions(path)
+    for folder in (
+        path.parent if path.name in FILES.values() else path,
+        *([numbered[max(numbered)]] if numbered else []),
+    ):
+        if (folder / METADATA).is_file():
+            return folder
+    return None
+
+
+def open_export(folder: Path) -> Classifier:
+    record = ExportRecord.read(folder / METADATA)
+    kinds = {"savedmodel": SavedModelClassifier, "onnx": OnnxClassifier, "litert": LiteRtClassifier}
+    return kinds[record.format](folder, record)
+
+
+class SavedModelClassifier(Classifier):
+    """Resizing is left to the graph, so that this answers as the server does."""
+
+    def __init__(self, folder: Path, record: ExportRecord) -> None:
+        super().__init__(record.class_names, record.preprocessing)
+        self.loaded = needing("tensorflow", "tensorflow").saved_model.load(str(folder))
+        # Whole photos wait here, not small views.
+        self.batch_size = min(self.batch_size, 8)
+
+    def view(self, image: np.ndarray) -> np.ndarray:
+        return image
+
+    def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
+        batches = [np.stack(views)] if len({view.shape for view in views}) == 1 else [view[None] for view in views]
+        serve = self.loaded.signatures["serve_pixels"]
+        return np.concatenate([serve(images=batch)["probabilities"].numpy() for batch in batches])
+
+
+class OnnxClassifier(Classifier):
+    def __init__(self, folder: Path, record: ExportRecord) -> None:
+        super().__init__(record.class_names, record.preprocessing)
+        runtime = needing("onnxruntime", "onnx")
+        self.session = runtime.InferenceSession(str(folder / FILES["onnx"]), providers=["CPUExecutionProvider"])
+
+    def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
+        return self.session.run(["probabilities"], {"images": np.stack(views).astype(np.float32)})[0]
+
+
+class LiteRtClassifier(Classifier):
+    def __init__(self, folder: Path, record: ExportRecord) -> None:
+        super().__init__(record.class_names, record.preprocessing)
+        runtime = needing("ai_edge_litert.interpreter", "litert")
+        self.interpreter = runtime.Interpreter(str(folder / FILES["litert"]), num_threads=THREADS)
+        self.interpreter.allocate_tensors()
+
+    def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
+        (images,), (output,) = self.interpreter.get_input_details(), self.interpreter.get_output_details()
+        rows = []
+        for view in views:
+            self.interpreter.set_tensor(images["index"], view[None].astype(np.float32))
+            self.interpreter.invoke()
+            rows.append(self.interpreter.get_tensor(output["index"])[0])
+        return np.stack(rows)

@@ -1,0 +1,1 @@
+"""The one training path. Trials and studies are ordinary runs with other settings."""

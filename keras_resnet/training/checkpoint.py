@@ -1,0 +1,52 @@
+"""All that a run needs to go on from a step, in one file that is replaced whole."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import safetensors.numpy
+
+from keras_resnet.errors import Diverged, UserError
+from keras_resnet.files import replacing
+
+DIVERGED = (
+    "Training diverged at step {step}: the loss is no longer finite. Try a lower --learning-rate and a new --out."
+)
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    seconds: float = 0
+    history: list[dict[str, Any]] = field(default_factory=list)
+    # Steps, and summed loss and accuracy, of the epoch under way.
+    sums: list[float] = field(default_factory=lambda: [0, 0, 0])
+
+
+def save(path: Path, trainer: keras.Model, progress: Progress) -> None:
+    tensors = {str(index): keras.ops.convert_to_numpy(variable) for index, variable in enumerate(_state(trainer))}
+    if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
+        raise Diverged(DIVERGED.format(step=progress.step))
+    with replacing(path) as scratch:
+        scratch.write_bytes(safetensors.numpy.save(tensors, {"progress": json.dumps(asdict(progress))}))
+
+
+def restore(path: Path, trainer: keras.Model) -> Progress:
+    if not path.exists():
+        return Progress()
+    try:
+        with safetensors.safe_open(path, "np") as file:
+            for index, variable in enumerate(_state(trainer)):
+                variable.assign(file.get_tensor(str(index)))
+            return Progress(**json.loads(file.metadata()["progress"]))
+    except (safetensors.SafetensorError, ValueError) as error:
+        raise UserError(f"{path} is damaged ({error}). Delete it to train again from the start.") from None
+
+
+def _state(trainer: keras.Model) -> list[keras.Variable]:
+    """Without the loss scale, so that a run can move to a device of another precision."""
+    optimizer = getattr(trainer.optimizer, "inner_optimizer", trainer.optimizer)
+    return [*(variable for layer in trainer.layers for variable in layer.variables), *optimizer.variables]

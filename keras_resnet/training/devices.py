@@ -1,0 +1,86 @@
+"""Data parallelism on the backends' own engines: tf.distribute, and JAX's sharding and distributed runtime."""
+
+import functools
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+
+from keras_resnet.errors import UserError
+
+# Keras's own names for a JAX cluster.
+ADDRESS = "KERAS_DISTRIBUTION_JOB_ADDRESSES"
+HOSTS = "KERAS_DISTRIBUTION_NUM_PROCESSES"
+HOST = "KERAS_DISTRIBUTION_PROCESS_ID"
+
+
+@dataclass(frozen=True)
+class Devices:
+    count: int = 1
+    host: int = 0
+    hosts: int = 1
+    engine: Any = None
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        if self.engine is None:
+            yield
+        else:
+            with self.engine.scope():
+                yield
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Step out of JAX's scope, to work on this host's first device."""
+        previous = keras.distribution.distribution()
+        keras.distribution.set_distribution(None)
+        try:
+            yield
+        finally:
+            keras.distribution.set_distribution(previous)
+
+    def wait_for_all_hosts(self, reason: str) -> None:
+        if self.hosts > 1:
+            from jax.experimental import multihost_utils
+
+            multihost_utils.sync_global_devices(reason)
+
+
+@functools.cache
+def find_devices() -> Devices:
+    """All local accelerators, and on JAX those of the other hosts too. Call it before any other work on devices."""
+    hosts = int(os.environ.get(HOSTS, 1))
+    if keras.backend.backend() == "jax":
+        return _jax_devices(hosts)
+    cluster = json.loads(os.environ.get("TF_CONFIG", "{}")).get("cluster", {})
+    if hosts > 1 or sum(map(len, cluster.values())) > 1:
+        raise UserError("Training on several hosts needs JAX. Set KERAS_BACKEND=jax; see docs/performance.md.")
+    import tensorflow as tf
+
+    found = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    return Devices(len(found), engine=tf.distribute.MirroredStrategy(found) if len(found) > 1 else None)
+
+
+def _jax_devices(hosts: int) -> Devices:
+    import jax
+
+    if hosts > 1 and not jax.distributed.is_initialized():
+        if not (os.environ.get(ADDRESS) and os.environ.get(HOST)):
+            raise UserError(f"With {HOSTS} set, also set {ADDRESS} to the first host's address:port, and {HOST}.")
+        address = os.environ[ADDRESS].split(",")[0]
+        # By default the coordinator would listen on every interface.
+        jax.distributed.initialize(
+            address,
+            hosts,
+            int(os.environ[HOST]),
+            coordinator_bind_address=address,
+            cluster_detection_method="deactivate",
+        )
+    if jax.device_count() == 1:
+        return Devices()
+    engine = keras.distribution.DataParallel(devices=jax.devices(), auto_shard_dataset=False)
+    return Devices(jax.device_count(), jax.process_index(), jax.process_count(), engine)

@@ -1,0 +1,87 @@
+"""The recipes' optimizers and learning-rate schedule."""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_resnet.config.recipe import Recipe
+
+
+class Schedule(keras.optimizers.schedules.LearningRateSchedule):
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+
+    def __call__(self, step: Any) -> Any:
+        recipe, step = self.recipe, ops.cast(step, "float32")
+        if recipe.cuts is None:
+            rising = (step + 1) / (recipe.warmup_steps + 1)
+            falling = (recipe.steps - step) / (recipe.steps - recipe.warmup_steps)
+            return recipe.learning_rate * ops.minimum(rising, falling)
+        tenths = ops.cast(step < recipe.warmup_steps, "float32")
+        for cut in recipe.cuts:
+            tenths += ops.cast(step >= cut, "float32")
+        return recipe.learning_rate * ops.power(0.1, tenths)
+
+
+class PaperSGD(keras.optimizers.SGD):
+    """Decay joins the gradient before momentum. Keras's `weight_decay` bypasses momentum, and is a tenth as strong."""
+
+    def __init__(self, decay: float, **kwargs: Any) -> None:
+        super().__init__(momentum=0.9, **kwargs)
+        self.coupled_decay = decay
+
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        super().update_step(gradient + self.coupled_decay * ops.convert_to_tensor(variable), variable, learning_rate)
+
+
+class ConvMuon(keras.optimizers.Optimizer):
+    """Muon on convolution kernels, which Keras's own Muon leaves to Adam, and Nesterov momentum on the rest."""
+
+    MOMENTUM = 0.85
+    # The rate of batch-norm and dense weights, in units of the kernels' rate.
+    OTHER_RATE = 3.0
+    # Jordan et al.'s quintic, which drives every singular value towards one in few steps.
+    QUINTIC = (3.4445, -4.7750, 2.0315)
+    ITERATIONS = 3
+
+    def __init__(self, decay: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.kernel_decay = decay
+
+    def build(self, variables: list[Any]) -> None:
+        if not self.built:
+            super().build(variables)
+            self.momentums = self.add_optimizer_variables(variables, "momentum")
+
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        momentum = self.momentums[self._get_variable_index(variable)]
+        velocity = self.MOMENTUM * ops.convert_to_tensor(momentum) + gradient
+        self.assign(momentum, velocity)
+        direction = gradient + self.MOMENTUM * velocity
+        if len(variable.shape) == 4:
+            step = self._orthogonalised(direction) + self.kernel_decay * ops.convert_to_tensor(variable)
+        else:
+            step = self.OTHER_RATE * direction
+        self.assign_sub(variable, learning_rate * step)
+
+    def _orthogonalised(self, kernel: Any) -> Any:
+        fan_in, filters = math.prod(kernel.shape[:-1]), kernel.shape[-1]
+        x = ops.reshape(kernel, (fan_in, filters))
+        x = x / (ops.sqrt(ops.sum(x * x)) + 1e-7)
+        a, b, c = self.QUINTIC
+        for _ in range(self.ITERATIONS):
+            gram = ops.transpose(x) @ x if fan_in >= filters else x @ ops.transpose(x)
+            polynomial = b * gram + c * (gram @ gram)
+            x = a * x + (x @ polynomial if fan_in >= filters else polynomial @ x)
+        return ops.reshape(x, kernel.shape) * math.sqrt(max(1, filters / fan_in))
+
+
+def make_optimizer(recipe: Recipe) -> keras.optimizers.Optimizer:
+    shared: dict[str, Any] = {"learning_rate": Schedule(recipe)}
+    if recipe.weight_averaging:
+        shared |= {"use_ema": True, "ema_momentum": recipe.weight_averaging}
+    if recipe.optimizer == "adamw":
+        return keras.optimizers.AdamW(weight_decay=recipe.weight_decay, **shared)
+    return (PaperSGD if recipe.optimizer == "sgd" else ConvMuon)(recipe.weight_decay, **shared)
