@@ -1,5 +1,6 @@
 """Exports as classifiers."""
 
+import re
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -8,6 +9,7 @@ import numpy as np
 
 from keras_resnet.config.stored import ExportRecord
 from keras_resnet.data.parallel import THREADS
+from keras_resnet.data.views import resample
 from keras_resnet.errors import UserError
 from keras_resnet.inference.classifier import Classifier
 
@@ -22,22 +24,18 @@ def needing(module: str, extra: str) -> ModuleType:
         raise UserError(f"This needs {module}. Install keras-resnet-kit with its `{extra}` extra.") from None
 
 
-def versions(base: Path) -> dict[int, Path]:
-    """Each child with an integer for a name, as TF Serving sees them."""
+def versions(base: Path, prefix: str = "") -> dict[int, Path]:
+    """The numbered children. Without a prefix, those that TF Serving takes for versions."""
     children = base.iterdir() if base.is_dir() else ()
-    return {int(child.name): child for child in children if child.name.isascii() and child.name.isdigit()}
+    return {int(match[1]): child for child in children if (match := re.fullmatch(f"{prefix}([0-9]+)", child.name))}
 
 
 def find_export(path: Path) -> Path | None:
     """The export that a path means: a version, its model file, or the newest version under a base."""
-    numbered = versions(path)
-    for folder in (
-        path.parent if path.name in FILES.values() else path,
-        *([numbered[max(numbered)]] if numbered else []),
-    ):
-        if (folder / METADATA).is_file():
-            return folder
-    return None
+    folder = path.parent if path.name in FILES.values() else path
+    if numbered := versions(path) or versions(path, f"(?:{'|'.join(FILES)})-"):
+        folder = numbered[max(numbered)]
+    return folder if (folder / METADATA).is_file() else None
 
 
 def open_export(folder: Path) -> Classifier:
@@ -56,7 +54,7 @@ class SavedModelClassifier(Classifier):
         self.batch_size = min(self.batch_size, 8)
 
     def view(self, image: np.ndarray) -> np.ndarray:
-        return image
+        return resample(image, image.shape[0], image.shape[1], self.preprocessing)
 
     def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
         batches = [np.stack(views)] if len({view.shape for view in views}) == 1 else [view[None] for view in views]

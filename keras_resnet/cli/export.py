@@ -1,0 +1,41 @@
+"""Write, check and publish a model as the next version under BASE."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+from keras_resnet.cli.options import MODEL_HELP, say
+from keras_resnet.config.stored import ExportRecord
+from keras_resnet.startup import load_backend_quietly
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP.replace(" an export,", ""))
+    parser.add_argument("base", metavar="BASE", help="the folder of versions, such as saved_models/flowers")
+    parser.add_argument("--format", type=str.lower, choices=("savedmodel", "onnx", "litert"), default="savedmodel")
+    parser.add_argument("--int8", action="store_true", help="quantize an ONNX or LiteRT export")
+    parser.add_argument("--data", metavar="DATA", help="images to calibrate on, if the run's own have moved")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    load_backend_quietly()
+    from keras_resnet.serving.export import export
+
+    describe(export(arguments.model, arguments.base, format=arguments.format, int8=arguments.int8, data=arguments.data))
+
+
+def describe(version: Path, show: Callable[[str], None] = say) -> None:
+    from keras_resnet.inference.exported import METADATA
+    from keras_resnet.serving.deploy import instructions
+
+    show(f"Exported {version}")
+    figures = ExportRecord.read(version / METADATA).metrics.get("export")
+    if figures is None:
+        for line in instructions(version.parent):
+            show(line)
+        return
+    show(f"Size: {figures['megabytes']:.1f} MB (float32 in TensorFlow: {figures['float32_megabytes']:.1f})")
+    show(f"Latency: {figures['latency_ms']:.2f} ms (float32 in TensorFlow: {figures['float32_latency_ms']:.2f})")
+    if "top1" in figures:
+        show(f"Accuracy: {figures['top1']:.1%} (float32: {figures['float32_top1']:.1%})")
+    show(f"Same top class as float32 on {figures['agreement']:.1%} of {figures['images']} images")

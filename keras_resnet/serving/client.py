@@ -1,0 +1,78 @@
+"""A client of TF Serving's REST API."""
+
+import base64
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+import requests
+
+from keras_resnet.data.decoding import opened
+from keras_resnet.data.parallel import in_batches
+from keras_resnet.errors import UnreadableImage, UserError
+from keras_resnet.inference.predict import Answer, refusal
+
+FILES_PER_REQUEST = 8
+
+
+def ask_server(server: str, model: str, files: Sequence[Path], top: int, timeout: float) -> Iterator[Answer]:
+    """`server` is the REST port's address, or a model's whole URL, which can name a version."""
+    url = (server if "://" in server else f"http://{server}").rstrip("/").removesuffix(":predict")
+    if "/v1/models/" not in url:
+        name = Path(model)
+        path = (
+            f"{quote(name.parent.name)}/versions/{name.name}"
+            if name.name.isdigit() and name.parent.name
+            else quote(name.name)
+        )
+        url += f"/v1/models/{path}"
+    with requests.Session() as session:
+        post = functools.partial(_post, session, f"{url}:predict", timeout)
+        for batch in in_batches(files, FILES_PER_REQUEST):
+            yield from _answers(post, batch, top)
+
+
+def _answers(post: Callable[[list[bytes]], list[Any]], files: list[Path], top: int) -> Iterator[Answer]:
+    contents, unreadable = [], {}
+    for file in files:
+        try:
+            # Files that are no images never leave this machine.
+            with opened(file):
+                contents.append(file.read_bytes())
+        except UnreadableImage as error:
+            unreadable[file] = str(error)
+    rows = iter(post(contents) if contents else ())
+    for file in files:
+        if file in unreadable or not (row := next(rows))["ok"]:
+            yield refusal(file, unreadable.get(file, "the server can't decode it; send JPEG, PNG or still WebP"))
+        else:
+            labels = row["labels"][:top]
+            indices = np.argsort(np.negative(row["probabilities"]), kind="stable")[: len(labels)].tolist()
+            yield {"file": str(file), "labels": labels, "indices": indices, "scores": row["scores"][:top]}
+
+
+def _post(session: requests.Session, url: str, timeout: float, contents: list[bytes]) -> list[Any]:
+    body = {"instances": [{"b64": base64.b64encode(content).decode()} for content in contents]}
+    try:
+        response = session.post(url, json=body, timeout=timeout)
+    except requests.Timeout:
+        raise UserError(
+            f"{url} did not answer within {timeout:g} seconds. Check the server, or raise --timeout."
+        ) from None
+    except (requests.RequestException, ValueError) as error:
+        raise UserError(
+            f"Can't reach {url} ({type(error).__name__}). Is the server up, and is that its REST port?"
+        ) from None
+    try:
+        reply = response.json()
+        if not response.ok:
+            raise UserError(f"{url} answered {response.status_code}: {reply['error']}")
+        rows = reply["predictions"]
+        if len(rows) == len(contents) and all({"ok", "labels", "scores", "probabilities"} <= set(row) for row in rows):
+            return rows
+    except (requests.JSONDecodeError, KeyError, TypeError):
+        pass
+    raise UserError(f"{url} answered {response.status_code}, but not as TF Serving does for a keras-resnet export.")

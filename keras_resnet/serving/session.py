@@ -1,0 +1,43 @@
+"""Load an export the way TF Serving does. As a program, it replays the warm-up requests with Keras kept out."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+WARM_UP = "assets.extra/tf_serving_warmup_requests"
+
+
+class ServedModel:
+    """`tf.saved_model.load` passes exports that the server fails, so this uses the graph Session loader."""
+
+    def __init__(self, folder: Path) -> None:
+        import tensorflow as tf
+
+        v1 = tf.compat.v1
+        self.session = v1.Session(graph=tf.Graph(), config=v1.ConfigProto(device_count={"GPU": 0}))
+        with self.session.graph.as_default():
+            self.signatures = v1.saved_model.loader.load(self.session, ["serve"], str(folder)).signature_def
+
+    def __call__(self, signature: str = "serving_default", **inputs: Any) -> dict[str, Any]:
+        definition = self.signatures[signature]
+        feeds = {definition.inputs[name].name: value for name, value in inputs.items()}
+        return self.session.run({name: tensor.name for name, tensor in definition.outputs.items()}, feeds)
+
+
+def replay(folder: Path) -> dict[str, dict[str, Any]]:
+    import tensorflow as tf
+    from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
+
+    model, answers = ServedModel(folder), {}
+    for record in tf.compat.v1.io.tf_record_iterator(str(folder / WARM_UP)):
+        request = PredictionLog.FromString(record).predict_log.request
+        signature = request.model_spec.signature_name
+        outputs = model(signature, **{name: tf.make_ndarray(value) for name, value in request.inputs.items()})
+        answers[signature] = {name: value.tolist() for name, value in outputs.items()}
+    return answers
+
+
+if __name__ == "__main__":
+    sys.modules["keras"] = None  # type: ignore[assignment]
+    print(json.dumps(replay(Path(sys.argv[1])), default=bytes.decode))

@@ -1,0 +1,87 @@
+"""Fill a version's folder in each format, and check it. Needs the TensorFlow backend."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_resnet.config.stored import ExportRecord, library_versions
+from keras_resnet.data.dataset import Dataset
+from keras_resnet.data.decoded import sample_views
+from keras_resnet.data.views import centre_view
+from keras_resnet.errors import UserError
+from keras_resnet.inference.exported import FILES, METADATA, open_export
+from keras_resnet.serving import portable, saved_model, verify
+from keras_resnet.serving.frozen import Frozen, as_probabilities, freeze, in_float32
+from keras_resnet.serving.latency import median_ms
+from keras_resnet.serving.subject import Subject
+
+CALIBRATION_IMAGES = 200
+COMPARED_IMAGES = 2000
+
+
+def write_version(subject: Subject, kind: str, int8: bool, data: Dataset | None, folder: Path) -> None:
+    how, run = subject.preprocessing, subject.run
+    # A GPU's TensorFloat-32 would make the reference less exact than the export.
+    with in_float32(subject.model), tf.device("CPU"):
+        model = as_probabilities(subject.model, how.shape)
+        frozen = freeze(model, how.shape)
+        network = frozen.function()
+        classes = network.outputs[0].shape[1]
+        names = subject.class_names or tuple(map(str, range(classes)))
+        if len(names) != classes:
+            raise UserError(f"The model has {classes} classes, but {len(names)} class names were given.")
+        metrics = {key: value for key, value in run.metrics.items() if key not in ("val", "test")} if run else {}
+        record = ExportRecord.of(
+            {"format": kind, "int8": int8, "class_names": names, "preprocessing": how, "source": subject.source}
+            | {"metrics": metrics, "versions": library_versions()}
+        )
+        record.write(folder / METADATA)
+        if kind != "savedmodel":
+            comparison = _write_portable(frozen, record, data, folder)
+            record.but(metrics=metrics | {"export": comparison}).write(folder / METADATA)
+            return
+        requests = saved_model.warm_up_requests(how)
+        try:
+            saved_model.write(frozen, names, how, folder)
+            saved_model.write_warm_up(folder, requests)
+        except tf.errors.OpError as error:
+            raise UserError(f"Nothing was exported: writing to {folder.parent} failed ({error.message}).") from None
+        verify.check_ops(folder)
+        verify.check_answers(folder, requests, model, network, names, how)
+
+
+def _write_portable(frozen: Frozen, record: ExportRecord, data: Dataset | None, folder: Path) -> dict[str, Any]:
+    """Write the file, then run it beside the float32 network."""
+    how, path = record.preprocessing, folder / FILES[record.format]
+    calibration = sample_views(data.splits["train"], how, CALIBRATION_IMAGES) if record.int8 and data else None
+    (portable.write_onnx if record.format == "onnx" else portable.write_litert)(frozen, path, calibration)
+
+    exported, network = open_export(folder), frozen.function(outputs=1)
+    split = data and (data.splits.get("val") or data.splits["train"])
+    if split:
+        split = split.take(np.random.default_rng(0).permutation(len(split))[:COMPARED_IMAGES])
+    images = map(split.image, range(len(split))) if split else saved_model.sample_images(how)
+    views = [centre_view(image, how) for image in images]
+    ours = np.concatenate([exported.probabilities([view]) for view in views])
+    exact = np.concatenate([network(tf.constant(view[None], tf.float32))[0] for view in views])
+    gap, agreement = float(np.abs(ours - exact).max()), float((ours.argmax(1) == exact.argmax(1)).mean())
+    if not (agreement >= 0.8 if record.int8 else gap <= verify.TOLERANCE):
+        raise UserError(
+            f"Nothing was exported: it agrees with float32 on {agreement:.0%} of images, and is off by {gap:.3g}."
+        )
+    first = tf.constant(views[0][None], tf.float32)
+    comparison = {
+        "megabytes": path.stat().st_size / 1e6,
+        "float32_megabytes": frozen.graph.ByteSize() / 1e6,
+        "latency_ms": median_ms(lambda: exported.probabilities(views[:1])),
+        "float32_latency_ms": median_ms(lambda: network(first)),
+        "agreement": agreement,
+        "images": len(views),
+    }
+    if split:
+        comparison["top1"], comparison["float32_top1"] = (
+            float((p.argmax(1) == split.labels).mean()) for p in (ours, exact)
+        )
+    return comparison
