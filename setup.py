@@ -10,7 +10,7 @@ setup(
     license="MIT",
     python_requires=">=3.11",
     packages=find_packages(include=["keras_resnet*"]),
-    package_data={"keras_resnet": ["py.typed", "reports/templates/*.html"]},
+    package_data={"keras_resnet": ["py.typed", "reports/templates/*.html", "serving/deployment/*"]},
     entry_points={"console_scripts": ["keras-resnet = keras_resnet.cli:main"]},
     install_requires=[
         # The export check lists the ops of this TensorFlow that the oldest supported server lacks.

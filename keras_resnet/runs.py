@@ -14,6 +14,7 @@ from keras_resnet.files import LOCK, PARTIAL, locked
 
 RUN_FILE = "run.json"
 MODEL_FILE = "model.keras"
+SPLIT_FILE = "split.json"
 SEARCH_FILE = "search.json"
 WINNER = "best"
 CACHE = ".cache"

@@ -11,7 +11,7 @@ from keras_resnet import __version__
 from keras_resnet.console import note
 from keras_resnet.errors import UserError
 
-VERBS = ("train", "evaluate", "predict", "summary")
+VERBS = ("train", "tune", "evaluate", "predict", "export", "summary")
 
 
 def make_parser() -> argparse.ArgumentParser:

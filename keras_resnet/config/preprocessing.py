@@ -1,8 +1,8 @@
 """How an image of any size becomes the network's input. Stored with the weights."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from keras_resnet.config.record import Record
 
@@ -29,6 +29,12 @@ class Preprocessing(Record):
     crop_rounding: Literal["even", "down"] = "even"
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     antialias: bool = True
+
+    @model_validator(mode="after")
+    def _antialiased_unless_plain(self) -> Self:
+        if not self.antialias and (self.crop_fraction or self.interpolation != "bilinear"):
+            raise ValueError("only a bilinear stretch can go without antialiasing")
+        return self
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -44,8 +44,8 @@ def settle_recipe(
         values["batch_size"] = 128 if architecture.family == "cifar" else 256
         values["crop"] = "shift" if small or architecture.family == "cifar" else "scale_jitter"
     elif name == "fast":
-        values = {"optimizer": "muon", "learning_rate": 0.04, "weight_decay": 0.02, "label_smoothing": 0.1}
-        values["batch_size"] = 128 if small and images >= 10_000 else 64 if small else 32
+        values = {"optimizer": "muon", "learning_rate": 0.08, "weight_decay": 0.04, "label_smoothing": 0.1}
+        values["batch_size"] = 64 if small else 32
         values["crop"] = "shift" if small else "resized"
     else:
         values = {"optimizer": "adamw", "learning_rate": 3e-4, "weight_decay": 0.01, "balance_classes": True}

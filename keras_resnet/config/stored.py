@@ -1,6 +1,7 @@
 """The records that runs and exports keep on disk."""
 
 import json
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -20,7 +21,8 @@ FORMAT_VERSION = 1
 def library_versions() -> dict[str, str]:
     installed = {"keras-resnet-kit": __version__}
     for name in ("keras", "tensorflow", "jax", "keras-tuner", "numpy", "pillow"):
-        installed |= {name: found.version for found in metadata.distributions(name=name)}
+        with suppress(metadata.PackageNotFoundError):
+            installed[name] = metadata.version(name)
     return installed
 
 

@@ -1,9 +1,10 @@
 """Image files to upright 8-bit pixels, judged by content."""
 
 import io
+import struct
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -52,10 +53,17 @@ def decode(file: Path | bytes) -> np.ndarray:
     """RGB pixels of shape (height, width, 3), with transparent parts on white."""
     with opened(file) as image:
         image.load()
-        # Read after loading: Pillow turns a TIFF upright by itself, and then drops its tag.
-        turn = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        # The EXIF block alone, as browsers and exports read it. Pillow turns a TIFF upright by itself.
+        turn = UPRIGHT.get(_orientation(image.info.get("exif", b"")))
         colour = _to_rgb(image)
         return np.asarray(colour if turn is None else colour.transpose(turn))
+
+
+def _orientation(block: bytes) -> int:
+    exif = Image.Exif()
+    with suppress(SyntaxError, struct.error):
+        exif.load(block)
+    return exif.get(ExifTags.Base.Orientation, 1)
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

@@ -124,7 +124,7 @@ def _stage(x: Tensor, architecture: Architecture, stage_sites: Sequence[Site]) -
         x = chain(x, stage_sites)
     else:
         for number, start in enumerate(range(0, len(stage_sites), NESTED_BLOCKS), 1):
-            inner = keras.Input(x.shape[1:], dtype=x.dtype, name=f"{name}_part{number}_in")
+            inner = keras.Input(x.shape[1:], dtype="float32", name=f"{name}_part{number}_in")
             outer = chain(inner, stage_sites[start : start + NESTED_BLOCKS])
             x = keras.Model(inner, outer, name=f"{name}_part{number}")(x)
     return layers.Identity(name=name)(x)

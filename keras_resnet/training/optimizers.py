@@ -41,7 +41,7 @@ class ConvMuon(keras.optimizers.Optimizer):
 
     MOMENTUM = 0.85
     # The rate of batch-norm and dense weights, in units of the kernels' rate.
-    OTHER_RATE = 3.0
+    OTHER_RATE = 4.0
     # Jordan et al.'s quintic, which drives every singular value towards one in few steps.
     QUINTIC = (3.4445, -4.7750, 2.0315)
     ITERATIONS = 3

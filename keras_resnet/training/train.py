@@ -19,15 +19,13 @@ from keras_resnet.data.sources import DataLike, open_data
 from keras_resnet.errors import Diverged, UserError
 from keras_resnet.files import write_text
 from keras_resnet.models.precision import choose_runtime
-from keras_resnet.runs import CACHE, RUN_FILE, Run, claimed, refuse_changes
+from keras_resnet.runs import CACHE, RUN_FILE, SPLIT_FILE, Run, claimed, refuse_changes
 from keras_resnet.training import results
 from keras_resnet.training.batches import AugmentedBatches
 from keras_resnet.training.devices import find_devices
 from keras_resnet.training.history import HistoryLog
 from keras_resnet.training.job import Job, choose_network, make_job, prepare_data
 from keras_resnet.training.loop import CHECKPOINTS, Session, fit
-
-SPLIT_FILE = "split.json"
 
 
 def train(data: DataLike, out: str | os.PathLike[str], *, config: str | Path | None = None, **settings: Any) -> Run:

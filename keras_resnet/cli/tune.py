@@ -1,0 +1,66 @@
+"""Search depth and shortcut type, and keep the winner as an ordinary run."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from keras_resnet.cli.export import describe
+from keras_resnet.cli.options import DATA_HELP, add_job, given, print_table, say
+from keras_resnet.config.search import SearchSettings
+from keras_resnet.console import note
+from keras_resnet.startup import load_backend_quietly
+
+# A column's key, title and format. It is shown if any trial has a value for it.
+COLUMNS = (
+    ("name", "trial", "{}"),
+    ("depth", "depth", "{}"),
+    ("shortcut", "shortcut", "{}"),
+    ("pretrained", "pretrained", "{}"),
+    ("status", "status", "{}"),
+    ("val_top1", "val top-1", "{:.2%}"),
+    ("val_top1_interval", "95% interval", "{0[0]:.1%} to {0[1]:.1%}"),
+    ("parameters", "parameters", "{:,}"),
+    ("multiply_adds", "multiply-adds", "{:,}"),
+    ("latency_ms", "latency ms", "{:.2f}"),
+    ("train_seconds", "training s", "{:.0f}"),
+    ("estimated_seconds", "estimated s", "{:.0f}"),
+    ("cause", "cause", "{}"),
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
+    parser.add_argument("--dry-run", action="store_true", help="list the trials with their estimated cost")
+    add_job(parser, SearchSettings)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    settings = SearchSettings.gather(arguments.config, given(arguments, SearchSettings))
+    load_backend_quietly()
+    from keras_resnet.search.tune import tune
+
+    result = tune(arguments.data, arguments.out, dry_run=arguments.dry_run, **settings.given(SearchSettings)).result
+    if arguments.json:
+        print(json.dumps(result))
+    else:
+        _print_result(result, Path(arguments.out))
+    if settings.export and "export" in result:
+        describe(Path(result["export"]), note if arguments.json else say)
+
+
+def _print_result(result: dict[str, Any], folder: Path) -> None:
+    trials, best = result["trials"], result["best"]
+    if columns := [column for column in COLUMNS if any(row.get(column[0]) for row in trials)]:
+        print_table(
+            [title for _, title, _ in columns],
+            ([None if row.get(key) is None else style.format(row[key]) for key, _, style in columns] for row in trials),
+        )
+    if "estimated_seconds" in result:
+        say(f"About {result['estimated_seconds'] / 60:.1f} minutes of training steps, plus each trial's start-up.")
+    if best:
+        test = "" if best["test_top1"] is None else f", test accuracy {best['test_top1']:.2%}"
+        say(f"Winner: {best['name']}, validation accuracy {best['val_top1']:.2%}{test}, kept in {best['run']}")
+        say(f"Report: {folder / 'report.html'}")
+    for line in result["notes"]:
+        say(line)

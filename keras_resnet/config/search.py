@@ -1,0 +1,80 @@
+"""What a user can ask of `tune`, and what a search keeps on disk."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from keras_resnet.config.architecture import Shortcut, Version, Width
+from keras_resnet.config.record import AnyCase, CommaList
+from keras_resnet.config.settings import PathText, TrainSettings
+from keras_resnet.config.stored import Stored
+
+# Each list of values to search, and the setting that it stands for.
+DIMENSIONS = {
+    "depths": "depth",
+    "shortcuts": "shortcut",
+    "widths": "width",
+    "versions": "version",
+    "learning_rates": "learning_rate",
+    "weight_decays": "weight_decay",
+}
+
+
+class SearchSettings(TrainSettings):
+    depths: Annotated[tuple[PositiveInt, ...], CommaList] = Field((), description="depths to try, such as 20,32")
+    shortcuts: Annotated[tuple[Shortcut, ...], CommaList] = Field((), description="shortcuts to try, such as A,B,C")
+    widths: Annotated[tuple[Width, ...], CommaList] = Field((), description="width factors to try")
+    versions: Annotated[tuple[Version, ...], CommaList] = Field((), description="versions to try, such as v1,v2")
+    learning_rates: Annotated[tuple[PositiveFloat, ...], CommaList] = Field((), description="learning rates to try")
+    weight_decays: Annotated[tuple[NonNegativeFloat, ...], CommaList] = Field((), description="weight decays to try")
+    strategy: Annotated[Literal["grid", "random", "bayesian", "halving"], AnyCase] = Field(
+        "grid", description="grid (default), random, bayesian or halving"
+    )
+    max_trials: PositiveInt | None = Field(
+        None, description="points to try (default: all, or 10 if random or bayesian)"
+    )
+    max_params: PositiveFloat | None = Field(None, description="rule out networks with more parameters")
+    max_latency_ms: PositiveFloat | None = Field(None, description="rule out networks that serve more slowly")
+    repeats: PositiveInt = Field(1, description="seeds on which each finalist is trained")
+    finalists: PositiveInt = Field(3, description="how many of the best points are repeated")
+    final_epochs: PositiveInt | None = Field(None, description="train the winner afresh for this many epochs")
+    time_budget: PositiveFloat | None = Field(None, description="minutes after which all trials stop")
+    workers: PositiveInt = Field(1, le=64, description="trials at a time, on a GPU each where there are several")
+    export: PathText | None = Field(None, description="export the winner under this BASE")
+
+    def identity(self) -> dict[str, Any]:
+        """What must stay the same for the search to resume."""
+        free = {"time_budget", "workers", "export", "checkpoint_seconds", "precision", "xla"}
+        return self.model_dump(mode="json", exclude=free)
+
+
+class Cost(Stored):
+    """A network's price, measured before any training."""
+
+    parameters: int | None = None
+    multiply_adds: int | None = None
+    latency_ms: float | None = None
+    step_seconds: float | None = None
+    failure: str | None = None
+
+
+class Outcome(Stored):
+    """How one stretch of one trial ended."""
+
+    failure: str | None = None
+    val_top1: float = 0
+    val_loss: float = 0
+    steps: int = 0
+    train_seconds: float = 0
+    # A 1 or 0 for each validation image, so that two trials can be compared image by image.
+    hits: str = ""
+
+
+class SearchRecord(Stored):
+    status: Literal["running", "choosing", "finished"] = "running"
+    settings: dict[str, Any]
+    data: dict[str, Any]
+    # Seconds since 1970 at which trials stop.
+    deadline: float | None = None
+    result: dict[str, Any] | None = None
+    versions: dict[str, str]

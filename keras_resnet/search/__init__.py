@@ -1,0 +1,1 @@
+"""Search jobs on Keras Tuner."""

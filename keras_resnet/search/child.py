@@ -1,0 +1,117 @@
+"""The process that does one trial, or prices the networks. Whatever it leaks or breaks ends with it."""
+
+import errno
+import os
+import pickle
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from keras_resnet.config.search import Cost, Outcome
+from keras_resnet.console import note
+from keras_resnet.errors import Busy, UserError
+from keras_resnet.runs import RUN_FILE, claimed
+from keras_resnet.startup import load_backend_quietly
+
+if TYPE_CHECKING:
+    from keras_resnet.search.ledger import Ledger, Task
+    from keras_resnet.search.space import Space
+
+PRICE, PRICE_AND_TIME = "price", "price-and-time"
+# Exit statuses that are no fault of the trial's.
+DISK_FULL, STOPPED = 74, 75
+
+
+@contextmanager
+def _recording_failure(kind: type[Cost] | type[Outcome], path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Busy:
+        sys.exit(STOPPED)
+    except Exception as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        out_of_memory = isinstance(error, MemoryError) or "resourceexhausted" in repr(error).lower().replace("_", "")
+        label = (
+            "" if isinstance(error, UserError) else "Out of memory: " if out_of_memory else f"{type(error).__name__}: "
+        )
+        kind(failure=label + " ".join(str(error).split())[:400]).write(path)
+
+
+def _price(space: "Space", ledger: "Ledger", *, timed: bool) -> None:
+    import keras
+
+    from keras_resnet.models.cost import total
+    from keras_resnet.search.estimate import step_seconds
+    from keras_resnet.serving.latency import serving_latency_ms
+
+    for point in space.points:
+        if not ledger.cost_file(point).exists():
+            with _recording_failure(Cost, ledger.cost_file(point)):
+                job = space.job(point)
+                model = job.build()
+                counted = total(model)
+                Cost(
+                    parameters=counted.parameters,
+                    multiply_adds=counted.multiply_adds,
+                    latency_ms=round(serving_latency_ms(model), 3),
+                    step_seconds=step_seconds(job) if timed else None,
+                ).write(ledger.cost_file(point))
+            keras.backend.clear_session()
+
+
+def _train(space: "Space", ledger: "Ledger", task: "Task") -> None:
+    from keras_resnet.training.train import run_trial, scratch, steps_at
+
+    (point,) = (point for point in space.points if point.name == task.point)
+    folder, share = ledger.run_folder(task), task.percent / 100
+    # The trial of a search that was just killed may still be saving its last step.
+    with (
+        _recording_failure(Outcome, ledger.outcome_file(task)),
+        claimed(folder, RUN_FILE, 60),
+        scratch(folder) as cache,
+    ):
+        job = space.job(point, task.repeat)
+        metrics, hits = run_trial(job, folder, cache, share)
+        Outcome(
+            val_top1=metrics["val"]["top1"],
+            val_loss=metrics["val"]["loss"],
+            steps=steps_at(job, share),
+            train_seconds=metrics["train_seconds"],
+            hits="".join(map(str, hits.astype(int))),
+        ).write(ledger.outcome_file(task))
+
+
+def _stop_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def main(space_file: str, folder: str, work: str) -> None:
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    try:
+        load_backend_quietly()
+        from keras_resnet.search.ledger import Ledger, Task
+
+        # Written a moment ago by the parent, never taken from an earlier job.
+        space, ledger = pickle.loads(Path(space_file).read_bytes()), Ledger(Path(folder))
+        if work in (PRICE, PRICE_AND_TIME):
+            _price(space, ledger, timed=work == PRICE_AND_TIME)
+        else:
+            _train(space, ledger, Task.parse(work))
+    except KeyboardInterrupt:
+        sys.exit(STOPPED)
+    except OSError as error:
+        note(str(error))
+        sys.exit(DISK_FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else 1)
+    # All is on disk, and tearing the backend down takes a second.
+    sys.stderr.flush()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,68 @@
+"""The search space for any stock Keras Tuner."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import keras_tuner
+
+from keras_resnet.api import ResNet
+from keras_resnet.config.architecture import NetworkOptions, family_of
+from keras_resnet.config.search import DIMENSIONS, SearchSettings
+from keras_resnet.models.precision import builder_precision, choose_runtime
+
+
+class ResNetHyperModel(keras_tuner.HyperModel):
+    """Depth and shortcut, and optionally width, version and Adam's learning rate, as hyperparameters.
+
+    The models take pixels from 0 to 255 and integer or one-hot labels, and report `accuracy`.
+    `builder` holds further arguments of `ResNet`, which all trials share.
+    """
+
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        classes: int,
+        depths: Sequence[int] = (20, 32),
+        shortcuts: Sequence[str] | None = None,
+        *,
+        widths: Sequence[float] = (),
+        versions: Sequence[str] = (),
+        learning_rates: Sequence[float] = (),
+        precision: str | None = None,
+        xla: bool | None = None,
+        name: str | None = None,
+        **builder: Any,
+    ) -> None:
+        super().__init__(name=name)
+        shortcuts = shortcuts or (("B",) if builder.get("weights") else ("A", "B", "C"))
+        lists = {"widths": widths, "versions": versions, "learning_rates": learning_rates}
+        checked = SearchSettings.of({"depths": depths, "shortcuts": shortcuts, **lists})
+        self.space = {
+            one: list(dict.fromkeys(values)) for many, one in DIMENSIONS.items() if (values := getattr(checked, many))
+        }
+        self.builder = {"input_shape": input_shape, "classes": classes, **builder}
+        self.builder["family"] = builder.get("family") or family_of(checked.depths)
+        for depth in checked.depths:
+            NetworkOptions.of(
+                {"depth": depth, "family": self.builder["family"], "block": builder.get("block")}
+            ).architecture()
+        # Settled now, because the tuner resets Keras's global policy before each trial.
+        self.runtime = choose_runtime(builder_precision(precision), xla)
+
+    def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
+        values = {name: hp.Choice(name, choices) for name, choices in self.space.items()}
+        rate = values.pop("learning_rate", 1e-4 if self.builder.get("weights") else 3e-3)
+        model = ResNet(precision=self.runtime.precision, **values, **self.builder)
+        self._compile(model, keras.optimizers.Adam(rate), "sparse_categorical_crossentropy")
+        return model
+
+    def fit(self, hp: keras_tuner.HyperParameters, model: keras.Model, *args: Any, **kwargs: Any) -> Any:
+        x, y = kwargs.get("x", args[0] if args else None), kwargs.get("y", args[1] if len(args) > 1 else None)
+        shape = getattr(x.element_spec[1] if hasattr(x, "element_spec") else y, "shape", ())
+        if len(shape) == 2 and shape[1] == self.builder["classes"] and model.loss == "sparse_categorical_crossentropy":
+            self._compile(model, model.optimizer, "categorical_crossentropy")
+        return model.fit(*args, **kwargs)
+
+    def _compile(self, model: keras.Model, optimizer: keras.optimizers.Optimizer, loss: str) -> None:
+        model.compile(optimizer, loss, metrics=["accuracy"], jit_compile=self.runtime.xla)

@@ -1,0 +1,100 @@
+"""The points of a search, each a distinct set of training settings."""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from keras_resnet.config.architecture import SMALL_IMAGE, family_of
+from keras_resnet.config.search import DIMENSIONS, SearchSettings
+from keras_resnet.config.settings import TrainSettings
+from keras_resnet.console import note
+from keras_resnet.data.dataset import Dataset
+from keras_resnet.errors import UserError
+from keras_resnet.pretrained.sources import has_imagenet_weights
+from keras_resnet.training.job import Job, Network, choose_network, make_job
+
+MAX_POINTS = 5000
+
+
+@dataclass(frozen=True)
+class Point:
+    name: str
+    # Names the network alone, which points that differ in rate or decay share.
+    network: str
+    values: dict[str, Any]
+    settings: TrainSettings
+
+    @property
+    def pretrained(self) -> bool:
+        return self.settings.weights != "none"
+
+
+@dataclass(frozen=True)
+class Space:
+    points: list[Point]
+    # The data is prepared once, so every point sees it as this network does.
+    reference: Network
+    data: Dataset
+
+    def job(self, point: Point, repeat: int = 0, **changes: Any) -> Job:
+        settings = point.settings.but(seed=point.settings.seed + repeat, **changes)
+        network = replace(choose_network(settings, self.data), preprocessing=self.reference.preprocessing)
+        return make_job(network, self.data, settings)
+
+
+def make_space(settings: SearchSettings, data: Dataset) -> Space:
+    if settings.val_fraction == 0 and "val" not in data.splits:
+        raise UserError("A search chooses on validation data. Leave out --val-fraction 0.")
+    points = _points(settings, data)
+    pretrained = [point for point in points if point.pretrained]
+    if pretrained and len(pretrained) < len(points):
+        scratch = ", ".join(point.name for point in points if not point.pretrained)
+        note(f"There are no pretrained weights for {scratch}. These train from scratch, which is no fair match.")
+    reference = choose_network((pretrained or points)[0].settings, data)
+    if settings.strategy == "halving" and reference.recipe == "finetune":
+        raise UserError("Halving needs one long schedule, and fine-tuning has none. Use the grid strategy.")
+    return Space(points, replace(reference, weights=None), data)
+
+
+def _points(settings: SearchSettings, data: Dataset) -> list[Point]:
+    by_default = settings.recipe == "finetune" or (data.photos and settings.recipe is None)
+    weights = settings.weights or ("imagenet" if by_default else "none")
+    weights = weights.lower() if weights.lower() in ("none", "imagenet") else weights
+    large = data.shape is None or max(data.shape[:2]) > SMALL_IMAGE
+    four_stage = settings.family == "imagenet" or (not settings.family and (weights == "imagenet" or large))
+    defaults: dict[str, tuple[Any, ...]] = {
+        "depth": ((18, 34, 50) if weights == "imagenet" else (18, 34)) if four_stage else (20, 32),
+        "shortcut": ("A", "B", "C") if weights == "none" else ("B",),
+    }
+    if settings.stages or weights not in ("none", "imagenet"):
+        del defaults["depth"]
+    axes = {}
+    for many, one in DIMENSIONS.items():
+        single = getattr(settings, one)
+        if values := getattr(settings, many) or (defaults.get(one) if single is None else (single,)):
+            axes[one] = values
+    if (count := math.prod(map(len, axes.values()))) > MAX_POINTS:
+        raise UserError(f"The search has {count} points, past the limit of {MAX_POINTS}. List fewer values.")
+
+    shared = TrainSettings.of(settings.given(TrainSettings))
+    if "depth" in axes:
+        shared = shared.but(family=settings.family or family_of(axes["depth"]))
+    distinct: dict[Any, Point] = {}
+    for combination in itertools.product(*axes.values()):
+        values = dict(zip(axes, combination, strict=True))
+        own = shared.but(**values, weights=weights)
+        if weights == "imagenet" and not has_imagenet_weights(own):
+            own = own.but(weights="none", recipe=None if own.recipe == "finetune" else own.recipe)
+        built = own.architecture().canonical() if own.depth or own.stages else (own.shortcut, own.width, own.version)
+        shaping = {name: value for name, value in values.items() if name not in ("learning_rate", "weight_decay")}
+        point = Point(_name(values), _name(shaping), values, own)
+        distinct.setdefault((built, own.learning_rate, own.weight_decay), point)
+    if len(distinct) < count:
+        note(f"{count - len(distinct)} of {count} points build the same network as another, and are tried once.")
+    return list(distinct.values())
+
+
+def _name(values: dict[str, Any]) -> str:
+    short = {"depth": "d", "width": "w", "learning_rate": "lr", "weight_decay": "wd"}
+    return "-".join(f"{short.get(name, '')}{value}" for name, value in values.items())
