@@ -53,6 +53,7 @@ setup(
             "mypy>=2.5,<2.6",
             "psutil>=7,<8",
             "pytest>=9,<10",
+            "pytest-xdist>=3,<4",
             "ruff>=0.17,<0.18",
             "types-PyYAML",
             "types-requests",

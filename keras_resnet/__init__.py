@@ -15,6 +15,7 @@ _os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 _wrapt.register_post_import_hook(lambda _: _import_module("keras_resnet.models.layers"), "keras")
 
 _HOMES = {
+    "Backbone": "api",
     "ResNet": "api",
     "ResNet18": "api",
     "ResNet34": "api",
@@ -23,9 +24,11 @@ _HOMES = {
     "ResNet152": "api",
     "ResNetHyperModel": "search.hypermodel",
     "UserError": "errors",
+    "detection_split": "api",
     "evaluate": "inference.evaluate",
     "export": "serving.export",
     "load": "inference.load",
+    "prune": "studies.prune",
     "train": "training.train",
     "tune": "search.tune",
 }

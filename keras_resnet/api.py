@@ -1,6 +1,7 @@
 """The public builders, with the arguments of `keras.applications`."""
 
 import os
+import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ import keras
 
 from keras_resnet.config.architecture import NetworkOptions
 from keras_resnet.errors import UserError
-from keras_resnet.models.network import build, freeze_norms
+from keras_resnet.models.network import any_size, build, freeze_norms
 from keras_resnet.models.precision import builder_precision
 
 
@@ -96,3 +97,28 @@ ResNet34 = partial(ResNet, 34)
 ResNet50 = partial(ResNet, 50)
 ResNet101 = partial(ResNet, 101)
 ResNet152 = partial(ResNet, 152)
+
+
+def Backbone(depth: int | Sequence[int] | None = None, **arguments: Any) -> keras.Model:
+    """Each stage's feature map by name, at any input size. Batch norm is frozen if the weights are pretrained.
+
+    It takes the arguments of `ResNet`, of which `output_stride` and `frozen_batch_norm` matter most here.
+    """
+    arguments.setdefault("frozen_batch_norm", arguments.get("weights") is not None)
+    model = ResNet(depth, include_top=False, **arguments)
+    maps = {layer.name: layer.output for layer in model.layers if re.fullmatch(r"stage\d+", layer.name)}
+    # In v2 the last stage has its own closing activation.
+    return keras.Model(model.input, maps | {max(maps): model.output}, name=f"{model.name}_backbone")
+
+
+def detection_split(model: keras.Model) -> tuple[keras.Model, keras.Model]:
+    """Cut a model as the paper does for Faster R-CNN. Both parts share its weights.
+
+    The first takes whole images of any size, up to the last stage. The second takes one region's feature map,
+    such as 14x14, through the last stage and the head.
+    """
+    stages = [layer for layer in model.layers if re.fullmatch(r"stage\d+", layer.name)]
+    if len(stages) < 2:
+        raise UserError("detection_split needs a model from kr.ResNet with two stages or more.")
+    shared = any_size(keras.Model(model.input, stages[-2].output, name=f"{model.name}_shared"))
+    return shared, any_size(keras.Model(stages[-2].output, model.output, name=f"{model.name}_per_region"))

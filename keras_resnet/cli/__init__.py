@@ -11,7 +11,7 @@ from keras_resnet import __version__
 from keras_resnet.console import note
 from keras_resnet.errors import UserError
 
-VERBS = ("train", "tune", "evaluate", "predict", "export", "summary")
+VERBS = ("train", "tune", "evaluate", "predict", "export", "summary", "study", "prune")
 
 
 def make_parser() -> argparse.ArgumentParser:

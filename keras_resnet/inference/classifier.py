@@ -3,7 +3,6 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +16,7 @@ from keras_resnet.data.decoding import decode
 from keras_resnet.data.parallel import each_image, in_batches
 from keras_resnet.data.views import centre_view, ten_crops, whole_view
 from keras_resnet.errors import UnreadableImage, UserError
+from keras_resnet.models.network import any_size
 
 Item = TypeVar("Item")
 
@@ -113,15 +113,10 @@ class MultiScale(Classifier):
 
     def __init__(self, single: Classifier) -> None:
         super().__init__(single.class_names, single.preprocessing)
-        self.single = _keras_only(single, "Multi-scale")
+        self.model = any_size(_keras_only(single, "Multi-scale").model)
+        # Nearly every photo has a shape of its own, which XLA would compile anew.
+        self.model.jit_compile = False
         self.batch_size = 1
-
-    @cached_property
-    def any_size(self) -> keras.Model:
-        pixels = keras.Input((None, None, self.preprocessing.channels))
-        model = keras.models.clone_model(self.single.model, pixels, clone_function=lambda layer: layer)
-        model.jit_compile = False
-        return model
 
     def view(self, image: np.ndarray) -> np.ndarray:
         return image
@@ -129,7 +124,7 @@ class MultiScale(Classifier):
     def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
         how = self.preprocessing
         scaled = (whole_view(views[0], how, round(side * max(how.height, how.width) / 224)) for side in SCALES)
-        return np.mean([run_batch(self.any_size, view[None], 1) for view in scaled], axis=0)
+        return np.mean([run_batch(self.model, view[None], 1) for view in scaled], axis=0)
 
 
 def _keras_only(classifier: Classifier, what: str) -> KerasClassifier:

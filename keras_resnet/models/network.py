@@ -81,6 +81,14 @@ def layers_by_name(model: keras.Model) -> dict[str, keras.Layer]:
     return {layer.name: layer for layer in leaf_layers(model)}
 
 
+def any_size(model: keras.Model) -> keras.Model:
+    """The same layers behind an input of any height and width."""
+    inputs = keras.Input((None, None, model.inputs[0].shape[-1]))
+    return keras.models.clone_model(
+        model, inputs, lambda layer: any_size(layer) if isinstance(layer, keras.Model) else layer
+    )
+
+
 def freeze_norms(model: keras.Model) -> None:
     for layer in leaf_layers(model):
         if isinstance(layer, layers.BatchNormalization):

@@ -1,0 +1,51 @@
+"""Peak memory of `train` against the number of photos, and the rate at which photos become batches.
+
+python -m benchmarks.photo_input PHOTOS --counts 2000 20000 [flags of train]
+"""
+
+import argparse
+import itertools
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.contest import Contestant, ours
+
+
+def input_rates(folder: Path, cache: Path) -> str:
+    """Per second of processor time, so per core."""
+    from keras_resnet.config.settings import TrainSettings
+    from keras_resnet.data.sources import open_data
+    from keras_resnet.training.batches import AugmentedBatches
+    from keras_resnet.training.job import choose_network, make_job, prepare_data
+
+    settings, data = TrainSettings(weights="none"), open_data(folder)
+    network, start = choose_network(settings, data), time.process_time()
+    data = prepare_data(data, network, settings, cache)
+    decoding = sum(map(len, data.splits.values())) / (time.process_time() - start)
+    batches = AugmentedBatches(data.splits["train"], len(data.class_names), make_job(network, data, settings).plan)
+    start = time.process_time()
+    cropping = sum(len(x) for x, _, _ in batches.between(0, 30)) / (time.process_time() - start)
+    return f"Per core and second: {decoding:.0f} photos decoded and cached, {cropping:.0f} cropped into batches"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("photos", type=lambda text: Path(text).resolve(), help="a folder of class folders of JPEGs")
+    parser.add_argument("--counts", type=int, nargs="+", default=[2000, 20_000])
+    arguments, flags = parser.parse_known_args()
+    with tempfile.TemporaryDirectory() as scratch, Contestant() as contestant:
+        print(contestant.call(input_rates, arguments.photos, Path(scratch)), flush=True)
+    for count in arguments.counts:
+        with tempfile.TemporaryDirectory() as scratch:
+            for number, file in zip(range(count), itertools.cycle(sorted(arguments.photos.glob("*/*.jpg")))):
+                copy = Path(scratch, "photos", file.parent.name, f"{number}.jpg")
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                # Bytes after a JPEG's end make it another file with the same picture.
+                copy.write_bytes(file.read_bytes() + str(number).encode())
+            _, seconds, memory = ours("train", Path(scratch, "photos"), "--out", Path(scratch, "run"), *flags)
+        print(f"{count} photos: peak {memory:.2f} GB, {seconds:.0f} s", flush=True)
+
+
+if __name__ == "__main__":
+    main()

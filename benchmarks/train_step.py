@@ -1,0 +1,127 @@
+"""Time ResNet-20 and ResNet-50 training steps beside stock Keras layers and PyTorch, on whichever device is there.
+
+python -m benchmarks.train_step [--depths 20 50] [--variants] [--batch N]
+"""
+
+import argparse
+import resource
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+from benchmarks.contest import Contestant, take_turns
+
+MULTIPLY_ADDS = {20: 40.55e6, 50: 3.858e9}
+
+
+def machine() -> tuple[str, bool, float]:
+    """The default runtime, whether it has a GPU, and its matrix-multiply rate in operations per second."""
+    import keras
+
+    from keras_resnet.models.precision import choose_runtime
+    from keras_resnet.serving.latency import median_ms
+
+    runtime = choose_runtime()
+    gpu = runtime.device != "CPU"
+    side = 8192 if gpu else 2048
+    matrix = keras.ops.ones((side, side), runtime.precision.removeprefix("mixed_"))
+    return runtime.describe(), gpu, 2e3 * side**3 / median_ms(lambda: float((matrix @ matrix)[0, 0]), 2)
+
+
+def keras_step(depth: int, shape: tuple[int, ...], mixed: bool, xla: bool, stock: bool) -> Callable[[], Any]:
+    import keras
+
+    import keras_resnet as kr
+    from keras_resnet.models import blocks
+
+    norm = keras.layers.BatchNormalization if stock else blocks.FusedBatchNormalization
+    with mock.patch.object(blocks, "FusedBatchNormalization", norm):
+        model = kr.ResNet(depth, precision="mixed" if mixed else "float32")
+    model.compile(keras.optimizers.SGD(0.01, 0.9), "sparse_categorical_crossentropy", jit_compile=xla)
+    x, y = (
+        keras.ops.convert_to_tensor(np.random.randint(n, size=s), "float32") for n, s in ((256, shape), (10, shape[0]))
+    )
+    return lambda: model.train_on_batch(x, y)
+
+
+def torch_step(*arguments: Any) -> Callable[[], Any]:
+    from benchmarks import peers
+
+    return peers.step(*arguments)
+
+
+def peak_gb(peer: bool, gpu: bool) -> float:
+    if not gpu:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    if peer:
+        import torch
+
+        return torch.cuda.max_memory_allocated() / 1e9
+    import keras
+
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax.local_devices()[0].memory_stats()["peak_bytes_in_use"] / 1e9
+    import tensorflow as tf
+
+    return tf.config.experimental.get_memory_info("GPU:0")["peak"] / 1e9
+
+
+def entries(gpu: bool, jax: bool, variants: bool) -> dict[str, tuple[Any, ...]]:
+    """Each contestant's step maker with its arguments. The first is our default."""
+    found = {
+        "keras-resnet": (keras_step, gpu, gpu or jax, False),
+        "stock Keras layers": (keras_step, gpu, gpu or jax, True),
+        "PyTorch, channels last": (torch_step, gpu, False),
+    }
+    if variants:
+        found["PyTorch, torch.compile"] = (torch_step, gpu, True)
+        for mixed in False, True:
+            for xla in [True] if jax else [False, True]:
+                if (mixed, xla) != (gpu, gpu or jax):
+                    name = f"keras-resnet, {'mixed' if mixed else 'float32'}, XLA {'on' if xla else 'off'}"
+                    found[name] = (keras_step, mixed, xla, False)
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--depths", type=int, nargs="+", choices=(20, 50), default=[20, 50])
+    parser.add_argument(
+        "--variants", action="store_true", help="also other precisions, XLA and torch.compile, as on a GPU"
+    )
+    parser.add_argument(
+        "--batch", type=int, help="default: 128 for ResNet-20; for ResNet-50, 256 on a GPU and 16 on a CPU"
+    )
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    with Contestant() as probe:
+        runtime, gpu, rate = probe.call(machine)
+    print(f"{runtime}; matrix multiplication at {rate / 1e9:.0f} GFLOP/s")
+    for depth in arguments.depths:
+        batch = arguments.batch or (128 if depth == 20 else 256 if gpu else 16)
+        shape, bound = (batch, *[32 if depth == 20 else 224] * 2, 3), rate / (6 * MULTIPLY_ADDS[depth])
+        print(f"\nResNet-{depth}, batch {batch}; the bound is {bound:.1f} images/s")
+        with ExitStack() as stack:
+            running, first = {}, {}
+            for name, (make, *options) in entries(gpu, runtime.startswith("jax"), gpu or arguments.variants).items():
+                contestant = stack.enter_context(Contestant(peer=make is torch_step))
+                try:
+                    first[name], running[name] = contestant.prepare(make, depth, shape, *options), contestant
+                except EOFError:
+                    print(f"{name} failed, and is left out")
+            seconds = take_turns(running, arguments.rounds, 2)
+            for name, contestant in running.items():
+                print(
+                    f"{name:34} {batch / seconds[name]:8.1f} images/s  {batch / seconds[name] / bound:4.0%} of bound  "
+                    f"ours x{seconds[name] / seconds['keras-resnet']:.2f}  first step {first[name]:5.1f} s  "
+                    f"peak {contestant.call(peak_gb, name.startswith('PyTorch'), gpu):.1f} GB"
+                )
+
+
+if __name__ == "__main__":
+    main()

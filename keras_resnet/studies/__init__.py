@@ -1,0 +1,1 @@
+"""The paper's experiments, and pruning. Nothing else in the package depends on these."""

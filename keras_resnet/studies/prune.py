@@ -1,0 +1,108 @@
+"""Drop the blocks that matter least until a limit is met, then fine-tune into an ordinary run."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_resnet.config.recipe import Recipe, settle_recipe
+from keras_resnet.config.settings import TrainSettings
+from keras_resnet.config.study import PruneSettings
+from keras_resnet.console import note
+from keras_resnet.data.dataset import Split
+from keras_resnet.data.decoded import decode_once
+from keras_resnet.data.sources import DataLike
+from keras_resnet.data.views import centre_view
+from keras_resnet.errors import UserError
+from keras_resnet.files import write_text
+from keras_resnet.inference.run_data import run_data
+from keras_resnet.models.cost import total
+from keras_resnet.pretrained.sources import open_weights
+from keras_resnet.pretrained.surgery import Place, removable_blocks, without_blocks
+from keras_resnet.pretrained.weights import Weights
+from keras_resnet.runs import Run, claimed, is_run, refuse_changes
+from keras_resnet.serving.latency import serving_latency_ms
+from keras_resnet.studies.instruments import Switchboard
+from keras_resnet.training.job import Job
+from keras_resnet.training.train import run_job, scratch
+
+PRUNING_FILE = "pruning.json"
+RANKING_IMAGES = 500
+
+
+def prune(
+    model: str | os.PathLike[str], out: str | os.PathLike[str], *, data: DataLike | None = None, **limits: Any
+) -> Run:
+    """Prune the run `model` into the new run `out`, within `max_params` or `max_latency_ms`. The same call resumes."""
+    settings, folder = PruneSettings.of(limits), Path(out).expanduser()
+    if not (settings.max_params or settings.max_latency_ms):
+        raise UserError("Give a limit to prune to: --max-params or --max-latency-ms.")
+    if not is_run(model):
+        raise UserError(f"{model} is not a run. Pruning needs a run's validation split: train with --weights first.")
+    parent, weights = Run.open(model), open_weights(model)
+    removable_blocks(weights)
+    dataset = run_data(parent, data)
+    if "val" not in dataset.splits:
+        raise UserError(f"{model} was trained with no validation split, on which blocks could be ranked.")
+    asked = {"parent": weights.source, **dict(settings)}
+    # The choice of blocks is kept before the run starts: latency would measure differently on a resume.
+    with claimed(folder, PRUNING_FILE), scratch(folder) as cache:
+        dataset = decode_once(dataset, weights.preprocessing, cache)
+        if not (folder / PRUNING_FILE).exists():
+            steps = _choose(weights, dataset.splits["val"], settings)
+            write_text(folder / PRUNING_FILE, json.dumps({"asked": asked, "steps": steps}, indent=2))
+        kept = json.loads((folder / PRUNING_FILE).read_bytes())
+        refuse_changes(folder, kept["asked"], asked)
+        pruned = without_blocks(weights, [tuple(step["dropped"]) for step in kept["steps"][1:]])
+        recipe = _recovery(parent.record.settings.recipe, pruned, len(dataset.splits["train"]), settings.epochs)
+        plan = parent.record.settings.but(architecture=pruned.architecture, recipe=recipe, weights=weights.source)
+        return run_job(Job(plan, dataset, pruned, TrainSettings()), folder, cache)
+
+
+def _choose(weights: Weights, val: Split, settings: PruneSettings) -> list[dict[str, Any]]:
+    """Greedily, by validation loss. The first step is the whole model."""
+
+    def price(dropped: list[Place]) -> dict[str, Any]:
+        model = without_blocks(weights, dropped).model()
+        timed = {"latency_ms": round(serving_latency_ms(model), 2)} if settings.max_latency_ms else {}
+        return {"parameters": total(model).parameters, **timed}
+
+    def fits(cost: dict[str, Any]) -> bool:
+        return cost["parameters"] <= (settings.max_params or np.inf) and cost.get("latency_ms", 0) <= (
+            settings.max_latency_ms or np.inf
+        )
+
+    def words(cost: dict[str, Any]) -> str:
+        return f"{cost['parameters']:,} parameters" + (f", {cost['latency_ms']} ms" if "latency_ms" in cost else "")
+
+    left, steps = removable_blocks(weights), [price([])]
+    if fits(steps[0]):
+        raise UserError(f"{weights.source} is within the limit already, with {words(steps[0])}.")
+    if not fits(least := price(left)):
+        raise UserError(f"The limit can't be met: with one block per stage, the model still has {words(least)}.")
+    val = val.take(np.random.default_rng(0).permutation(len(val))[:RANKING_IMAGES])
+    images = np.stack([centre_view(val.image(index), weights.preprocessing) for index in range(len(val))])
+    board, dropped = Switchboard(weights.model()), []  # type: ignore[var-annotated]
+    while left and not fits(steps[-1]):
+        harm = {place: board.without([*dropped, place], images, val.labels) for place in left}
+        place = min(left, key=lambda place: harm[place]["loss"])
+        left.remove(place)
+        dropped.append(place)
+        steps.append({"dropped": place, **price(dropped), "val_error": harm[place]["error"]})
+        note(
+            f"Dropped stage {place[0]} block {place[1]}: {words(steps[-1])}, validation error {harm[place]['error']:.1%}"
+        )
+    return steps
+
+
+def _recovery(before: Recipe, pruned: Weights, images: int, epochs: int) -> Recipe:
+    """All layers train, batch norm included: the blocks after a gap see new statistics."""
+    how = pruned.preprocessing
+    options = TrainSettings(epochs=epochs, balance_classes=before.balance_classes)
+    name = "finetune" if before.name == "finetune" else "fast"
+    recipe = settle_recipe(
+        name, options, pruned.architecture, images=images, side=max(how.height, how.width), flip=before.flip
+    )  # type: ignore[arg-type]
+    return recipe.but(name="fast", learning_rate=recipe.learning_rate / (1 if name == "finetune" else 4))

@@ -1,0 +1,47 @@
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+import pytest
+from hypothesis import settings
+
+import keras_resnet as kr
+from tests.helpers import TINY, write_photos
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def digits_run(tmp_path_factory):
+    return kr.train("digits", tmp_path_factory.mktemp("digits") / "run", stages=(2, 2), width=0.75, epochs=5)
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    root = tmp_path_factory.mktemp("photos")
+    write_photos(root / "Train", 12, seed=0)
+    write_photos(root / "test", 4, seed=1)
+    return root
+
+
+@pytest.fixture(scope="session")
+def photo_run(photos, tmp_path_factory):
+    out = tmp_path_factory.mktemp("photo") / "run"
+    return kr.train(photos, out, weights="none", size=72, epochs=20, batch_size=10, family="imagenet", **TINY)
+
+
+@pytest.fixture(scope="session")
+def hub():
+    """Skips where the weights are neither cached nor to be had."""
+    from keras_resnet.pretrained.sources import open_weights
+
+    def weights(name):
+        try:
+            return open_weights(name)
+        except kr.UserError as error:
+            if "can't be had" not in str(error):
+                raise
+            pytest.skip(str(error))
+
+    return weights

@@ -1,0 +1,126 @@
+import shutil
+import unicodedata
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from keras_resnet import UserError
+from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.data import decoded
+from keras_resnet.data.decoding import decode
+from keras_resnet.data.sources import open_data
+from keras_resnet.data.splitting import for_training
+from keras_resnet.data.views import centre_view, ten_crops, whole_view
+from keras_resnet.errors import UnreadableImage
+from tests.helpers import COLOURS, picture, saved, write_photos
+from tests.image_forms import bad_forms, good_forms
+
+HOW = Preprocessing(height=28, width=28, crop_fraction=0.875)
+GOOD, BAD = good_forms(), bad_forms()
+
+
+@pytest.mark.parametrize("form", GOOD)
+def test_each_form_gives_the_upright_picture(form):
+    content, expected = GOOD[form]
+    assert np.abs(decode(content).astype(float) - expected).mean() < 2
+
+
+@pytest.mark.parametrize("form", BAD)
+def test_each_bad_file_is_refused(form):
+    reason = {"empty": "empty", "text": "not a JPEG", "huge": "64 megapixels", "cut": "cut or damaged"}[form.split()[0]]
+    with pytest.raises(UnreadableImage, match=reason):
+        decode(BAD[form])
+
+
+@given(st.integers(5, 300), st.integers(5, 300))
+def test_the_cached_view_crops_to_the_same_pixels_as_the_file(width, height):
+    image = np.asarray(picture(width, height))
+    gap = centre_view(whole_view(image, HOW), HOW).astype(int) - centre_view(image, HOW)
+    assert np.abs(gap).max() <= 1
+
+
+def test_ten_crops_are_the_corners_the_centre_and_their_mirrors():
+    image = np.asarray(picture(40, 32))
+    crops = ten_crops(image, HOW)
+    for crop, (top, left) in zip(crops[:5], [(0, 0), (0, 12), (4, 0), (4, 12), (2, 6)], strict=True):
+        np.testing.assert_array_equal(crop, image[top : top + 28, left : left + 28])
+    np.testing.assert_array_equal(crops[5:], crops[:5, :, ::-1])
+
+
+def test_clutter_changes_nothing_and_bad_files_are_named(tmp_path):
+    clean, messy = write_photos(tmp_path / "clean", 3), write_photos(tmp_path / "messy", 3)
+    for name in "green/._0.jpg", "green/Thumbs.db", "__MACOSX/green/0.jpg", ".git/a/0.jpg", "green/.old/0.jpg":
+        (messy / name).parent.mkdir(parents=True, exist_ok=True)
+        (messy / name).write_bytes(saved(picture(), "JPEG"))
+    (messy / "green/1.jpg").rename(messy / "green/1.PNG")
+    (messy / "blå").rename(messy / unicodedata.normalize("NFD", "blå"))
+    for form, content in BAD.items():
+        (messy / "green" / f"{form}.jpg").write_bytes(content)
+    found, expected = (decoded.decode_once(open_data(folder), HOW, tmp_path / "cache") for folder in (messy, clean))
+    assert found.record().fingerprint == expected.record().fingerprint
+    assert set(found.left_out) == {f"green/{form}.jpg" for form in BAD}
+
+
+@pytest.mark.parametrize("name", ["val", "valid", "Validation"])
+def test_split_folders_and_copies_between_them(tmp_path, name):
+    write_photos(tmp_path / "Train", 3)
+    write_photos(tmp_path / name, 2, seed=1)
+    (tmp_path / name / "green").rename(tmp_path / name / "Green")
+    shutil.copy(tmp_path / "Train/green/0.jpg", tmp_path / name / "Green/copy.jpg")
+    data = for_training(open_data(tmp_path), 0)
+    assert (data.class_names, data.record().counts) == (tuple(sorted(COLOURS)), {"train": 9, "val": 7})
+    assert data.copies() == [f"{name}/Green/copy.jpg (val) is a copy of Train/green/0.jpg (train)"]
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    write_photos(tmp_path, 2)
+    (tmp_path / "green").rename(tmp_path / "train")
+    assert "train" in open_data(tmp_path).class_names
+
+
+def test_photos_past_the_cache_budget_are_decoded_again(tmp_path, monkeypatch):
+    data = open_data(write_photos(tmp_path / "photos", 3))
+    whole = decoded.decode_once(data, HOW, tmp_path / "a").splits["train"]
+    monkeypatch.setattr(decoded, "cache_budget", lambda folder: 10_000)
+    part = decoded.decode_once(data, HOW, tmp_path / "b").splits["train"]
+    assert 0 < len(part.store.cache) < len(whole.store.cache) == 9
+    assert all((part.image(index) == whole.image(index)).all() for index in range(9))
+
+
+ROWS = [(f"pics/{name}/{number}.jpg", name) for name in COLOURS for number in range(2)]
+
+
+@pytest.mark.parametrize(
+    ("start", "line"),
+    [
+        ("\ufeffPath;LABEL\r\n\r\n", lambda path, label: f"{path};{label}\r\n;\r\n"),
+        ("My photos, 2026\n\nClass\tFile Name\tnotes\n", lambda path, label: f"{label} \t{path}\tok\n"),
+        ("path, label\n", lambda path, label: f'{path.replace("/", chr(92)).upper()}, "{label}"\n'),
+        ("image,category\n", lambda path, label: f"C:\\Users\\me\\{path.replace('/', chr(92))},{label}\n"),
+        ("", lambda path, label: f"{path},{label}\n"),
+    ],
+)
+def test_a_csv_as_people_save_it(tmp_path, start, line):
+    clean = open_data(write_photos(tmp_path / "pics", 2))
+    (tmp_path / "list.CSV").write_text(start + "".join(line(*row) for row in ROWS[::-1]), encoding="utf-8")
+    data = open_data(tmp_path / "list.CSV")
+    assert (data.record().fingerprint, data.left_out) == (clean.record().fingerprint, {})
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,b,c\n1,2,3\n", "needs a header"),
+        ("path,label\npics/green/0.jpg,green\npics/green/0.jpg,red\n", "Line 3"),
+        ("path,label\npics/green/0.jpg,green, light\n", "more cells"),
+        ("path,label,split\npics/green/0.jpg,green,holdout\n", "'holdout'"),
+        ("path,label\ngone.jpg,green\n", "gone.jpg: no such file"),
+    ],
+)
+def test_an_ambiguous_csv_is_refused(tmp_path, text, message):
+    write_photos(tmp_path / "pics", 1)
+    (tmp_path / "list.csv").write_text(text)
+    with pytest.raises(UserError, match=message):
+        open_data(tmp_path / "list.csv")

@@ -1,0 +1,86 @@
+"""One picture in the forms that people's files take: each form's bytes, and the pixels that it stands for."""
+
+import struct
+import zlib
+
+import numpy as np
+from PIL import Image
+
+from tests.helpers import picture, saved
+
+UPRIGHT = picture(37, 26)
+# How a camera stores the picture under each orientation tag, from the EXIF standard's table.
+STORED = {
+    1: lambda x: x,
+    2: lambda x: x[:, ::-1],
+    3: lambda x: x[::-1, ::-1],
+    4: lambda x: x[::-1],
+    5: lambda x: x.swapaxes(0, 1),
+    6: lambda x: np.rot90(x, 1),
+    7: lambda x: x[::-1, ::-1].swapaxes(0, 1),
+    8: lambda x: np.rot90(x, -1),
+}
+
+
+def turned(kind, orientation, endian=">", **options):
+    exif = Image.Exif()
+    exif.endian, exif[0x010F], exif[0x0112] = endian, "maker", orientation
+    return saved(Image.fromarray(STORED[orientation](np.asarray(UPRIGHT))), kind, exif=exif, **options)
+
+
+def good_forms():
+    rgb, grey, palette = np.asarray(UPRIGHT), UPRIGHT.convert("L"), UPRIGHT.quantize(60)
+    as_grey, as_palette = np.asarray(grey.convert("RGB")), np.asarray(palette.convert("RGB"))
+    alpha = np.tile(np.linspace(0, 255, 37).astype(np.uint8), (26, 1))[..., None]
+    rgba = Image.fromarray(np.concatenate([rgb, alpha], -1))
+    clear_index = np.where(np.asarray(palette)[..., None] == 3, 255, as_palette)
+    fine = {"quality": 98, "subsampling": 0}
+
+    def on_white(pixels):
+        return pixels * (alpha / 255) + (255 - alpha)
+
+    forms = {
+        "jpeg": (saved(UPRIGHT, "JPEG", **fine), rgb),
+        "progressive jpeg": (saved(UPRIGHT, "JPEG", progressive=True, **fine), rgb),
+        "cmyk jpeg": (saved(UPRIGHT.convert("CMYK"), "JPEG", **fine), rgb),
+        "grey jpeg": (saved(grey, "JPEG", quality=98), as_grey),
+        "png": (saved(UPRIGHT, "PNG"), rgb),
+        "palette png": (saved(palette, "PNG"), as_palette),
+        "clear palette png": (saved(palette, "PNG", transparency=3), clear_index),
+        "alpha png": (saved(rgba, "PNG"), on_white(rgb)),
+        "grey alpha png": (saved(Image.merge("LA", [grey, rgba.getchannel("A")]), "PNG"), on_white(as_grey)),
+        "keyed png": (
+            saved(palette.convert("RGB"), "PNG", transparency=tuple(palette.getpalette()[9:12])),
+            clear_index,
+        ),
+        "16-bit png": (saved(Image.fromarray(np.asarray(grey).astype(np.uint16) * 257), "PNG"), as_grey),
+        "lossless webp": (saved(UPRIGHT, "WEBP", lossless=True), rgb),
+        "grey lossy webp": (saved(grey.convert("RGB"), "WEBP", quality=100), as_grey),
+        "alpha webp": (saved(rgba, "WEBP", lossless=True), on_white(rgb)),
+        "bmp": (saved(UPRIGHT, "BMP"), rgb),
+        "palette bmp": (saved(palette, "BMP"), as_palette),
+        "grey bmp": (saved(grey, "BMP"), as_grey),
+        "gif": (saved(palette, "GIF"), as_palette),
+        "clear gif": (saved(palette, "GIF", transparency=3, comment="made for a test"), clear_index),
+        "animated gif": (saved(palette, "GIF", save_all=True, append_images=[picture(37, 26, 5)], loop=0), as_palette),
+        "tiff": (saved(UPRIGHT, "TIFF"), rgb),
+        "turned tiff": (turned("TIFF", 6), rgb),
+        "turned png": (turned("PNG", 7), rgb),
+        "turned webp": (turned("WEBP", 8, lossless=True), rgb),
+        "little-endian exif": (turned("JPEG", 6, "<", **fine), rgb),
+    }
+    return forms | {f"orientation {n}": (turned("JPEG", n, **fine), rgb) for n in STORED}
+
+
+def bad_forms():
+    big = picture(200, 200)
+    png = saved(big, "PNG")
+    header = b"IHDR" + struct.pack(">II", 9000, 9000) + png[24:29]
+    jpeg = bytearray(saved(big, "JPEG"))
+    at = jpeg.index(b"\xff\xc0") + 5
+    jpeg[at : at + 4] = struct.pack(">HH", 9000, 9000)
+    forms = {"empty": b"", "text": b"not an image at all", "huge jpeg": bytes(jpeg)}
+    forms["huge png"] = png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:]
+    for kind in ("JPEG", "PNG", "WEBP", "GIF", "BMP"):
+        forms[f"cut {kind}"] = (content := saved(big, kind))[: len(content) * 2 // 3]
+    return forms

@@ -1,0 +1,82 @@
+import shutil
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy.stats import binomtest
+from sklearn.metrics import precision_recall_fscore_support, top_k_accuracy_score
+
+import keras_resnet as kr
+from keras_resnet.data.sources import open_data
+from keras_resnet.inference.classifier import KerasClassifier
+from keras_resnet.inference.explain import grad_cam
+from keras_resnet.inference.scores import score
+from tests.helpers import write_photos
+
+
+def test_scores_agree_with_scikit_learn_and_scipy():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(0, 8, 300)
+    probabilities = rng.random((300, 8)) + 0.3 * np.eye(8)[labels]
+    result = score(probabilities, labels, list("abcdefgh"))
+    assert [result["top1"], result["top5"]] == [top_k_accuracy_score(labels, probabilities, k=k) for k in (1, 5)]
+    wilson = binomtest(round(300 * result["top1"]), 300).proportion_ci(method="wilson")
+    assert result["top1_interval"] == pytest.approx(list(wilson))
+    expected = precision_recall_fscore_support(labels, probabilities.argmax(1))
+    np.testing.assert_allclose(
+        [[row[key] for row in result["classes"]] for key in ("precision", "recall")], expected[:2]
+    )
+
+
+def test_evaluate_repeats_the_runs_own_score(digits_run, photo_run, photos):
+    for run, data in (digits_run, "digits"), (photo_run, photos):
+        result = kr.evaluate(run, data)
+        assert (result["split"], result["count"]) == ("test", run.metrics["test"]["count"])
+        assert result["loss"] == pytest.approx(run.metrics["test"]["loss"], rel=1e-3)
+
+
+def test_classes_are_matched_by_name(photo_run, tmp_path):
+    write_photos(tmp_path, 3, seed=7)
+    shutil.rmtree(tmp_path / "=red & <b>")
+    (tmp_path / "green/cut.jpg").write_bytes((tmp_path / "green/0.jpg").read_bytes()[:700])
+    result = kr.evaluate(photo_run, tmp_path)
+    assert (result["split"], result["count"], result["top1"], list(result["left_out"])) == (
+        "all",
+        6,
+        1,
+        ["green/cut.jpg"],
+    )
+    (tmp_path / "green").rename(tmp_path / "lilac")
+    with pytest.raises(kr.UserError, match="no class 'lilac'"):
+        kr.evaluate(photo_run, tmp_path)
+
+
+@pytest.mark.parametrize("options", [{"crops": 10}, {"multi_scale": True}])
+def test_several_views_count_each_image_once(photo_run, photos, options):
+    result = kr.evaluate(photo_run, photos, **options)
+    assert (result["count"], result["top1"]) == (12, 1)
+    assert result["loss"] != pytest.approx(photo_run.metrics["test"]["loss"], rel=1e-3)
+
+
+def test_an_ensemble_averages_by_class_name(digits_run):
+    first = kr.load(digits_run)
+    flatter = keras.ops.softmax(first.model.get_layer("logits").output / 3)
+    second = KerasClassifier(
+        keras.Model(first.model.input, flatter[:, ::-1]), first.class_names[::-1], first.preprocessing
+    )
+    test = open_data("digits").splits["test"]
+    mean = (first.predict(test) + second.predict(test)[:, ::-1]) / 2
+    expected = -np.log(mean[np.arange(len(test)), test.labels]).mean()
+    assert kr.evaluate([first, second], "digits")["loss"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_grad_cam_equals_its_definition(digits_run):
+    model, views = digits_run.load_model(), open_data("digits").splits["test"].store[:2]
+    with tf.GradientTape() as tape:
+        maps, logits = keras.Model(model.input, [model.get_layer(n).output for n in ("stage2", "logits")])(views)
+        target = logits[0, 0] + logits[1, 1]
+    heat = np.maximum((maps * tf.reduce_mean(tape.gradient(target, maps), (1, 2), True)).numpy().sum(-1), 0)
+    np.testing.assert_allclose(
+        grad_cam(model, views, np.array([0, 1])), heat / heat.max((1, 2), keepdims=True), atol=1e-4
+    )

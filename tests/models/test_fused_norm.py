@@ -1,0 +1,37 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import keras_resnet as kr
+from keras_resnet.models.layers import FusedBatchNormalization
+from tests.helpers import randomise
+
+
+@pytest.mark.parametrize(("training", "trainable"), [(True, True), (False, True), (True, False)])
+@pytest.mark.parametrize("shape", [(4, 5, 3, 6), (2, 1, 1, 6)])
+def test_it_equals_the_stock_layer(shape, training, trainable):
+    x, pull = (tf.constant(np.random.default_rng(n).normal(1, 2, shape), tf.float32) for n in (0, 1))
+    results = []
+    for kind in FusedBatchNormalization, keras.layers.BatchNormalization:
+        layer = kind(momentum=0.9, epsilon=1e-5)
+        layer.build(shape)
+        randomise(layer).trainable = trainable
+
+        @tf.function(autograph=False)
+        def step(layer=layer):
+            with tf.GradientTape() as tape:
+                tape.watch(x)
+                y = layer(x, training=training)
+                loss = tf.reduce_sum(y * pull)
+            return [y, *tape.gradient(loss, [x, *layer.trainable_weights])]
+
+        results.append([*step(), *layer.get_weights()])
+    for ours, stock in zip(*results, strict=True):
+        np.testing.assert_allclose(ours, stock, rtol=2e-4, atol=2e-4)
+
+
+def test_a_users_own_training_step_gets_the_fused_op():
+    model = kr.ResNet(8)
+    graph = tf.function(lambda x: model(x, training=True)).get_concrete_function(tf.zeros((2, 32, 32, 3))).graph
+    assert sum(op.type == "FusedBatchNormV3" for op in graph.get_operations()) == 7

@@ -1,0 +1,123 @@
+"""The choice of trials and of the winner, on outcomes that the tests make up."""
+
+import keras_tuner
+import pytest
+
+from keras_resnet import UserError
+from keras_resnet.config.search import Cost, Outcome, SearchRecord, SearchSettings
+from keras_resnet.data.sources import open_data
+from keras_resnet.files import locked
+from keras_resnet.reports.search_report import pareto_front
+from keras_resnet.search import oracle
+from keras_resnet.search.ledger import Ledger, Task
+from keras_resnet.search.results import summarise
+from keras_resnet.search.space import make_space
+from keras_resnet.search.strategy import Strategy
+from tests.helpers import stripes
+
+GRID = {"depths": "8,14,20", "shortcuts": "A,B,C,none"}
+
+
+class Simulated:
+    def __init__(self, folder, **settings):
+        self.settings, self.ledger = SearchSettings.of(settings), Ledger(folder)
+        self.points = {point.name: point for point in make_space(self.settings, open_data(stripes())).points}
+        self.ledger.write(SearchRecord(settings={}, data={}, versions={}))
+        for point in self.points.values():
+            depth = point.values["depth"]
+            Cost(parameters=1000 * depth, multiply_adds=depth, latency_ms=depth).write(self.ledger.cost_file(point))
+
+    def strategy(self):
+        return Strategy([*self.points.values()], self.settings, Ledger(self.ledger.folder))
+
+    def run(self, accuracy):
+        """With a new strategy for each task, as if the search were killed after each."""
+        done = []
+        while due := self.strategy().due():
+            found = accuracy(self.points[due[0].point].values, due[0])
+            hits = ("1" * round(1000 * (found or 0))).ljust(1000, "0")
+            outcome = Outcome(val_top1=found, steps=due[0].percent, hits=hits) if found else Outcome(failure="NaN")
+            outcome.write(self.ledger.outcome_file(due[0]))
+            done.append(due[0])
+        return done, summarise([*self.points.values()], self.settings, self.ledger)
+
+
+def deeper_is_better(values, task):
+    return 0.5 + values["depth"] / 100 + {"A": 0.01, "B": 0.02, "C": 0, "none": -0.1}[values["shortcut"]]
+
+
+def test_a_grid_does_each_distinct_network_once(tmp_path):
+    done, result = Simulated(tmp_path, **GRID, versions="v1,v1.5").run(deeper_is_better)
+    assert len(done) == len(set(done)) == 12 and result["best"]["name"] == "d20-B-v1"
+
+
+def test_halving_finds_the_best_in_under_half_the_steps(tmp_path):
+    search = Simulated(tmp_path, **GRID, strategy="halving")
+    done, result = search.run(deeper_is_better)
+    assert [sum(task.percent == percent for task in done) for percent in (25, 50, 100)] == [12, 4, 2]
+    assert (result["best"]["name"], sum(row["steps"] for row in result["trials"])) == ("d20-B", 500)
+    assert search.strategy().expected_share() == pytest.approx(5 / 12)
+
+
+def test_bayesian_search_homes_in_and_never_repeats(tmp_path):
+    space = {"depths": list(range(8, 100, 6)), "shortcuts": "A", "learning_rates": "0.001,0.003,0.01,0.03,0.1"}
+
+    def hill(values, task):
+        return 0.9 - ((values["depth"] - 62) / 100) ** 2 - abs(values["learning_rate"] - 0.03)
+
+    done, result = Simulated(tmp_path, **space, strategy="bayesian", max_trials=16).run(hill)
+    assert len(done) == len(set(done)) == 16 and result["best"]["val_top1"] > 0.895
+
+
+def test_random_search_stops_at_its_count(tmp_path):
+    done, result = Simulated(tmp_path, **GRID, strategy="random", max_trials=5).run(deeper_is_better)
+    assert len(set(done)) == 5 and sum(row["status"] == "not_tried" for row in result["trials"]) == 7
+
+
+@pytest.mark.parametrize("limit", [{"max_params": 15_000}, {"max_latency_ms": 15}])
+def test_limits_rule_points_out_before_training(tmp_path, limit):
+    done, result = Simulated(tmp_path, **GRID, **limit).run(deeper_is_better)
+    assert (len(done), result["best"]["name"]) == (8, "d14-B")
+
+
+def test_repeats_unseat_a_lucky_seed_and_a_failure_never_wins(tmp_path):
+    scores = {8: [0.80, 0.80], 14: [0.90, 0.65], 20: [0.95, None], 26: [0.5]}
+    search = Simulated(tmp_path, depths=list(scores), shortcuts="A", repeats=2)
+    _, result = search.run(lambda values, task: scores[values["depth"]][task.repeat])
+    assert (result["best"]["name"], result["trials"][2]["status"]) == ("d8-A", "failed")
+
+
+@pytest.mark.parametrize(("gain", "rivals"), [(0.002, ["d8-A"]), (0.05, [])])
+def test_the_result_says_when_a_cheaper_network_is_as_good(tmp_path, gain, rivals):
+    _, result = Simulated(tmp_path, depths="8,14", shortcuts="A").run(lambda v, _: 0.8 + gain * (v["depth"] == 14))
+    assert (result["best"]["name"], result["best"]["cheaper_and_as_good"]) == ("d14-A", rivals)
+    assert len(result["notes"]) == len(rivals)
+
+
+def test_when_all_fail_the_causes_are_named(tmp_path):
+    with pytest.raises(UserError, match="d8-A: NaN"):
+        Simulated(tmp_path, depths="8", shortcuts="A,B").run(lambda *_: None)
+
+
+def test_a_task_is_handed_out_again_only_when_its_worker_is_gone(tmp_path, monkeypatch):
+    search = Simulated(tmp_path, depths="8", shortcuts="A")
+    chief = oracle.LedgerOracle(search.strategy(), search.ledger)
+    assert isinstance(chief, keras_tuner.Oracle)
+    first = chief.create_trial("one")
+    assert (first.hyperparameters.values, chief.create_trial("two").status) == ({"depth": 8, "shortcut": "A"}, "IDLE")
+    monkeypatch.setattr(oracle, "GRACE_SECONDS", 0)
+    with locked(search.ledger.claim_folder(Task("d8-A"))):
+        assert chief.create_trial("two").status == "IDLE"
+    assert chief.create_trial("two").trial_id == first.trial_id
+
+
+def test_photos_search_pretrained_depths_and_say_what_has_no_weights(photos, hub, capsys):
+    hub("timm/resnet18.a1_in1k")
+    points = make_space(SearchSettings.of({"shortcuts": "A,B"}), open_data(photos)).points
+    assert [point.name for point in points if point.pretrained] == ["d18-B", "d34-B", "d50-B"]
+    assert "no pretrained weights for d18-A, d34-A, d50-A" in capsys.readouterr().err
+
+
+def test_the_pareto_front():
+    rows = [{"latency_ms": ms, "val_top1": top1} for ms, top1 in [(3, 0.9), (1, 0.7), (2, 0.6), (4, 0.9)]]
+    assert pareto_front(rows) == [rows[1], rows[0]]

@@ -1,0 +1,121 @@
+"""Real searches, with real processes killed."""
+
+import json
+import socket
+from contextlib import suppress
+
+import numpy as np
+import psutil
+import pytest
+
+import keras_resnet as kr
+from keras_resnet.training.history import read_history
+from tests.helpers import finish, saved_step, start, stripes_file, wait_until, weights_of
+
+SETTINGS = {"stages": "1", "width": 0.125, "epochs": 2, "batch_size": 4, "checkpoint_seconds": 0}
+FLAGS = [text for name, value in SETTINGS.items() for text in (f"--{name.replace('_', '-')}", value)]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return stripes_file(tmp_path_factory.mktemp("search") / "data.npz", 400)
+
+
+def kill(process):
+    process.kill()
+    return process.communicate()[1]
+
+
+def test_halving_survives_kills_and_its_winner_is_an_unbroken_run(data, tmp_path):
+    out, base = tmp_path / "search", tmp_path / "served"
+    command = [
+        "tune",
+        data,
+        "--out",
+        out,
+        "--shortcuts",
+        "A,none",
+        "--strategy",
+        "halving",
+        *FLAGS,
+        "--json",
+        "--export",
+        base,
+    ]
+    inside = start(*command)
+    wait_until(lambda: saved_step(out / "trials/A-w0.125") > 2, inside)
+    log = kill(inside)
+    between = start(*command)
+    wait_until((out / "outcomes/A-w0.125_0_25.json").exists, between)
+    log += kill(between)
+    output, errors = finish(start(*command))
+
+    result = json.loads(output)
+    assert sorted(row["status"] for row in result["trials"]) == ["completed", "stopped"]
+    assert "Trial A-w0.125, to 25%" not in errors and (log + errors).count("Epoch 2/2") == 1
+    whole = kr.train(data, tmp_path / "whole", shortcut=result["best"]["shortcut"], **SETTINGS)
+    np.testing.assert_array_equal(weights_of(out), weights_of(whole))
+    assert result["best"]["test_top1"] == kr.evaluate(base, data)["top1"]
+    assert not any("test_top1" in path.read_text() for path in out.glob("trials/*/run.json"))
+    assert (out / "report.html").read_text().count("data:image/png") == 2
+
+    same = {"shortcuts": "A,none", "strategy": "halving", **SETTINGS}
+    assert kr.tune(data, out, export=base, **same).result == result
+    with pytest.raises(kr.UserError, match="epochs was 2 and is now 3"):
+        kr.tune(data, out, **same | {"epochs": 3})
+
+
+def test_trials_fail_alone_and_a_killed_worker_loses_nothing(data, tmp_path):
+    flags = ["--shortcuts", "A", "--learning-rates", "0.1,1e30,0.2", "--recipe", "paper", "--workers", "2", "--json"]
+    search = start("tune", data, "--out", tmp_path, *FLAGS, *flags)
+
+    def trial(name):
+        with suppress(psutil.NoSuchProcess):
+            return [child for child in psutil.Process(search.pid).children() if name in "".join(child.cmdline()[-1:])]
+
+    wait_until(lambda: saved_step(tmp_path / "trials/A-w0.125-lr0.1") > 2, search)
+    trial("lr0.1_")[0].kill()
+    for _ in range(3):
+        doomed = wait_until(lambda: trial("lr0.2_"), search)[0]
+        doomed.kill()
+        doomed.wait()
+    output, errors = finish(search)
+    good, diverged, crashed = json.loads(output)["trials"]
+    assert (good["status"], json.loads(output)["best"]["name"]) == ("completed", good["name"]) and "Resuming" in errors
+    assert "diverged" in diverged["cause"] and "out of memory" in crashed["cause"]
+    assert [row["epoch"] for row in read_history(tmp_path / "trials" / good["name"])] == [1, 2]
+
+
+def test_a_cluster_outlives_a_dead_worker_and_a_dead_chief(data, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+
+    def join(role):
+        command = ["tune", data, "--out", tmp_path, "--shortcuts", "A,C,none", *FLAGS, "--json"]
+        return start(*command, KERASTUNER_TUNER_ID=role, KERASTUNER_ORACLE_PORT=str(port))
+
+    processes = [chief, doomed] = [join("chief"), join("tuner0")]
+    try:
+        wait_until(lambda: saved_step(tmp_path / "trials/A-w0.125") > 2, doomed)
+        listening = [each.laddr.ip for each in psutil.Process(chief.pid).net_connections() if each.status == "LISTEN"]
+        assert [address.removeprefix("::ffff:") for address in listening] == ["127.0.0.1"]
+        chief.kill()
+        log = kill(doomed)
+        processes += [join("chief"), join("tuner1"), join("tuner2")]
+        (output, _), (_, first), (_, second) = map(finish, processes[2:])
+    finally:
+        for process in processes:
+            process.kill()
+    assert [row["status"] for row in json.loads(output)["trials"]] == ["completed"] * 3
+    assert (log + first + second).count("Epoch 2/2") == 3 and "Resuming" in first + second
+
+
+def test_a_dry_run_prices_the_trials_and_writes_nothing(data, tmp_path):
+    search = kr.tune(data, tmp_path / "search", dry_run=True, shortcuts="A,C", max_params=1300, **SETTINGS)
+    assert [(row["status"], row["parameters"]) for row in search.trials] == [("planned", 1290), ("ruled_out", 1370)]
+    assert search.result["estimated_seconds"] > 0 and not search.folder.exists()
+
+
+def test_the_time_budget_stops_a_long_trial(data, tmp_path):
+    with pytest.raises(kr.UserError, match="time budget ran out"):
+        kr.tune(data, tmp_path, shortcuts="A", time_budget=0.25, **SETTINGS | {"epochs": 100_000})

@@ -1,0 +1,103 @@
+import errno
+import shutil
+
+import numpy as np
+import pytest
+import yaml
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format, wrappers_pb2
+from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
+
+import keras_resnet as kr
+from keras_resnet.inference.exported import versions
+from keras_resnet.serving import deploy, writers
+from keras_resnet.serving.publish import publish
+from keras_resnet.serving.session import replay
+from tests.helpers import ROOT, finish, start, wait_until
+
+
+def test_a_killed_export_and_two_racing_ones_leave_only_whole_versions(digits_run, tmp_path):
+    base = tmp_path / "saved_models" / "digits"
+    killed = start("export", digits_run.folder, base)
+    wait_until(lambda: list(base.glob("*/saved_model.pb")), killed)
+    killed.kill()
+    killed.communicate()
+    assert not versions(base)
+    outputs = [finish(process)[0] for process in [start("export", digits_run.folder, base) for _ in range(2)]]
+    assert sorted(path.name for path in base.iterdir() if path.is_dir()) == ["1", "2"]
+    assert all(replay(folder)["serving_default"]["ok"] == [True] * 3 for folder in versions(base).values())
+    assert "docker compose" in outputs[0] and "127.0.0.1:8501/v1/models/digits:predict" in outputs[0]
+    (entry,) = text_format.Parse(
+        (base.parent / "models.config").read_text(), ModelServerConfig()
+    ).model_config_list.config
+    assert (entry.name, entry.base_path) == ("digits", "/models/digits")
+
+
+def test_a_full_disk_leaves_nothing_and_no_number_is_used_twice(tmp_path):
+    def fill_the_disk(folder):
+        (folder / "saved_model.pb").write_text("half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (tmp_path / "7").mkdir()
+    shutil.rmtree(publish(tmp_path, lambda folder: None))
+    with pytest.raises(OSError, match="No space"):
+        publish(tmp_path, fill_the_disk)
+    assert [path.name for path in tmp_path.iterdir() if path.is_dir()] == ["7"]
+    assert publish(tmp_path, lambda folder: None).name == "9"
+
+
+def test_an_export_that_answers_differently_is_not_published(digits_run, tmp_path, monkeypatch):
+    freeze = writers.freeze
+    monkeypatch.setattr(writers, "freeze", lambda model, shape: freeze(lambda x: model(x)[:, ::-1], shape))
+    with pytest.raises(kr.UserError, match="differs from the trained model"):
+        kr.export(digits_run, tmp_path / "digits")
+    assert not versions(tmp_path / "digits")
+
+
+def test_mistakes_are_named(digits_run, tmp_path):
+    with pytest.raises(kr.UserError, match="10 classes, but 2"):
+        kr.export(digits_run, tmp_path / "a", class_names=["a", "b"])
+    with pytest.raises(kr.UserError, match="not a folder of versions"):
+        kr.export(digits_run, digits_run.folder)
+    broken = kr.ResNet(8)
+    broken.weights[0].assign(broken.weights[0] * np.nan)
+    with pytest.raises(kr.UserError, match="not finite"):
+        kr.export(broken, tmp_path / "b")
+
+
+@pytest.mark.parametrize("ending", ["}\n# closed with a }\n", "}"])
+def test_the_users_config_entries_and_comments_stay(ending):
+    mine = '# pinned\nmodel_config_list {\n config { name: "old" model_version_policy { specific { versions: 3 } } }\n'
+    text = deploy.with_model(mine + ending, 'new "one" } å', None)
+    assert text.startswith(mine) and text.endswith(ending)
+    assert [entry.name for entry in text_format.Parse(text, ModelServerConfig()).model_config_list.config] == [
+        "old",
+        'new "one" } å',
+    ]
+    assert deploy.with_model(text, "old", None) == text
+
+
+def batching_parameters():
+    """The server's BatchingParameters message, which tensorflow-serving-api leaves out."""
+    field = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(
+        name="batching.proto", syntax="proto3", dependency=[wrappers_pb2.DESCRIPTOR.name]
+    )
+    fields = file.message_type.add(name="BatchingParameters").field
+    for number, name in enumerate(
+        ["max_batch_size", "batch_timeout_micros", "max_enqueued_batches", "num_batch_threads"], 1
+    ):
+        fields.add(name=name, number=number, type=field.TYPE_MESSAGE, type_name=".google.protobuf.Int64Value")
+    fields.add(name="pad_variable_length_inputs", number=7, type=field.TYPE_BOOL)
+    descriptor_pool.Default().Add(file)
+    return message_factory.GetMessageClass(descriptor_pool.Default().FindMessageTypeByName("BatchingParameters"))()
+
+
+@pytest.mark.parametrize("root", [ROOT / "saved_models", ROOT / "keras_resnet/serving/deployment"])
+def test_the_server_files(root):
+    assert text_format.Parse((root / "models.config").read_text(), ModelServerConfig()).HasField("model_config_list")
+    batching = text_format.Parse((root / "batching.config").read_text(), batching_parameters())
+    assert batching.max_batch_size.value > 1 and not batching.pad_variable_length_inputs
+    service = yaml.safe_load((root / "compose.yaml").read_text())["services"]["serving"]
+    assert service["image"] == f"tensorflow/serving:{deploy.OLDEST_SERVER}"
+    assert service["ports"] == ["127.0.0.1:8500:8500", "127.0.0.1:8501:8501"]
+    assert "--enable_batching=true" in (root / "compose.batching.yaml").read_text()

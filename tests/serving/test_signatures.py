@@ -1,0 +1,120 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
+
+import keras_resnet as kr
+from keras_resnet.data.decoding import decode
+from keras_resnet.serving import verify
+from keras_resnet.serving.frozen import as_probabilities, freeze, in_float32
+from keras_resnet.serving.session import ServedModel, replay
+from tests.helpers import picture, randomise, saved
+from tests.image_forms import bad_forms, good_forms
+
+GOOD = [content for form, (content, _) in good_forms().items() if "tiff" not in form]
+FILES = np.array([*bad_forms().values(), *GOOD, b"BM"], object)
+OK = np.array([content in GOOD for content in FILES])
+
+
+def test_good_rows_get_predicts_answer_and_bad_rows_nothing(served, photo_run):
+    classifier, answer = kr.load(photo_run), served(image_bytes=FILES)
+    expected = classifier.predict([decode(content) for content in GOOD])
+    np.testing.assert_array_equal(answer["ok"], OK)
+    np.testing.assert_allclose(answer["probabilities"][OK], expected, atol=0.02)
+    np.testing.assert_array_equal(answer["scores"], -np.sort(-answer["probabilities"]))
+    best = answer["probabilities"][OK].argmax(1)
+    assert [row[0].decode() for row in answer["labels"][OK]] == [classifier.class_names[index] for index in best]
+    assert not answer["probabilities"][~OK].any() and set(answer["labels"][~OK].ravel()) == {b""}
+
+
+def test_embed_gives_the_classifiers_input(served, photo_run):
+    answer = served("embed", image_bytes=FILES)
+    kernel, bias = photo_run.load_model().get_layer("logits").get_weights()
+    expected = served(image_bytes=FILES)["probabilities"][OK]
+    np.testing.assert_allclose(tf.nn.softmax(answer["features"][OK] @ kernel + bias), expected, atol=1e-5)
+    assert not answer["features"][~OK].any() and (answer["ok"] == OK).all()
+
+
+def test_empty_and_wholly_bad_batches(served):
+    assert served(image_bytes=np.array([], object))["labels"].shape == (0, 3)
+    assert served("embed", image_bytes=np.array([], object))["features"].shape == (0, 32)
+    assert served("serve_pixels", images=np.zeros((0, 50, 60, 3), np.uint8))["probabilities"].shape == (0, 3)
+    assert served(image_bytes=[b"", b"x"])["ok"].tolist() == [False, False]
+
+
+def test_threads_get_their_own_rows(served):
+    expected = served(image_bytes=FILES)["probabilities"]
+
+    def gap(seed):
+        chosen = np.random.default_rng(seed).integers(len(FILES), size=6)
+        return np.abs(served(image_bytes=FILES[chosen])["probabilities"] - expected[chosen]).max()
+
+    with ThreadPoolExecutor(8) as pool:
+        assert max(pool.map(gap, range(40))) < 1e-4
+
+
+def test_a_version_is_ready_to_deploy(version, served, photo_run):
+    assert set(replay(version)) == {"serving_default", "serve_pixels", "embed"}
+    metadata = json.loads((version / "assets.extra/metadata.json").read_text())
+    assert (metadata["source"], metadata["metrics"]["test_top1"]) == (str(photo_run.folder), 1)
+    assert (version / "variables/variables.index").exists()
+    for name in "serving_default", "serve_pixels", "embed":
+        tensors = [*served.signatures[name].inputs.values(), *served.signatures[name].outputs.values()]
+        assert {tensor.tensor_shape.dim[0].size for tensor in tensors} == {-1}
+    graph = saved_model_pb2.SavedModel.FromString((version / "saved_model.pb").read_bytes()).meta_graphs[0].graph_def
+    ops = [node.op for function in graph.library.function for node in function.node_def]
+    assert (ops.count("Conv2D"), ops.count("FusedBatchNormV3")) == (6, 0)
+
+
+@pytest.mark.parametrize("options", [{"version": "v2", "shortcut": "C"}, {"stem": "7x7", "squeeze_excite": 0.25}])
+def test_folding_is_exact(options):
+    model = randomise(kr.ResNet(8, classifier_activation=None, **options))
+    images = tf.random.stateless_uniform((2, 32, 32, 3), (0, 0), 0, 255)
+    np.testing.assert_allclose(freeze(model, (32, 32, 3)).function()(images)[0], model(images), rtol=1e-4, atol=1e-4)
+
+
+def test_a_users_mixed_precision_model_on_our_backbone(tmp_path, capsys):
+    backbone = randomise(kr.ResNet(8, include_top=False, pooling="avg", precision="mixed_bfloat16"))
+    layers = [keras.layers.RandomFlip(), backbone, keras.layers.Dense(7, "relu"), keras.layers.Dense(2)]
+    model = keras.Sequential([keras.Input((20, 30, 3)), *layers])
+    version = kr.export(model, tmp_path / "own", class_names=["no", "yes"])
+    assert "stretched to 20x30" in capsys.readouterr().err
+    assert backbone.get_layer("stem_conv").compute_dtype == "bfloat16"
+
+    (tmp_path / "photos").mkdir()
+    (tmp_path / "photos/a.png").write_bytes(content := saved(picture(77, 51), "PNG"))
+    (batch,) = keras.utils.image_dataset_from_directory(tmp_path / "photos", None, image_size=(20, 30), verbose=False)
+    served = ServedModel(version)
+    with in_float32(model):
+        np.testing.assert_allclose(
+            served(image_bytes=[content])["probabilities"], tf.nn.softmax(model(batch)), atol=1e-4
+        )
+    assert served("embed", image_bytes=[content])["features"].shape == (1, 7)
+
+
+def test_one_sigmoid_unit_becomes_two_classes():
+    model = kr.ResNet(8, classes=1, classifier_activation="sigmoid")
+    positive = float(model(np.ones((1, 32, 32, 3)))[0, 0])
+    np.testing.assert_allclose(
+        as_probabilities(model, (32, 32, 3))(tf.ones((1, 32, 32, 3))), [[1 - positive, positive]], atol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (tf.function(lambda x: x + 1, jit_compile=True), "needs XLA"),
+        (lambda x: tf.numpy_function(np.abs, [x], tf.float32), "calls Python"),
+        (lambda x: tf.cast(tf.cast(x, tf.bfloat16) * 2, tf.float32), "half precision"),
+        (lambda x: tf.raw_ops.DecodeJxl(contents=tf.strings.as_string(x[0])), "newer than TF Serving"),
+    ],
+)
+def test_what_the_server_cannot_run_is_refused(function, message, tmp_path):
+    signature = tf.function(lambda x: function(x), autograph=False).get_concrete_function(tf.TensorSpec([None]))
+    tf.saved_model.save(tf.Module(), str(tmp_path), signature)
+    with pytest.raises(kr.UserError, match=message):
+        verify.check_ops(tmp_path)

@@ -1,0 +1,42 @@
+import errno
+import signal
+
+import numpy as np
+import pytest
+
+import keras_resnet as kr
+from keras_resnet.training import checkpoint
+from keras_resnet.training.history import read_history
+from tests.helpers import TINY, TINY_FLAGS, finish, saved_step, start, stripes_file, wait_until, weights_of
+
+SETTINGS = {"epochs": 2, "batch_size": 4, "dropout": 0.2, "weight_averaging": 0.9, "checkpoint_seconds": 0}
+
+
+def test_a_run_stopped_in_every_way_ends_as_an_unbroken_one(tmp_path, monkeypatch):
+    data, folder = stripes_file(tmp_path / "data.npz", 400), tmp_path / "broken"
+    flags = [text for name, value in SETTINGS.items() for text in (f"--{name.replace('_', '-')}", value)]
+    for number, status in (signal.SIGKILL, -signal.SIGKILL), (signal.SIGTERM, 130), (signal.SIGINT, 130):
+        before = saved_step(folder)
+        process = start("train", data, "--out", folder, *TINY_FLAGS, *flags)
+        wait_until(lambda before=before: saved_step(folder) > before + 3, process)
+        process.send_signal(number)
+        finish(process, status)
+    assert saved_step(folder) < 150
+
+    def fill_the_disk(path, content):
+        if saved_step(folder) >= 150:
+            write_bytes(path, content[:100])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write_bytes(path, content)
+
+    write_bytes = checkpoint.Path.write_bytes
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(checkpoint.Path, "write_bytes", fill_the_disk)
+        kr.train(data, folder, **TINY, **SETTINGS)
+    assert saved_step(folder) == 150
+
+    kr.train(data, folder, **TINY, **SETTINGS)
+    whole = kr.train(data, tmp_path / "whole", **TINY, **SETTINGS)
+    np.testing.assert_array_equal(weights_of(folder), weights_of(whole))
+    for resumed, unbroken in zip(read_history(folder), read_history(whole.folder), strict=True):
+        assert resumed == pytest.approx(unbroken, rel=1e-4)

@@ -1,0 +1,98 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
+
+import keras_resnet as kr
+from keras_resnet.files import locked
+from keras_resnet.models.precision import first_gpu
+from keras_resnet.training.history import read_history
+from tests.helpers import COLOURS, TINY, stripes
+
+QUICK = {**TINY, "epochs": 8, "batch_size": 16}
+
+
+def test_a_run_learns_and_keeps_its_record(digits_run):
+    record = json.loads((digits_run.folder / "run.json").read_text())
+    assert record["metrics"]["test_top1"] > 0.93
+    assert (record["format_version"], record["settings"]["recipe"]["flip"]) == (1, False)
+    assert {"keras", "tensorflow"} <= record["versions"].keys()
+    history = read_history(digits_run.folder)
+    assert [row["epoch"] for row in history] == [1, 2, 3, 4, 5]
+    assert history[-1]["val_accuracy"] == record["metrics"]["val_top1"]
+    (events,) = (digits_run.folder / "logs").iterdir()
+    logged = [
+        v.tensor.float_val[0] for e in EventFileLoader(str(events)).Load() for v in e.summary.value if v.tag == "loss"
+    ]
+    assert logged == pytest.approx([row["loss"] for row in history])
+    assert (digits_run.folder / "curves.png").stat().st_size > 5000
+
+
+def test_the_same_call_changes_nothing_and_another_is_refused(digits_run, tmp_path):
+    folder = shutil.copytree(digits_run.folder, tmp_path / "run")
+    before, same = (folder / "model.keras").read_bytes(), {"stages": (2, 2), "width": 0.75, "epochs": 5}
+    assert kr.train("digits", folder, **same).metrics == digits_run.metrics
+    with pytest.raises(kr.UserError, match="shortcut was B and is now C"):
+        kr.train("digits", folder, shortcut="C", **same)
+    with pytest.raises(kr.UserError, match="other data"):
+        kr.train(stripes(), folder, **same)
+    with locked(folder), pytest.raises(kr.UserError, match="Another job"):
+        kr.train("digits", folder, **same)
+    assert (folder / "model.keras").read_bytes() == before
+
+
+def test_a_folder_of_other_files_is_left_alone(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(kr.UserError, match="already holds other files"):
+        kr.train("digits", tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_a_diverged_run_stops_and_is_never_exported(tmp_path):
+    with pytest.raises(kr.UserError, match="diverged"):
+        kr.train(stripes(), tmp_path / "run", recipe="paper", learning_rate=1e30, **QUICK)
+    with pytest.raises(kr.UserError, match="failed"):
+        kr.export(tmp_path / "run", tmp_path / "served")
+    assert not (tmp_path / "run/model.keras").exists() and not (tmp_path / "served").exists()
+
+
+@pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
+def test_mixed_precision_with_xla_trains_reloads_and_exports(tmp_path, precision):
+    run = kr.train(stripes(), tmp_path / "run", precision=precision, xla=True, **QUICK)
+    assert (run.record.runtime.precision, run.record.runtime.xla, run.metrics["val_top1"]) == (precision, True, 1)
+    x, y = stripes(10, seed=5)
+    served = kr.load(kr.export(run, tmp_path / "served")).predict(x)
+    np.testing.assert_allclose(served, run.load_model()(x), atol=1e-4)
+    assert (served.argmax(1) == y).all()
+
+
+def test_weight_averaging_and_small_steps_end_in_a_good_model(tmp_path):
+    run = kr.train(stripes(), tmp_path / "run", weight_averaging=0.7, small_steps=0.3, **QUICK)
+    assert run.metrics["val_top1"] == 1
+    assert run.metrics["val"]["loss"] != read_history(run.folder)[-1]["val_loss"]
+
+
+def test_photos_train_from_scratch_and_names_stay_text_in_the_report(photo_run):
+    assert (photo_run.class_names, photo_run.metrics["test_top1"]) == (tuple(sorted(COLOURS)), 1)
+    split = json.loads((photo_run.folder / "split.json").read_text())
+    assert (len(split["train"]), len(split["val"])) == (30, 6) and not set(split["train"]) & set(split["val"])
+    page = (photo_run.folder / "report.html").read_text()
+    assert "=red &amp; &lt;b&gt;" in page and "=red & <b>" not in page
+    assert "http" not in page.replace("http-equiv", "").split("base64")[0]
+
+
+@pytest.mark.skipif(not first_gpu(), reason="needs a GPU")
+def test_a_gpu_gets_mixed_precision_and_xla_by_default(tmp_path):
+    run = kr.train("digits", tmp_path / "run", epochs=10)
+    assert run.record.runtime.precision.startswith("mixed") and run.record.runtime.xla
+    assert run.metrics["test_top1"] > 0.97
+
+
+@pytest.mark.skipif(not first_gpu(), reason="needs a GPU")
+def test_a_users_own_fit_on_a_gpu_is_mixed_and_compiled():
+    model = kr.ResNet(8, input_shape=(8, 8, 1), classes=2)
+    model.compile("adam", "sparse_categorical_crossentropy")
+    losses = model.fit(*stripes(256), epochs=4, verbose=0).history["loss"]
+    assert model.jit_compile and model.get_layer("stem_conv").compute_dtype != "float32" and losses[-1] < losses[0] / 2
