@@ -21,10 +21,10 @@ _prepared: list[Callable[[], Any]] = []
 
 
 class Contestant:
-    def __init__(self, *, peer: bool = False) -> None:
+    def __init__(self, *, peer: bool = False, onednn: bool = True) -> None:
         command = [PEER_PYTHON if peer else sys.executable, "-c", "from benchmarks.contest import serve; serve()"]
         environment = {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_FORCE_GPU_ALLOW_GROWTH": "true", **os.environ}
-        environment |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_ENABLE_ONEDNN_OPTS": "1"}
+        environment |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_ENABLE_ONEDNN_OPTS": str(int(onednn))}
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, cwd=ROOT
         )
@@ -62,9 +62,7 @@ def _find(address: tuple[str, str]) -> Any:
 
 def _prepare(address: tuple[str, str], arguments: tuple[Any, ...]) -> float:
     _prepared[:] = [_find(address)(*arguments)]
-    first = _time(0)
-    _time(0)
-    return first
+    return _time(0)
 
 
 def _time(seconds: float) -> float:

@@ -15,6 +15,7 @@ import numpy as np
 from benchmarks.contest import Contestant, take_turns
 
 OURS = "SavedModel, serve_pixels"
+NO_ONEDNN = "keras.applications, no oneDNN"
 
 
 def write_exports(photos: Path, folder: Path) -> None:
@@ -91,10 +92,15 @@ def main() -> None:
                 "ONNX Runtime, int8": (through_runtime, folder / "onnx/onnx-2", pixels),
                 "LiteRT, int8": (through_runtime, folder / "litert", pixels),
             }
+            hopeless = {}
+            entries[NO_ONEDNN] = entries["keras.applications"]
             for name, (make, *options) in entries.items():
-                running[name] = running.get(name) or stack.enter_context(Contestant(peer=make is through_pytorch))
-                running[name].prepare(make, *options)
-            seconds = take_turns(running, 5, 0.6)
+                kind = {"peer": make is through_pytorch, "onednn": name != NO_ONEDNN}
+                running[name] = running.get(name) or stack.enter_context(Contestant(**kind))
+                if (first := running[name].prepare(make, *options)) > 10 + batch:
+                    hopeless[name] = first
+            # One that is hopeless in its first calls would only make the others wait.
+            seconds = take_turns({name: each for name, each in running.items() if name not in hopeless}, 5, 0.6) | hopeless
             print(f"\nBatch {batch}")
             for name, each in seconds.items():
                 print(

@@ -37,8 +37,8 @@ def keras_step(depth: int, shape: tuple[int, ...], mixed: bool, xla: bool, stock
     import keras_resnet as kr
     from keras_resnet.models import blocks
 
-    norm = keras.layers.BatchNormalization if stock else blocks.FusedBatchNormalization
-    with mock.patch.object(blocks, "FusedBatchNormalization", norm):
+    swapped = {"FusedBatchNormalization": keras.layers.BatchNormalization, "DirectConv2D": keras.layers.Conv2D}
+    with mock.patch.dict(vars(blocks), swapped if stock else {}):
         model = kr.ResNet(depth, precision="mixed" if mixed else "float32")
     model.compile(keras.optimizers.SGD(0.01, 0.9), "sparse_categorical_crossentropy", jit_compile=xla)
     x, y = (

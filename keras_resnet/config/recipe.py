@@ -46,11 +46,10 @@ def settle_recipe(
     elif name == "fast":
         values = {"optimizer": "muon", "learning_rate": 0.08, "weight_decay": 0.04, "label_smoothing": 0.1}
         values["batch_size"] = 64 if small else 32
-        values["crop"] = "shift" if small else "resized"
     else:
         values = {"optimizer": "adamw", "learning_rate": 3e-4, "weight_decay": 0.01, "balance_classes": True}
-        values |= {"batch_size": 16 if images < 5_000 else 64, "crop": "resized"}
-    values |= {"name": name, "flip": flip} | options.given(Recipe)
+        values["batch_size"] = 16 if images < 5_000 else 64
+    values = {"name": name, "flip": flip, "crop": "shift" if small else "resized"} | values | options.given(Recipe)
 
     values["batch_size"] = min(values["batch_size"], images)
     per_epoch = values["steps_per_epoch"] = images // values["batch_size"]

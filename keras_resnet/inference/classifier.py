@@ -29,9 +29,9 @@ def batch_size(how: Preprocessing) -> int:
 
 
 def run_batch(model: keras.Model, images: np.ndarray, size: int) -> Any:
-    """Under XLA a short batch is padded, because each new shape would compile again."""
+    """A short batch is padded, because a new shape would be traced or compiled again."""
     count = len(images)
-    if model.jit_compile and count < size:
+    if count < size:
         images = np.pad(images, [(0, size - count)] + [(0, 0)] * (images.ndim - 1))
     return keras.tree.map_structure(lambda rows: rows[:count], model.predict_on_batch(images.astype(np.float32)))
 

@@ -7,7 +7,7 @@ import keras
 from keras import layers
 
 from keras_resnet.config.architecture import Architecture
-from keras_resnet.models.layers import FusedBatchNormalization, ZeroPadShortcut
+from keras_resnet.models.layers import DirectConv2D, FusedBatchNormalization, ZeroPadShortcut
 
 Tensor = Any
 LAYOUT = {"data_format": "channels_last"}
@@ -39,7 +39,7 @@ def conv(x: Tensor, channels: int, size: int, name: str, stride: int = 1, dilati
         if size > 1:
             x = layers.ZeroPadding2D(size // 2, name=f"{name}_pad", **LAYOUT)(x)
     options.setdefault("kernel_initializer", "he_normal")
-    return layers.Conv2D(
+    return DirectConv2D(
         channels, size, stride, padding, dilation_rate=dilation, use_bias=False, name=name, **LAYOUT, **options
     )(x)
 

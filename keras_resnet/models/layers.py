@@ -1,11 +1,30 @@
 """The few layers that Keras lacks. Importing this module registers them for loading."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, partial
 from typing import Any
 
 import keras
 from keras import ops
 
 register = keras.saving.register_keras_serializable(package="keras_resnet")
+
+
+def onednn_is_on() -> bool:
+    from tensorflow.python.util import _pywrap_util_port
+
+    return bool(_pywrap_util_port.IsMklEnabled())
+
+
+@cache
+def single_images_are_slow() -> bool:
+    """Without AVX-512, oneDNN convolves a batch of one with variable kernels over 100 times slower than one of two."""
+    import tensorflow as tf
+    from numpy._core._multiarray_umath import __cpu_features__ as features
+
+    return onednn_is_on() and features["AVX2"] and not features["AVX512F"] and not tf.config.get_visible_devices("GPU")
 
 
 @register
@@ -39,6 +58,43 @@ class FusedBatchNormalization(keras.layers.BatchNormalization):
             and self.center
             and not (self.synchronized or self.renorm)
         )
+
+
+_kernels_are_constant = ContextVar("kernels_are_constant", default=False)
+
+
+@contextmanager
+def tracing_for_constants() -> Iterator[None]:
+    """For a graph whose kernels will be frozen, and which therefore needs no second image."""
+    token = _kernels_are_constant.set(True)
+    try:
+        yield
+    finally:
+        _kernels_are_constant.reset(token)
+
+
+@register
+class DirectConv2D(keras.layers.Conv2D):
+    """The stock layer, steered around two slow paths of TensorFlow on a CPU."""
+
+    def convolution_op(self, inputs: Any, kernel: Any) -> Any:
+        if keras.backend.backend() != "tensorflow":
+            return super().convolution_op(inputs, kernel)
+        import tensorflow as tf
+
+        frozen = _kernels_are_constant.get()
+        if self.groups > 1 and not frozen:
+            # Keras gives this to XLA, which has its gradient. TF Serving has no XLA, but needs no gradient.
+            return super().convolution_op(inputs, kernel)
+        convolve = partial(
+            tf.nn.conv2d, filters=kernel, strides=self.strides, padding=self.padding.upper(), dilations=self.dilation_rate
+        )
+        if frozen or inputs.shape[0] not in (None, 1) or not single_images_are_slow():
+            return convolve(inputs)
+        count = tf.shape(inputs)[0]
+        # Not a pad, which TensorFlow would merge into the convolution. Larger batches pass both ops uncopied.
+        outputs = convolve(tf.tile(inputs, [tf.where(tf.equal(count, 1), 2, 1), 1, 1, 1]))
+        return tf.ensure_shape(tf.slice(outputs, [0] * 4, [count, -1, -1, -1]), [inputs.shape[0], *outputs.shape[1:]])
 
 
 @register

@@ -7,6 +7,7 @@ import keras
 
 from keras_resnet.config.runtime import Runtime
 from keras_resnet.errors import UserError
+from keras_resnet.models.layers import onednn_is_on
 
 # NVIDIA cards have bfloat16 tensor cores from this compute capability on.
 BFLOAT16_CAPABILITY = 8.0
@@ -43,7 +44,7 @@ def choose_runtime(precision: str | None = None, xla: bool | None = None) -> Run
     if xla is None:
         # Without XLA, JAX would run op by op.
         xla = gpu is not None or backend == "jax"
-    onednn = backend == "tensorflow" and not (gpu or xla) and _onednn_is_on()
+    onednn = backend == "tensorflow" and not (gpu or xla) and onednn_is_on()
     device = gpu[0] if gpu else "CPU"
     return Runtime.of({"backend": backend, "device": device, "precision": precision, "xla": xla, "onednn": onednn})
 
@@ -62,9 +63,3 @@ def policy_scope(precision: str) -> Iterator[None]:
         yield
     finally:
         keras.config.set_dtype_policy(previous)
-
-
-def _onednn_is_on() -> bool:
-    from tensorflow.python.util import _pywrap_util_port
-
-    return bool(_pywrap_util_port.IsMklEnabled())

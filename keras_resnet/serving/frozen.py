@@ -13,6 +13,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 from keras_resnet.console import note
 from keras_resnet.errors import UserError
+from keras_resnet.models.layers import tracing_for_constants
 
 INPUT, PROBABILITIES, FEATURES = "images", "probabilities", "features"
 
@@ -81,7 +82,8 @@ def as_probabilities(model: keras.Model, shape: tuple[int, ...]) -> Any:
 
 def freeze(probabilities: Any, shape: tuple[int, ...]) -> Frozen:
     traced = tf.function(lambda images: tf.identity(probabilities(images), PROBABILITIES), autograph=False)
-    concrete = traced.get_concrete_function(tf.TensorSpec([None, *shape], name=INPUT))
+    with tracing_for_constants():
+        concrete = traced.get_concrete_function(tf.TensorSpec([None, *shape], name=INPUT))
     graph = convert_variables_to_constants_v2(concrete, lower_control_flow=False).graph
     editor = _Editor(graph)
     for op in graph.get_operations():

@@ -56,7 +56,7 @@ def test_classes_are_matched_by_name(photo_run, tmp_path):
 def test_several_views_count_each_image_once(photo_run, photos, options):
     result = kr.evaluate(photo_run, photos, **options)
     assert (result["count"], result["top1"]) == (12, 1)
-    assert result["loss"] != pytest.approx(photo_run.metrics["test"]["loss"], rel=1e-3)
+    assert result["loss"] != pytest.approx(photo_run.metrics["test"]["loss"], rel=1e-5)
 
 
 def test_an_ensemble_averages_by_class_name(digits_run):

@@ -76,6 +76,7 @@ def test_the_users_config_entries_and_comments_stay(ending):
     assert deploy.with_model(text, "old", None) == text
 
 
+@pytest.fixture(scope="module")
 def batching_parameters():
     """The server's BatchingParameters message, which tensorflow-serving-api leaves out."""
     field = descriptor_pb2.FieldDescriptorProto
@@ -89,11 +90,11 @@ def batching_parameters():
         fields.add(name=name, number=number, type=field.TYPE_MESSAGE, type_name=".google.protobuf.Int64Value")
     fields.add(name="pad_variable_length_inputs", number=7, type=field.TYPE_BOOL)
     descriptor_pool.Default().Add(file)
-    return message_factory.GetMessageClass(descriptor_pool.Default().FindMessageTypeByName("BatchingParameters"))()
+    return message_factory.GetMessageClass(descriptor_pool.Default().FindMessageTypeByName("BatchingParameters"))
 
 
 @pytest.mark.parametrize("root", [ROOT / "saved_models", ROOT / "keras_resnet/serving/deployment"])
-def test_the_server_files(root):
+def test_the_server_files(root, batching_parameters):
     assert text_format.Parse((root / "models.config").read_text(), ModelServerConfig()).HasField("model_config_list")
     batching = text_format.Parse((root / "batching.config").read_text(), batching_parameters())
     assert batching.max_batch_size.value > 1 and not batching.pad_variable_length_inputs

@@ -70,11 +70,13 @@ def test_a_version_is_ready_to_deploy(version, served, photo_run):
     assert (ops.count("Conv2D"), ops.count("FusedBatchNormV3")) == (6, 0)
 
 
-@pytest.mark.parametrize("options", [{"version": "v2", "shortcut": "C"}, {"stem": "7x7", "squeeze_excite": 0.25}])
+@pytest.mark.parametrize("options", [{"version": "v2", "shortcut": "C"}, {"stem": "7x7", "squeeze_excite": 0.25}, {"stages": [1], "block": "bottleneck", "groups": 4}])
 def test_folding_is_exact(options):
-    model = randomise(kr.ResNet(8, classifier_activation=None, **options))
+    model = randomise(kr.ResNet(classifier_activation=None, **{"stages": [1, 1], "family": "cifar"} | options))
     images = tf.random.stateless_uniform((2, 32, 32, 3), (0, 0), 0, 255)
-    np.testing.assert_allclose(freeze(model, (32, 32, 3)).function()(images)[0], model(images), rtol=1e-4, atol=1e-4)
+    frozen = freeze(model, (32, 32, 3))
+    np.testing.assert_allclose(frozen.function()(images)[0], model(images), rtol=1e-4, atol=1e-4)
+    assert not {"PartitionedCall", "Slice"} & {node.op for node in frozen.graph.node}
 
 
 def test_a_users_mixed_precision_model_on_our_backbone(tmp_path, capsys):

@@ -4,6 +4,7 @@ import pytest
 import tensorflow as tf
 
 import keras_resnet as kr
+from keras_resnet.models import layers
 from keras_resnet.models.layers import FusedBatchNormalization
 from tests.helpers import randomise
 
@@ -35,3 +36,18 @@ def test_a_users_own_training_step_gets_the_fused_op():
     model = kr.ResNet(8)
     graph = tf.function(lambda x: model(x, training=True)).get_concrete_function(tf.zeros((2, 32, 32, 3))).graph
     assert sum(op.type == "FusedBatchNormV3" for op in graph.get_operations()) == 7
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.parametrize("options", [{"strides": 2}, {"dilation_rate": 2, "padding": "same"}, {"groups": 2}])
+def test_our_convolution_equals_the_stock_layer(batch, options, monkeypatch):
+    monkeypatch.setattr(layers, "single_images_are_slow", lambda: True)
+    x, results = tf.random.stateless_normal((batch, 7, 6, 4), (0, 0)), []
+    for kind in layers.DirectConv2D, keras.layers.Conv2D:
+        layer = kind(6, 3, kernel_initializer=keras.initializers.HeNormal(seed=1), **options)
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = layer(x) ** 2
+        results.append([y, *tape.gradient(y, [x, layer.kernel])])
+    for ours, stock in zip(*results, strict=True):
+        np.testing.assert_allclose(ours, stock, rtol=1e-4, atol=1e-4)
