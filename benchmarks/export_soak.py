@@ -29,7 +29,7 @@ def main() -> None:
     trained, exported = kr.load(arguments.run).predict(photos), expected[: len(photos)]
     gaps, same = np.abs(trained - exported).max(1), trained.argmax(1) == exported.argmax(1)
     print(
-        f"Same class and within 0.02 on {(same & (gaps <= 0.02)).mean():.1%} of {len(photos)}; widest gap {gaps.max():.4f}"
+        f"Same class, within 0.02: {(same & (gaps <= 0.02)).mean():.1%} of {len(photos)}; widest gap {gaps.max():.4f}"
     )
 
     bad = list(bad_forms().values()) * (len(good) // len(bad_forms()))

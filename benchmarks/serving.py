@@ -100,7 +100,9 @@ def main() -> None:
                 if (first := running[name].prepare(make, *options)) > 10 + batch:
                     hopeless[name] = first
             # One that is hopeless in its first calls would only make the others wait.
-            seconds = take_turns({name: each for name, each in running.items() if name not in hopeless}, 5, 0.6) | hopeless
+            seconds = (
+                take_turns({name: each for name, each in running.items() if name not in hopeless}, 5, 0.6) | hopeless
+            )
             print(f"\nBatch {batch}")
             for name, each in seconds.items():
                 print(

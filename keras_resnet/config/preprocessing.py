@@ -24,7 +24,7 @@ class Preprocessing(Record):
     width: PositiveInt
     channels: Literal[1, 3] = 3
     # None stretches the whole image to the input. A number resizes the shorter side, then crops the centre.
-    crop_fraction: float | None = Field(None, gt=0, le=1)
+    crop_fraction: float | None = Field(default=None, gt=0, le=1)
     # Where the margin is odd, timm rounds the crop's offset to even and transformers rounds it down.
     crop_rounding: Literal["even", "down"] = "even"
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"

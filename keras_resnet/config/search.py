@@ -21,26 +21,38 @@ DIMENSIONS = {
 
 
 class SearchSettings(TrainSettings):
-    depths: Annotated[tuple[PositiveInt, ...], CommaList] = Field((), description="depths to try, such as 20,32")
-    shortcuts: Annotated[tuple[Shortcut, ...], CommaList] = Field((), description="shortcuts to try, such as A,B,C")
-    widths: Annotated[tuple[Width, ...], CommaList] = Field((), description="width factors to try")
-    versions: Annotated[tuple[Version, ...], CommaList] = Field((), description="versions to try, such as v1,v2")
-    learning_rates: Annotated[tuple[PositiveFloat, ...], CommaList] = Field((), description="learning rates to try")
-    weight_decays: Annotated[tuple[NonNegativeFloat, ...], CommaList] = Field((), description="weight decays to try")
+    depths: Annotated[tuple[PositiveInt, ...], CommaList] = Field(
+        default=(), description="depths to try, such as 20,32"
+    )
+    shortcuts: Annotated[tuple[Shortcut, ...], CommaList] = Field(
+        default=(), description="shortcuts to try, such as A,B,C"
+    )
+    widths: Annotated[tuple[Width, ...], CommaList] = Field(default=(), description="width factors to try")
+    versions: Annotated[tuple[Version, ...], CommaList] = Field(
+        default=(), description="versions to try, such as v1,v2"
+    )
+    learning_rates: Annotated[tuple[PositiveFloat, ...], CommaList] = Field(
+        default=(), description="learning rates to try"
+    )
+    weight_decays: Annotated[tuple[NonNegativeFloat, ...], CommaList] = Field(
+        default=(), description="weight decays to try"
+    )
     strategy: Annotated[Literal["grid", "random", "bayesian", "halving"], AnyCase] = Field(
-        "grid", description="grid (default), random, bayesian or halving"
+        default="grid", description="grid (default), random, bayesian or halving"
     )
     max_trials: PositiveInt | None = Field(
-        None, description="points to try (default: all, or 10 if random or bayesian)"
+        default=None, description="points to try (default: all, or 10 if random or bayesian)"
     )
-    max_params: PositiveFloat | None = Field(None, description="rule out networks with more parameters")
-    max_latency_ms: PositiveFloat | None = Field(None, description="rule out networks that serve more slowly")
-    repeats: PositiveInt = Field(1, description="seeds on which each finalist is trained")
-    finalists: PositiveInt = Field(3, description="how many of the best points are repeated")
-    final_epochs: PositiveInt | None = Field(None, description="train the winner afresh for this many epochs")
-    time_budget: PositiveFloat | None = Field(None, description="minutes after which all trials stop")
-    workers: PositiveInt = Field(1, le=64, description="trials at a time, on a GPU each where there are several")
-    export: PathText | None = Field(None, description="export the winner under this BASE")
+    max_params: PositiveFloat | None = Field(default=None, description="rule out networks with more parameters")
+    max_latency_ms: PositiveFloat | None = Field(default=None, description="rule out networks that serve more slowly")
+    repeats: PositiveInt = Field(default=1, description="seeds on which each finalist is trained")
+    finalists: PositiveInt = Field(default=3, description="how many of the best points are repeated")
+    final_epochs: PositiveInt | None = Field(default=None, description="train the winner afresh for this many epochs")
+    time_budget: PositiveFloat | None = Field(default=None, description="minutes after which all trials stop")
+    workers: PositiveInt = Field(
+        default=1, le=64, description="trials at a time, on a GPU each where there are several"
+    )
+    export: PathText | None = Field(default=None, description="export the winner under this BASE")
 
     def identity(self) -> dict[str, Any]:
         """What must stay the same for the search to resume."""

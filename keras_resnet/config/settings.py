@@ -17,30 +17,36 @@ PathText = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance
 
 
 class RecipeOptions(Record):
-    recipe: RecipeName | None = Field(None, description="fast, paper or finetune (default with pretrained weights)")
-    epochs: PositiveInt | None = Field(None, description="length of the schedule")
-    batch_size: PositiveInt | None = Field(None, description="images per step, over all devices")
-    learning_rate: PositiveFloat | None = Field(None, description="peak learning rate")
-    weight_decay: NonNegativeFloat | None = Field(None, description="in the terms of the recipe's optimizer")
-    flip: bool | None = Field(None, description="mirror training images")
-    label_smoothing: Rate | None = Field(None, description="share of each label spread over all classes")
-    mixup: NonNegativeFloat | None = Field(None, description="Mixup's alpha, such as 0.2")
-    cutmix: NonNegativeFloat | None = Field(None, description="CutMix's alpha, such as 1")
-    randaugment: Rate | None = Field(None, description="RandAugment's strength, such as 0.3")
-    weight_averaging: Rate | None = Field(None, description="momentum of a moving average of weights, such as 0.99")
-    balance_classes: bool | None = Field(None, description="give each class the same total weight")
-    small_steps: Rate | None = Field(None, description="share of steps, at the start, on images of 3/4 size")
+    recipe: RecipeName | None = Field(
+        default=None, description="fast, paper or finetune (default with pretrained weights)"
+    )
+    epochs: PositiveInt | None = Field(default=None, description="length of the schedule")
+    batch_size: PositiveInt | None = Field(default=None, description="images per step, over all devices")
+    learning_rate: PositiveFloat | None = Field(default=None, description="peak learning rate")
+    weight_decay: NonNegativeFloat | None = Field(default=None, description="in the terms of the recipe's optimizer")
+    flip: bool | None = Field(default=None, description="mirror training images")
+    label_smoothing: Rate | None = Field(default=None, description="share of each label spread over all classes")
+    mixup: NonNegativeFloat | None = Field(default=None, description="Mixup's alpha, such as 0.2")
+    cutmix: NonNegativeFloat | None = Field(default=None, description="CutMix's alpha, such as 1")
+    randaugment: Rate | None = Field(default=None, description="RandAugment's strength, such as 0.3")
+    weight_averaging: Rate | None = Field(
+        default=None, description="momentum of a moving average of weights, such as 0.99"
+    )
+    balance_classes: bool | None = Field(default=None, description="give each class the same total weight")
+    small_steps: Rate | None = Field(default=None, description="share of steps, at the start, on images of 3/4 size")
 
 
 class TrainSettings(RecipeOptions, NetworkOptions):
-    weights: PathText | None = Field(None, description="imagenet, none, a hub name, a safetensors file or a run")
-    size: int | None = Field(None, ge=4, le=2048, description="side of the network's input, in pixels")
-    seed: int = Field(0, ge=0, lt=2**31, description="seed of the split, the first weights and the data order")
-    val_fraction: Rate | None = Field(None, description="share held out where the data has no validation split")
-    train_images: PositiveInt | None = Field(None, description="train on a stratified part of this many images")
-    precision: Precision | None = Field(None, description="float32, mixed, mixed_bfloat16 or mixed_float16")
-    xla: bool | None = Field(None, description="compile the step with XLA (default on a GPU)")
-    checkpoint_seconds: NonNegativeInt = Field(60, description="time between checkpoints inside an epoch")
+    weights: PathText | None = Field(
+        default=None, description="imagenet, none, a hub name, a safetensors file or a run"
+    )
+    size: int | None = Field(default=None, ge=4, le=2048, description="side of the network's input, in pixels")
+    seed: int = Field(default=0, ge=0, lt=2**31, description="seed of the split, the first weights and the data order")
+    val_fraction: Rate | None = Field(default=None, description="share held out where the data has no validation split")
+    train_images: PositiveInt | None = Field(default=None, description="train on a stratified part of this many images")
+    precision: Precision | None = Field(default=None, description="float32, mixed, mixed_bfloat16 or mixed_float16")
+    xla: bool | None = Field(default=None, description="compile the step with XLA (default on a GPU)")
+    checkpoint_seconds: NonNegativeInt = Field(default=60, description="time between checkpoints inside an epoch")
 
     @classmethod
     def gather(cls, config: str | Path | None, overrides: Mapping[str, Any]) -> Self:

@@ -9,16 +9,22 @@ from keras_resnet.config.settings import TrainSettings
 
 
 class TrainingStudySettings(TrainSettings):
-    depths: Annotated[tuple[PositiveInt, ...], CommaList] = Field((), description="depths to compare, such as 20,56")
+    depths: Annotated[tuple[PositiveInt, ...], CommaList] = Field(
+        default=(), description="depths to compare, such as 20,56"
+    )
 
 
 class ModelStudySettings(Record):
-    images: PositiveInt = Field(500, description="images to measure on (paths and responses use up to 64 at a time)")
-    samples: PositiveInt = Field(5, description="random draws for each count of blocks")
-    seed: int = Field(0, ge=0, description="seed of the draws")
+    images: PositiveInt = Field(
+        default=500, description="images to measure on (paths and responses use up to 64 at a time)"
+    )
+    samples: PositiveInt = Field(default=5, description="random draws for each count of blocks")
+    seed: int = Field(default=0, ge=0, description="seed of the draws")
 
 
 class PruneSettings(Record):
-    max_params: PositiveFloat | None = Field(None, description="drop blocks until there are no more parameters")
-    max_latency_ms: PositiveFloat | None = Field(None, description="drop blocks until an image is served this fast")
-    epochs: PositiveInt = Field(3, description="epochs of fine-tuning afterwards")
+    max_params: PositiveFloat | None = Field(default=None, description="drop blocks until there are no more parameters")
+    max_latency_ms: PositiveFloat | None = Field(
+        default=None, description="drop blocks until an image is served this fast"
+    )
+    epochs: PositiveInt = Field(default=3, description="epochs of fine-tuning afterwards")

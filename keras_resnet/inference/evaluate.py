@@ -1,5 +1,6 @@
 """Score one model or an ensemble on labelled images."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from keras_resnet.data.dataset import Dataset, Split
 from keras_resnet.data.photos import match_name
 from keras_resnet.data.sources import DataLike, open_data
 from keras_resnet.errors import UnreadableImage, UserError
-from keras_resnet.inference.classifier import MultiScale, TenCrops
+from keras_resnet.inference.classifier import Classifier, MultiScale, TenCrops
 from keras_resnet.inference.load import ModelLike, load
 from keras_resnet.inference.scores import score
 
@@ -22,7 +23,8 @@ def evaluate(
     if crops not in (1, 10) or (crops == 10 and multi_scale):
         raise UserError("Choose one of: 1 crop, 10 crops, or multi-scale.")
     dataset = open_data(data)
-    classifiers = [load(model) for model in (models if isinstance(models, list | tuple) else [models])]  # type: ignore[list-item]
+    listed = [models] if isinstance(models, str | os.PathLike | Classifier) else models
+    classifiers = [load(model) for model in listed]
     if crops == 10 or multi_scale:
         classifiers = [(MultiScale if multi_scale else TenCrops)(each) for each in classifiers]
     names = classifiers[0].class_names

@@ -4,6 +4,7 @@ import re
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +41,7 @@ def find_export(path: Path) -> Path | None:
 
 def open_export(folder: Path) -> Classifier:
     record = ExportRecord.read(folder / METADATA)
-    kinds = {"savedmodel": SavedModelClassifier, "onnx": OnnxClassifier, "litert": LiteRtClassifier}
+    kinds: dict[str, Any] = {"savedmodel": SavedModelClassifier, "onnx": OnnxClassifier, "litert": LiteRtClassifier}
     return kinds[record.format](folder, record)
 
 

@@ -87,7 +87,11 @@ class DirectConv2D(keras.layers.Conv2D):
             # Keras gives this to XLA, which has its gradient. TF Serving has no XLA, but needs no gradient.
             return super().convolution_op(inputs, kernel)
         convolve = partial(
-            tf.nn.conv2d, filters=kernel, strides=self.strides, padding=self.padding.upper(), dilations=self.dilation_rate
+            tf.nn.conv2d,
+            filters=kernel,
+            strides=self.strides,
+            padding=self.padding.upper(),
+            dilations=self.dilation_rate,
         )
         if frozen or inputs.shape[0] not in (None, 1) or not single_images_are_slow():
             return convolve(inputs)

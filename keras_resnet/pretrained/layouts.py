@@ -1,6 +1,7 @@
 """PyTorch tensor names and layouts, as timm and transformers store them, turned into ours."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from keras_resnet.pretrained.weights import Tensors
 _BLOCK = r"encoder\.stages\.(\d+)\.layers\.(\d+)"
 _KIND = {"convolution": "conv", "normalization": "bn", "0": "conv", "1": "bn"}
 # A module's name, and our layer's name from the groups that match. timm counts stages from 1, transformers from 0.
-_MODULES = [
+_MODULES: list[tuple[str, Callable[..., str]]] = [
     (r"(conv|bn)1", lambda kind: f"stem_{kind}"),
     (r"layer(\d+)\.(\d+)\.(conv\d|bn\d)", lambda s, b, layer: f"stage{s}_block{int(b) + 1}_{layer}"),
     (r"layer(\d+)\.(\d+)\.downsample\.([01])", lambda s, b, k: f"stage{s}_block{int(b) + 1}_shortcut_{_KIND[k]}"),
@@ -35,7 +36,7 @@ def convert(stored: dict[str, np.ndarray], source: str) -> Tensors:
         module, _, part = key.removeprefix("resnet.").rpartition(".")
         if part == "num_batches_tracked":
             continue
-        names = [rename(*match.groups()) for pattern, rename in _MODULES if (match := re.fullmatch(pattern, module))]  # type: ignore[operator]
+        names = [rename(*match.groups()) for pattern, rename in _MODULES if (match := re.fullmatch(pattern, module))]
         if not names or part not in _ORDER:
             raise UserError(f"{source} is not a plain ResNet of timm or transformers: it has the tensor {key!r}.")
         tensor = tensor.astype(np.float32)

@@ -53,7 +53,8 @@ def _trade_off(rows: Sequence[Row], front: Sequence[Row]) -> Figure:
     for row in rows:
         x, y = row["latency_ms"], 100 * row["val_top1"]
         colour = "C0" if row["status"] == "completed" else "0.65"
-        axes.vlines(x, *(100 * end for end in row["val_top1_interval"]), colour, alpha=0.35)
+        low, high = row["val_top1_interval"]
+        axes.vlines(x, 100 * low, 100 * high, colour, alpha=0.35)
         axes.plot(x, y, "o", color=colour)
         axes.annotate(row["name"], (x, y), xytext=(4, 4), textcoords="offset points", fontsize=8)
     x, y = [row["latency_ms"] for row in front], [100 * row["val_top1"] for row in front]

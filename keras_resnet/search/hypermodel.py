@@ -59,7 +59,7 @@ class ResNetHyperModel(keras_tuner.HyperModel):
 
     def fit(self, hp: keras_tuner.HyperParameters, model: keras.Model, *args: Any, **kwargs: Any) -> Any:
         x, y = kwargs.get("x", args[0] if args else None), kwargs.get("y", args[1] if len(args) > 1 else None)
-        shape = getattr(x.element_spec[1] if hasattr(x, "element_spec") else y, "shape", ())
+        shape: Any = getattr(getattr(x, "element_spec", (x, y))[1], "shape", ())
         if len(shape) == 2 and shape[1] == self.builder["classes"] and model.loss == "sparse_categorical_crossentropy":
             self._compile(model, model.optimizer, "categorical_crossentropy")
         return model.fit(*args, **kwargs)

@@ -95,7 +95,7 @@ def freeze(probabilities: Any, shape: tuple[int, ...]) -> Frozen:
 
 def _classifier_input(output: Any) -> Any:
     """What the last dense layer reads, or the output itself where there is none."""
-    waiting, seen = deque([output.op]), set()
+    waiting, seen = deque([output.op]), set[str]()
     while waiting:
         op = waiting.popleft()
         if op.type == "MatMul":

@@ -126,7 +126,7 @@ def lesion(specimen: Specimen, folder: Path, settings: ModelStudySettings) -> di
             Panel("blocks dropped", "mean error, %", {"": line("whole", "drop several")}),
             Panel("swaps within a stage", "mean error, %", {"": line("whole", "swap")}),
         ]
-        reading = "Veit et al. found that one dropped block hardly matters unless it downsamples, and that error rises smoothly."
+        reading = "Veit et al. found that one block hardly matters unless it downsamples, and error rises smoothly."
         return book.conclude(rows, panels[: 3 if pairs else 2], reading)
 
 

@@ -1,6 +1,7 @@
 """Studies that train several networks alike: degradation and shortcuts."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,8 @@ def shortcuts(data: Dataset, folder: Path, settings: TrainingStudySettings) -> d
     scale = 0.5 if settings.shortcut_scale is None else settings.shortcut_scale
     # A branch of one layer takes more blocks to reach the same depth.
     layers = [blocks * (base.depth - 2) // sum(base.stages) for blocks in base.stages]
-    changes = {name: {"shortcut": name} for name in ("A", "B", "C", "none")} | {
+    changes: Variants = {
+        **{name: {"shortcut": name} for name in ("A", "B", "C", "none")},
         f"scaled-{scale:g}": {"shortcut_scale": scale},
         "one-layer-branch": {"block": "single", "stages": layers},
         "concatenation": {"merge": "concat"},
@@ -76,7 +78,7 @@ def _compare(
         rows = []
         for name, own in each.items():
             job = make_job(networks[name], data, own)
-            rows.append({"network": name, **book.once(name, lambda j=job, n=name: _train(j, folder / n, cache))})  # type: ignore[misc]
+            rows.append({"network": name, **book.once(name, partial(_train, job, folder / name, cache))})
         histories = {name: read_history(folder / name) for name in variants}
         panels = [
             Panel("epoch", label, {name: series(history, key, -100, 100) for name, history in histories.items()})

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from keras_resnet.config.recipe import Recipe, settle_recipe
-from keras_resnet.config.settings import TrainSettings
+from keras_resnet.config.settings import RecipeName, TrainSettings
 from keras_resnet.config.study import PruneSettings
 from keras_resnet.console import note
 from keras_resnet.data.dataset import Split
@@ -84,16 +84,14 @@ def _choose(weights: Weights, val: Split, settings: PruneSettings) -> list[dict[
         raise UserError(f"The limit can't be met: with one block per stage, the model still has {words(least)}.")
     val = val.take(np.random.default_rng(0).permutation(len(val))[:RANKING_IMAGES])
     images = np.stack([centre_view(val.image(index), weights.preprocessing) for index in range(len(val))])
-    board, dropped = Switchboard(weights.model()), []  # type: ignore[var-annotated]
+    board, dropped = Switchboard(weights.model()), list[Place]()
     while left and not fits(steps[-1]):
         harm = {place: board.without([*dropped, place], images, val.labels) for place in left}
         place = min(left, key=lambda place: harm[place]["loss"])
         left.remove(place)
         dropped.append(place)
         steps.append({"dropped": place, **price(dropped), "val_error": harm[place]["error"]})
-        note(
-            f"Dropped stage {place[0]} block {place[1]}: {words(steps[-1])}, validation error {harm[place]['error']:.1%}"
-        )
+        note(f"Dropped block {place[0]}.{place[1]}: {words(steps[-1])}, validation error {harm[place]['error']:.1%}")
     return steps
 
 
@@ -101,8 +99,8 @@ def _recovery(before: Recipe, pruned: Weights, images: int, epochs: int) -> Reci
     """All layers train, batch norm included: the blocks after a gap see new statistics."""
     how = pruned.preprocessing
     options = TrainSettings(epochs=epochs, balance_classes=before.balance_classes)
-    name = "finetune" if before.name == "finetune" else "fast"
+    name: RecipeName = "finetune" if before.name == "finetune" else "fast"
     recipe = settle_recipe(
         name, options, pruned.architecture, images=images, side=max(how.height, how.width), flip=before.flip
-    )  # type: ignore[arg-type]
+    )
     return recipe.but(name="fast", learning_rate=recipe.learning_rate / (1 if name == "finetune" else 4))

@@ -4,7 +4,7 @@ import functools
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,13 +25,12 @@ class Devices:
     hosts: int = 1
     engine: Any = None
 
-    @contextmanager
-    def scope(self) -> Iterator[None]:
-        if self.engine is None:
-            yield
-        else:
-            with self.engine.scope():
-                yield
+    def building(self) -> AbstractContextManager[Any]:
+        return self.engine.scope() if self.engine else nullcontext()
+
+    def training(self) -> AbstractContextManager[Any]:
+        """A TensorFlow model remembers its strategy. Its scope would also pull in the model that validates."""
+        return self.building() if keras.backend.backend() == "jax" else nullcontext()
 
     @contextmanager
     def alone(self) -> Iterator[None]:

@@ -19,8 +19,9 @@ from keras_resnet.inference.classifier import run_batch
 from keras_resnet.inference.scores import losses
 from keras_resnet.models.network import freeze_norms, leaf_layers
 from keras_resnet.training.batches import AugmentedBatches, Batches, class_weights
-from keras_resnet.training.loop import Session, figures, fit
+from keras_resnet.training.loop import fit
 from keras_resnet.training.probe import fit_head
+from keras_resnet.training.session import Session, figures
 
 # Early layers hold the most general features, so they move more slowly.
 ALL_LAYERS_RATE = 0.3

@@ -13,7 +13,7 @@ from keras_resnet.inference.scores import score
 from keras_resnet.models.cost import total
 from keras_resnet.runs import MODEL_FILE
 from keras_resnet.training.checkpoint import DIVERGED
-from keras_resnet.training.loop import Session
+from keras_resnet.training.session import Session
 
 SHOWN_MISTAKES = 12
 
@@ -53,7 +53,9 @@ def _mistakes(session: Session, split: Split, probabilities: np.ndarray) -> list
     from keras_resnet.reports.run_report import Mistake
 
     guess, confidence, names = probabilities.argmax(1), probabilities.max(1), session.job.data.class_names
-    worst = sorted(np.flatnonzero(guess != split.labels), key=lambda index: -confidence[index])[:SHOWN_MISTAKES]
+    worst = sorted(np.flatnonzero(guess != split.labels).tolist(), key=lambda index: -confidence[index])[
+        :SHOWN_MISTAKES
+    ]
     if not worst:
         return []
     views = np.stack([session.classifier.view(split.image(index)) for index in worst])

@@ -25,7 +25,8 @@ from keras_resnet.training.batches import AugmentedBatches
 from keras_resnet.training.devices import find_devices
 from keras_resnet.training.history import HistoryLog
 from keras_resnet.training.job import Job, choose_network, make_job, prepare_data
-from keras_resnet.training.loop import CHECKPOINTS, Session, fit
+from keras_resnet.training.loop import CHECKPOINTS, fit
+from keras_resnet.training.session import Session
 
 
 def train(data: DataLike, out: str | os.PathLike[str], *, config: str | Path | None = None, **settings: Any) -> Run:

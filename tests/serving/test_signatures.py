@@ -70,7 +70,14 @@ def test_a_version_is_ready_to_deploy(version, served, photo_run):
     assert (ops.count("Conv2D"), ops.count("FusedBatchNormV3")) == (6, 0)
 
 
-@pytest.mark.parametrize("options", [{"version": "v2", "shortcut": "C"}, {"stem": "7x7", "squeeze_excite": 0.25}, {"stages": [1], "block": "bottleneck", "groups": 4}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"version": "v2", "shortcut": "C"},
+        {"stem": "7x7", "squeeze_excite": 0.25},
+        {"stages": [1], "block": "bottleneck", "groups": 4},
+    ],
+)
 def test_folding_is_exact(options):
     model = randomise(kr.ResNet(classifier_activation=None, **{"stages": [1, 1], "family": "cifar"} | options))
     images = tf.random.stateless_uniform((2, 32, 32, 3), (0, 0), 0, 255)

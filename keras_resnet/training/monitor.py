@@ -1,0 +1,93 @@
+"""What happens between steps: progress, the end of an epoch, checkpoints and signals."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import keras
+from tqdm import tqdm
+
+from keras_resnet.config.recipe import Recipe
+from keras_resnet.errors import Diverged
+from keras_resnet.training import checkpoint
+from keras_resnet.training.optimizers import Schedule
+from keras_resnet.training.session import Session
+
+
+@contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Let Ctrl-C and SIGTERM wait for the end of the step, so that it is saved."""
+    received: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+    if received:
+        signal.raise_signal(received[0])
+        raise KeyboardInterrupt
+
+
+class Monitor(keras.callbacks.Callback):
+    """Keras sees one long epoch, which can start at any step. The real epochs end here."""
+
+    def __init__(
+        self,
+        session: Session,
+        recipe: Recipe,
+        state: checkpoint.Progress,
+        stop: int,
+        path: Path,
+        validation: Callable[[], dict[str, float]],
+        bar: "tqdm[Any]",
+        signals: list[int],
+    ) -> None:
+        super().__init__()
+        self.session, self.recipe, self.state, self.stop, self.path = session, recipe, state, stop, path
+        self.validation, self.bar, self.signals = validation, bar, signals
+        self.saved = self.clock = time.monotonic()
+        self.since_reset, self.earlier = 0, list(state.sums)
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        state, now = self.state, time.monotonic()
+        state.step, self.since_reset = state.step + 1, self.since_reset + 1
+        state.seconds, self.clock = state.seconds + now - self.clock, now
+        if not math.isfinite(logs["loss"]):
+            raise Diverged(checkpoint.DIVERGED.format(step=state.step))
+        means = (1, logs["loss"], logs["accuracy"])
+        state.sums = [before + self.since_reset * mean for before, mean in zip(self.earlier, means, strict=True)]
+        self.bar.set_postfix_str(f"loss {logs['loss']:.3f}", refresh=False)
+        self.bar.update()
+
+        epoch_ends = state.step % self.recipe.steps_per_epoch == 0 or state.step == self.recipe.steps
+        due = now - self.saved >= self.session.job.settings.checkpoint_seconds
+        if not (epoch_ends or due or self.signals or state.step == self.stop):
+            return
+        # On JAX, asking for the model is what brings its variables up to date.
+        trainer = self.model
+        if epoch_ends:
+            self._end_epoch(trainer)
+        if self.session.devices.host == 0:
+            checkpoint.save(self.path, trainer, state)
+        self.saved = time.monotonic()
+        trainer.stop_training = bool(self.signals)
+
+    def _end_epoch(self, trainer: keras.Model) -> None:
+        state = self.state
+        steps, loss, accuracy = state.sums
+        row = {"step": state.step, "loss": loss / steps, "accuracy": accuracy / steps}
+        with self.session.devices.alone():
+            row |= self.validation()
+            row |= {"learning_rate": float(Schedule(self.recipe)(state.step - 1)), "seconds": round(state.seconds, 2)}
+        state.history.append(row)
+        left = tqdm.format_interval(state.seconds / state.step * (self.stop - state.step))
+        self.session.log.add(row, f"Epoch {len(state.history)}/{self.recipe.epochs}, {left} left")
+        trainer.reset_metrics()
+        self.since_reset, self.earlier, state.sums = 0, [0, 0, 0], [0, 0, 0]
