@@ -2,6 +2,10 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
+JAX = ["jax>=0.10.2,<0.11"]
+ONNX = ["onnx>=1.24,<2", "onnxruntime>=1.32,<2", "tf2onnx>=1.17,<2"]
+LITERT = ["ai-edge-litert>=2.4,<3"]
+
 setup(
     name="keras-resnet-kit",
     description="Residual networks on Keras 3: build, train, search and export for TF Serving",
@@ -43,11 +47,13 @@ setup(
     ],
     extras_require={
         "gpu": ["tensorflow[and-cuda]>=2.22.1,<2.23"],
-        "jax": ["jax>=0.10.2,<0.11"],
-        "onnx": ["onnx>=1.24,<2", "onnxruntime>=1.32,<2", "tf2onnx>=1.17,<2"],
-        "litert": ["ai-edge-litert>=2.4,<3"],
+        "jax": JAX,
+        "onnx": ONNX,
+        "litert": LITERT,
         "dev": [
-            "keras-resnet-kit[jax,onnx,litert]",
+            *JAX,
+            *ONNX,
+            *LITERT,
             "hypothesis>=6.179,<7",
             "import-linter>=2.18,<3",
             "mypy>=2.5,<2.6",

@@ -4,15 +4,12 @@ import logging
 import os
 import sys
 import tempfile
-from importlib.util import find_spec
 
 from keras_resnet.errors import UserError
 
 
 def load_backend_quietly() -> None:
     """Set TF_CPP_MIN_LOG_LEVEL yourself to see everything."""
-    if os.environ.get("KERAS_BACKEND", "tensorflow") == "tensorflow" and not find_spec("tensorflow"):
-        raise UserError("TensorFlow is not installed. Install it, or set KERAS_BACKEND=jax.")
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3" or "keras" in sys.modules:
         return
     # Native code logs before it reads that variable, so only the file descriptor can hold it back.
@@ -24,6 +21,8 @@ def load_backend_quietly() -> None:
 
             if keras.backend.backend() == "tensorflow":
                 keras.ops.zeros(1) + 1
+        except ImportError as error:
+            raise UserError(f"{error}. Install it, or set KERAS_BACKEND to tensorflow or jax.") from None
         finally:
             os.dup2(terminal, 2)
             os.close(terminal)

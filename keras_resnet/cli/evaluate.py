@@ -6,7 +6,11 @@ import json
 from keras_resnet.cli.options import DATA_HELP, MODEL_HELP, add_json, print_table, say
 from keras_resnet.startup import load_backend_quietly
 
-SPLITS = {"test": "the test split", "val": "the validation split", "all": "all images (the data has no splits)"}
+SPLITS = {
+    "test": "the test split",
+    "val": "the validation split",
+    "all": "all images, any that the model trained on included, as the data has no splits",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

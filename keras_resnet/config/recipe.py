@@ -35,7 +35,14 @@ class Recipe(Record):
 
 
 def settle_recipe(
-    name: RecipeName, options: RecipeOptions, architecture: Architecture, *, images: int, side: int, flip: bool
+    name: RecipeName,
+    options: RecipeOptions,
+    architecture: Architecture,
+    *,
+    images: int,
+    side: int,
+    flip: bool,
+    kernel_scale: float = 0,
 ) -> Recipe:
     small = side <= SMALL_IMAGE
     values: dict[str, Any]
@@ -47,7 +54,9 @@ def settle_recipe(
         values = {"optimizer": "muon", "learning_rate": 0.08, "weight_decay": 0.04, "label_smoothing": 0.1}
         values["batch_size"] = 64 if small else 32
     else:
-        values = {"optimizer": "adamw", "learning_rate": 3e-4, "weight_decay": 0.01, "balance_classes": True}
+        values = {"optimizer": "adamw", "weight_decay": 0.01, "label_smoothing": 0.1, "balance_classes": True}
+        # Kernels differ tenfold in scale between sets of weights, and Adam's steps don't adapt to that.
+        values["learning_rate"] = float(f"{0.005 * kernel_scale:.2g}")
         values["batch_size"] = 16 if images < 5_000 else 64
     values = {"name": name, "flip": flip, "crop": "shift" if small else "resized"} | values | options.given(Recipe)
 
@@ -55,7 +64,7 @@ def settle_recipe(
     per_epoch = values["steps_per_epoch"] = images // values["batch_size"]
     if name == "paper":
         return Recipe.of(values | _paper_schedule(architecture, options.epochs, per_epoch) | {"shift": side // 8 or 1})
-    epochs = options.epochs or (2 if name == "finetune" else 30 if images < 10_000 else 15)
+    epochs = options.epochs or (3 if name == "finetune" else 30 if images < 10_000 else 15)
     # A short run never gets far enough to overfit, so it gains from seeing nearly the same image again.
     shift = side // 32 if epochs <= 10 else side // 16 if epochs <= 40 else side // 8
     steps = epochs * per_epoch

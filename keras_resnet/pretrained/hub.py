@@ -9,7 +9,7 @@ from typing import Any
 import huggingface_hub
 import ml_dtypes  # noqa: F401  (teaches NumPy the bfloat16 that some files hold)
 import safetensors.numpy
-from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
+from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
 
 from keras_resnet.config.preprocessing import IMAGENET, Normalisation, Preprocessing
 from keras_resnet.console import note
@@ -47,7 +47,7 @@ def _fetch(repository: str, file: str) -> Path | None:
     for cached_only in (True, False):
         try:
             return Path(huggingface_hub.hf_hub_download(repository, file, local_files_only=cached_only))
-        except (EntryNotFoundError, HfHubHTTPError):
+        except (EntryNotFoundError, HfHubHTTPError, HFValidationError):
             continue
     return None
 

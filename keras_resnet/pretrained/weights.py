@@ -26,6 +26,13 @@ class Weights:
     tensors: Tensors
     grown: bool = False
 
+    @property
+    def kernel_scale(self) -> float:
+        """The typical size of a convolution's weights in the last stage."""
+        last = f"stage{len(self.architecture.stages)}"
+        kernels = [values[0] for name, values in self.tensors.items() if name.startswith(last) and values[0].ndim == 4]
+        return float(np.median([kernel.std() for kernel in kernels]))
+
     def model(self, **options: Any) -> keras.Model:
         """The whole network with its own head. `options` are those of the builder."""
         options = {"inputs": self.preprocessing.shape, "normalisation": self.normalisation, **options}

@@ -101,6 +101,12 @@ def _recovery(before: Recipe, pruned: Weights, images: int, epochs: int) -> Reci
     options = TrainSettings(epochs=epochs, balance_classes=before.balance_classes)
     name: RecipeName = "finetune" if before.name == "finetune" else "fast"
     recipe = settle_recipe(
-        name, options, pruned.architecture, images=images, side=max(how.height, how.width), flip=before.flip
+        name,
+        options,
+        pruned.architecture,
+        images=images,
+        side=max(how.height, how.width),
+        flip=before.flip,
+        kernel_scale=pruned.kernel_scale,
     )
     return recipe.but(name="fast", learning_rate=recipe.learning_rate / (1 if name == "finetune" else 4))

@@ -23,7 +23,7 @@ def class_weights(labels: np.ndarray, classes: int) -> np.ndarray:
 
 
 class Batches:
-    """Inputs, one-hot targets and weights, with the inputs as they are stored."""
+    """Inputs, one-hot targets and weights, with the inputs as they are stored but for mirroring."""
 
     def __init__(self, split: Split, classes: int, plan: Plan, host: int = 0, hosts: int = 1) -> None:
         self.split, self.classes, self.plan, self.recipe = split, classes, plan, plan.recipe
@@ -31,6 +31,7 @@ class Batches:
         self.share = slice(host * self.host_batch, (host + 1) * self.host_batch)
         balanced = self.recipe.balance_classes
         self.weights = (class_weights(split.labels, classes) if balanced else np.ones(classes)).astype(np.float32)
+        self.flipped_first = np.random.default_rng([plan.seed, 1]).random(len(split)) < 0.5
         self._shuffled = (-1, split.rows)
 
     def between(self, start: int, stop: int) -> Iterator[Batch]:
@@ -49,13 +50,21 @@ class Batches:
         return np.ascontiguousarray(inputs, np.float32), targets, targets @ self.weights
 
     def examples(self, chosen: np.ndarray, targets: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
-        return np.stack([self.split.image(index) for index in chosen]), targets
+        inputs = np.stack([self.split.image(index) for index in chosen])
+        self._mirror(inputs, chosen, step)
+        return inputs, targets
+
+    def _mirror(self, images: np.ndarray, chosen: np.ndarray, step: int, draws: np.ndarray | None = None) -> None:
+        """At random by `draws`, or else by turns, which shows each image both ways in any two epochs."""
+        if self.recipe.flip:
+            odd_epoch = bool(step // self.recipe.steps_per_epoch % 2)
+            flipped = self.flipped_first[chosen] ^ odd_epoch if draws is None else draws < 0.5
+            images[flipped] = images[flipped, :, ::-1]
 
 
 class AugmentedBatches(Batches):
     def __init__(self, split: Split, classes: int, plan: Plan, host: int = 0, hosts: int = 1) -> None:
         super().__init__(split, classes, plan, host, hosts)
-        self.flipped_first = np.random.default_rng([plan.seed, 1]).random(len(split)) < 0.5
         if self.recipe.crop == "scale_jitter":
             self.colour_axes = augmentation.colour_axes(sample_views(split, plan.preprocessing, 64))
 
@@ -64,11 +73,7 @@ class AugmentedBatches(Batches):
         # Drawn for the whole batch, so that an image's view doesn't depend on the number of hosts.
         draws = rng.random((recipe.batch_size, 5))[self.share]
         images = self._cropped(chosen, draws[:, 1:], rng)
-        if recipe.flip:
-            # Alternating flips show each image both ways in any two epochs. The paper draws them afresh.
-            alternating = self.flipped_first[chosen] ^ bool(step // recipe.steps_per_epoch % 2)
-            flipped = draws[:, 0] < 0.5 if recipe.name == "paper" else alternating
-            images[flipped] = images[flipped, :, ::-1]
+        self._mirror(images, chosen, step, draws[:, 0] if recipe.name == "paper" else None)
         images, targets = self._mixed(images, targets, rng)
         if step < int(recipe.small_steps * recipe.steps):
             size = [max(1, side * 3 // 4) for side in images.shape[1:3]]

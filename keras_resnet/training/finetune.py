@@ -25,6 +25,10 @@ from keras_resnet.training.session import Session, figures
 
 # Early layers hold the most general features, so they move more slowly.
 ALL_LAYERS_RATE = 0.3
+SOFT_HEAD = 1000
+SHARPNESSES = (0.5, 0.7, 1.0, 1.2, 1.4, 1.7, 2.0)
+# A rung is kept if validation loss falls by this many nats, and followed by another at this many standard errors.
+LEAST_GAIN, CLEAR_GAIN = 0.002, 3
 
 
 @dataclass(frozen=True)
@@ -47,9 +51,10 @@ def finetune(session: Session, cache: Path) -> float:
     }
 
     head = model.get_layer("logits")
-    head.set_weights(
-        fit_head(encoded["train"].features, splits["train"].labels, classes, balanced=recipe.balance_classes)
+    probe = partial(
+        fit_head, encoded["train"].features, splits["train"].labels, classes, balanced=recipe.balance_classes
     )
+    head.set_weights(probe())
     guesses = {part: keras.ops.convert_to_numpy(keras.ops.softmax(head(e.features))) for part, e in encoded.items()}
     row: dict[str, Any] = {"step": 0, "phase": "head", "kept": True} | figures(guesses["train"], splits["train"].labels)
     session.log.add(row | (figures(guesses["val"], splits["val"].labels, "val_") if "val" in splits else {}), "Head")
@@ -58,6 +63,8 @@ def finetune(session: Session, cache: Path) -> float:
         return time.monotonic() - started
 
     ladder = _Ladder(session, guesses["val"])
+    # A head that already fits the training images would leave the layers below it no gradient.
+    head.set_weights(probe(strength=SOFT_HEAD / len(splits["train"])))
     share = (session.devices.host, session.devices.hosts)
     train_maps, val_maps = encoded["train"].maps, encoded["val"].maps
     needs_pixels = recipe.mixup or recipe.cutmix or recipe.randaugment or recipe.small_steps
@@ -73,38 +80,53 @@ def finetune(session: Session, cache: Path) -> float:
         gentler = job.plan.but(recipe=recipe.but(learning_rate=recipe.learning_rate * ALL_LAYERS_RATE))
         batches = AugmentedBatches(splits["train"], classes, gentler, *share)
         ladder.climb("all layers", batches, partial(_unfreeze, 0, None), on_pixels)
+    ladder.restore_best()
     _unfreeze(0, None, model)
     return time.monotonic() - started
 
 
 class _Ladder:
+    """Keeps the weights that do best on validation."""
+
     def __init__(self, session: Session, probabilities: np.ndarray) -> None:
-        self.session, self.best, self.labels = session, probabilities, session.job.data.splits["val"].labels
+        self.session, self.labels = session, session.job.data.splits["val"].labels
         balanced = session.job.plan.recipe.balance_classes
-        self.weights = class_weights(self.labels, probabilities.shape[1])[self.labels] if balanced else 1
+        self.balance = class_weights(self.labels, probabilities.shape[1])[self.labels] if balanced else 1
+        self.best_weights, self.best_losses, self.sharpness = (
+            session.model.get_weights(),
+            self._judge(probabilities)[0],
+            1.0,
+        )
+
+    def _judge(self, probabilities: np.ndarray) -> tuple[np.ndarray, float]:
+        """Each image's loss at the best sharpness, so that label smoothing's caution doesn't count against a rung."""
+        powers = {power: probabilities.astype(float) ** power for power in SHARPNESSES}
+        found = {power: self.balance * losses(p / p.sum(1, keepdims=True), self.labels) for power, p in powers.items()}
+        best = min(found, key=lambda power: found[power].mean())
+        return found[best], best
 
     def climb(
         self, phase: str, batches: Batches, entry: Callable[[keras.Model], Any], predict: Callable[[], Any]
     ) -> bool:
-        """Train one rung, and keep it if it is better. Say whether it gained enough to try the next."""
-        model, rows = self.session.model, self.session.log.rows
-        before, first_row = model.get_weights(), len(rows)
-        note(f"Training the {phase}." if phase == "last stage" else f"Training {phase}.")
+        """Train one rung. Say whether it gained so clearly that the next is worth its time."""
+        rows = self.session.log.rows
+        first_row = len(rows)
+        note(f"Next rung: {phase}")
         fit(self.session, batches, name=phase, entry=entry, validate=lambda: figures(predict(), self.labels, "val_"))
-        after = predict()
-        gains = self.weights * (losses(self.best, self.labels) - losses(after, self.labels))
-        hits = self.weights * ((after.argmax(1) == self.labels) * 1.0 - (self.best.argmax(1) == self.labels))
-        noise = gains.std() / math.sqrt(len(gains))
-        # One figure must gain by more than its standard error, and the other must not contradict it.
-        kept = bool((gains.mean() > noise and hits.mean() >= 0) or hits.mean() > 2 * hits.std() / math.sqrt(len(hits)))
+        after, sharpness = self._judge(predict())
+        gains = self.best_losses - after
+        kept = bool(gains.mean() > LEAST_GAIN)
         for row in rows[first_row:]:
             row |= {"phase": phase, "kept": kept}
+        note(f"Calibrated val_loss {self.best_losses.mean():.3f} to {after.mean():.3f}: {'kept' if kept else 'undone'}")
         if kept:
-            self.best = after
-        else:
-            note("That gained no more on validation than chance would, so the earlier weights are kept.")
-            model.set_weights(before)
-        return kept and bool(gains.mean() > 2 * noise)
+            self.best_weights, self.best_losses, self.sharpness = self.session.model.get_weights(), after, sharpness
+        return kept and bool(gains.mean() > CLEAR_GAIN * gains.std() / math.sqrt(len(gains)))
+
+    def restore_best(self) -> None:
+        self.session.model.set_weights(self.best_weights)
+        head = self.session.model.get_layer("logits")
+        head.set_weights([weight * self.sharpness for weight in head.get_weights()])
 
 
 def _unfreeze(first_stage: int, entry: str | None, model: keras.Model) -> Any:

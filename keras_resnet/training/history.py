@@ -3,8 +3,12 @@
 import csv
 import io
 import shutil
+import time
 from pathlib import Path
 from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from keras_resnet.console import note
 from keras_resnet.files import write_text
@@ -25,12 +29,11 @@ class HistoryLog:
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder
         self.rows: list[Row] = []
-        self.events: Any = None
         if folder:
-            from tensorboard.summary import Writer
-
             shutil.rmtree(folder / "logs", ignore_errors=True)
-            self.events = Writer(str(folder / "logs"))
+            (folder / "logs").mkdir()
+            self.events = folder / "logs" / f"events.out.tfevents.{int(time.time())}"
+            self._append(Event(wall_time=time.time(), file_version="brain.Event:2"))
 
     def add(self, row: Row, label: str | None = None) -> None:
         row = {"epoch": len(self.rows) + 1, **row}
@@ -44,10 +47,10 @@ class HistoryLog:
         writer.writeheader()
         writer.writerows(self.rows)
         write_text(self.folder / "history.csv", text.getvalue())
-        for key in row.keys() & FIGURES:
-            self.events.add_scalar(key, row[key], row["epoch"])
-        self.events.flush()
+        values = [{"tag": key, "simple_value": row[key]} for key in FIGURES if key in row]
+        self._append(Event(wall_time=time.time(), step=row["epoch"], summary={"value": values}))
 
-    def close(self) -> None:
-        if self.events:
-            self.events.close()
+    def _append(self, event: Any) -> None:
+        # TensorBoard's own writer works on a thread, where a full disk would go unreported.
+        with self.events.open("ab") as file:
+            RecordWriter(file).write(event.SerializeToString())

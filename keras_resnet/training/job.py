@@ -116,7 +116,13 @@ def make_job(network: Network, data: Dataset, settings: TrainSettings) -> Job:
     plan = Plan(
         architecture=network.architecture,
         recipe=settle_recipe(
-            network.recipe, settings, network.architecture, images=len(train), side=side, flip=data.flip
+            network.recipe,
+            settings,
+            network.architecture,
+            images=len(train),
+            side=side,
+            flip=data.flip,
+            kernel_scale=weights.kernel_scale if weights else 0,
         ),
         normalisation=weights.normalisation if weights else measure_normalisation(train, how),
         preprocessing=how,

@@ -41,7 +41,7 @@ class ConvMuon(keras.optimizers.Optimizer):
 
     MOMENTUM = 0.85
     # The rate of batch-norm and dense weights, in units of the kernels' rate.
-    OTHER_RATE = 4.0
+    OTHER_RATE, DENSE_INPUTS = 4.0, 64
     # Jordan et al.'s quintic, which drives every singular value towards one in few steps.
     QUINTIC = (3.4445, -4.7750, 2.0315)
     ITERATIONS = 3
@@ -63,7 +63,9 @@ class ConvMuon(keras.optimizers.Optimizer):
         if len(variable.shape) == 4:
             step = self._orthogonalised(direction) + self.kernel_decay * ops.convert_to_tensor(variable)
         else:
-            step = self.OTHER_RATE * direction
+            # A dense layer's curvature grows with its inputs, and so its rate must fall.
+            fan_in = variable.shape[0] if len(variable.shape) == 2 else 1
+            step = self.OTHER_RATE * min(1, self.DENSE_INPUTS / fan_in) * direction
         self.assign_sub(variable, learning_rate * step)
 
     def _orthogonalised(self, kernel: Any) -> Any:

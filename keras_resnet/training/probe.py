@@ -17,8 +17,10 @@ FOLDS = 5
 MANY_IMAGES = 3000
 
 
-def fit_head(features: np.ndarray, labels: np.ndarray, classes: int, *, balanced: bool) -> list[np.ndarray]:
-    """A dense layer's kernel and bias, by logistic regression with its penalty chosen by cross-validation."""
+def fit_head(
+    features: np.ndarray, labels: np.ndarray, classes: int, *, balanced: bool, strength: float | None = None
+) -> list[np.ndarray]:
+    """A dense layer's kernel and bias, by logistic regression whose `strength` is by default cross-validated."""
     centre = features.mean(0)
     scale = max(float(np.sqrt(((features - centre) ** 2).sum(1).mean())), 1e-6)
     x = (features - centre) / scale
@@ -27,7 +29,9 @@ def fit_head(features: np.ndarray, labels: np.ndarray, classes: int, *, balanced
     with warnings.catch_warnings(), threadpool_limits(1 if len(x) < MANY_IMAGES else None):
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The (least populated class|number of unique classes)")
-        fitted = LogisticRegression(C=_best_strength(x, labels, weights), max_iter=300).fit(x, labels, weights)
+        fitted = LogisticRegression(C=strength or _best_strength(x, labels, weights), max_iter=300).fit(
+            x, labels, weights
+        )
 
     rows, intercepts = fitted.coef_, fitted.intercept_
     if len(fitted.classes_) == 2:

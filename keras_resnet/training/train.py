@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -139,16 +139,17 @@ def _trained(
     if job.weights:
         job.weights.load_into(model, head=job.weights.class_names == job.data.class_names)
     try:
-        with closing(HistoryLog(folder if devices.host == 0 else None)) as log:
-            session = Session(job, folder, record.runtime, devices, model, log)
-            if job.plan.recipe.name == "finetune":
-                from keras_resnet.training.finetune import finetune
+        session = Session(
+            job, folder, record.runtime, devices, model, HistoryLog(folder if devices.host == 0 else None)
+        )
+        if job.plan.recipe.name == "finetune":
+            from keras_resnet.training.finetune import finetune
 
-                seconds = finetune(session, cache)
-            else:
-                classes = len(job.data.class_names)
-                batches = AugmentedBatches(job.data.splits["train"], classes, job.plan, devices.host, devices.hosts)
-                seconds = fit(session, batches, stop=steps_at(job, share)).seconds
+            seconds = finetune(session, cache)
+        else:
+            classes = len(job.data.class_names)
+            batches = AugmentedBatches(job.data.splits["train"], classes, job.plan, devices.host, devices.hosts)
+            seconds = fit(session, batches, stop=steps_at(job, share)).seconds
         yield session, seconds
     except Diverged as error:
         if devices.host == 0:
