@@ -62,7 +62,9 @@ def _find(address: tuple[str, str]) -> Any:
 
 def _prepare(address: tuple[str, str], arguments: tuple[Any, ...]) -> float:
     _prepared[:] = [_find(address)(*arguments)]
-    return _time(0)
+    first = _time(0)
+    _time(0)
+    return first
 
 
 def _time(seconds: float) -> float:

@@ -71,6 +71,13 @@ def decoding_alone(files: list[bytes]) -> Callable[[], Any]:
     return lambda: [one(tensor) for tensor in tensors]
 
 
+def onednn_is_slow_on_one_image() -> bool:
+    """Then a model with variables takes most of a minute per image, and its fair setting is oneDNN off."""
+    from keras_resnet.models.layers import single_images_are_slow
+
+    return single_images_are_slow()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=lambda text: Path(text).resolve(), help="a folder of class folders of JPEGs")
@@ -92,17 +99,15 @@ def main() -> None:
                 "ONNX Runtime, int8": (through_runtime, folder / "onnx/onnx-2", pixels),
                 "LiteRT, int8": (through_runtime, folder / "litert", pixels),
             }
-            hopeless = {}
+            for name, (make, *_) in entries.items():
+                running[name] = running.get(name) or stack.enter_context(Contestant(peer=make is through_pytorch))
+            running[NO_ONEDNN] = running.get(NO_ONEDNN) or stack.enter_context(Contestant(onednn=False))
             entries[NO_ONEDNN] = entries["keras.applications"]
+            if batch == 1 and running[OURS].call(onednn_is_slow_on_one_image):
+                del entries["keras.applications"]
             for name, (make, *options) in entries.items():
-                kind = {"peer": make is through_pytorch, "onednn": name != NO_ONEDNN}
-                running[name] = running.get(name) or stack.enter_context(Contestant(**kind))
-                if (first := running[name].prepare(make, *options)) > 10 + batch:
-                    hopeless[name] = first
-            # One that is hopeless in its first calls would only make the others wait.
-            seconds = (
-                take_turns({name: each for name, each in running.items() if name not in hopeless}, 5, 0.6) | hopeless
-            )
+                running[name].prepare(make, *options)
+            seconds = take_turns({name: running[name] for name in entries}, 5, 0.5)
             print(f"\nBatch {batch}")
             for name, each in seconds.items():
                 print(

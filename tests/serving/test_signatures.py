@@ -86,6 +86,20 @@ def test_folding_is_exact(options):
     assert not {"PartitionedCall", "Slice"} & {node.op for node in frozen.graph.node}
 
 
+@pytest.mark.parametrize("side", [32, 29])
+def test_pixels_that_nothing_reads_are_not_computed(side):
+    model = kr.ResNet(
+        [2, 1, 1], block="bottleneck", shortcut="B", input_shape=(side, side, 3), classifier_activation=None
+    )
+    images, frozen = (
+        tf.random.stateless_uniform((2, side, side, 3), (0, 0), 0, 255),
+        freeze(randomise(model), (side, side, 3)),
+    )
+    np.testing.assert_allclose(frozen.function()(images)[0], model(images), rtol=1e-4, atol=1e-3)
+    strided = [n.name for n in frozen.graph.node if n.op == "Conv2D" and n.attr["strides"].list.i[1] == 2]
+    assert len(strided) == 2 and "stage1_block2_conv2" in strided[0]
+
+
 def test_a_users_mixed_precision_model_on_our_backbone(tmp_path, capsys):
     backbone = randomise(kr.ResNet(8, include_top=False, pooling="avg", precision="mixed_bfloat16"))
     layers = [keras.layers.RandomFlip(), backbone, keras.layers.Dense(7, "relu"), keras.layers.Dense(2)]
