@@ -64,7 +64,7 @@ class Editor:
     def skip_unread_pixels(self, op: Any) -> None:
         """In v1 a stage's last bottleneck is read at every second pixel only, so it need compute no others."""
         readers = op.outputs[0].consumers() if op.type in ("Relu", "Identity") else []
-        if readers and all(_is_conv(reader, size=1, stride=2) for reader in readers):
+        if readers and all(_is_conv(reader, size=1, stride=2) and reader.inputs[0].op is op for reader in readers):
             for reader in readers:
                 self.nodes[reader.name].attr["strides"].list.i[:] = [1, 1, 1, 1]
             self._halve(op)

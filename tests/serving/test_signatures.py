@@ -74,6 +74,7 @@ def test_a_version_is_ready_to_deploy(version, served, photo_run):
     "options",
     [
         {"version": "v2", "shortcut": "C"},
+        {"shortcut": "B"},
         {"stem": "7x7", "squeeze_excite": 0.25},
         {"stages": [1], "block": "bottleneck", "groups": 4},
     ],
