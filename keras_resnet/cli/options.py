@@ -1,6 +1,7 @@
 """Flags from the fields of a settings record, and tables for standard output."""
 
 import argparse
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -35,11 +36,12 @@ def given(arguments: argparse.Namespace, record: type[Record]) -> dict[str, Any]
 
 
 def say(text: str) -> None:
-    print(printable(text), flush=True)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     cells = [list(header), *([printable("-" if cell is None else str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -83,7 +83,8 @@ def _spellings(labels: list[str]) -> dict[str, str]:
     spelling = {}
     for label, _ in Counter(labels).most_common():
         name = unicodedata.normalize("NFC", label)
-        spelling[label] = commonest.setdefault(name if len(name) == 1 else name.casefold(), name)
+        plain = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", name))).casefold().rstrip(".")
+        spelling[label] = commonest.setdefault(name if len(name) == 1 else plain or name, name)
     return spelling
 
 

@@ -1,7 +1,9 @@
 """Data sets from tensorflow-datasets."""
 
+import sys
 import tempfile
 import weakref
+from contextlib import redirect_stdout
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -41,7 +43,8 @@ def read_tfds(name: str) -> Dataset:
     source = f"tfds:{name}"
     try:
         builder = tfds.builder(name)
-        builder.download_and_prepare()
+        with redirect_stdout(sys.stderr):
+            builder.download_and_prepare()
     except Exception as error:  # TFDS passes on whatever its builders and their downloads raise
         raise UserError(f"{source} can't be loaded: {str(error).strip().splitlines()[0]}") from None
     info = builder.info

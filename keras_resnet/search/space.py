@@ -48,9 +48,6 @@ def make_space(settings: SearchSettings, data: Dataset) -> Space:
         raise UserError("A search chooses on validation data. Leave out --val-fraction 0.")
     points = _points(settings, data)
     pretrained = [point for point in points if point.pretrained]
-    if pretrained and len(pretrained) < len(points):
-        scratch = ", ".join(point.name for point in points if not point.pretrained)
-        note(f"There are no pretrained weights for {scratch}. These train from scratch, which is no fair match.")
     reference = choose_network((pretrained or points)[0].settings, data)
     if settings.strategy == "halving" and reference.recipe == "finetune":
         raise UserError("Halving needs one long schedule, and fine-tuning has none. Use the grid strategy.")
@@ -92,6 +89,8 @@ def _points(settings: SearchSettings, data: Dataset) -> list[Point]:
         distinct.setdefault((built, own.learning_rate, own.weight_decay), point)
     if len(distinct) < count:
         note(f"{count - len(distinct)} of {count} points build the same network as another, and are tried once.")
+    if weights == "imagenet" and (scratch := [point.name for point in distinct.values() if not point.pretrained]):
+        note(f"There are no pretrained weights for {', '.join(scratch)}. These train from scratch, at a disadvantage.")
     return list(distinct.values())
 
 

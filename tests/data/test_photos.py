@@ -124,3 +124,11 @@ def test_an_ambiguous_csv_is_refused(tmp_path, text, message):
     (tmp_path / "list.csv").write_text(text)
     with pytest.raises(UserError, match=message):
         open_data(tmp_path / "list.csv")
+
+
+def test_stray_spellings_of_a_label_join_the_commonest(tmp_path):
+    write_photos(tmp_path / "pics", 4)
+    labels = ["Green", "green", "green.", "green"]
+    rows = [f"pics/green/{n}.jpg,{label}" for n, label in enumerate(labels)] + ["pics/blå/0.jpg,a", "pics/blå/1.jpg,A"]
+    (tmp_path / "list.csv").write_text("\n".join(["path,label", *rows]), encoding="utf-8")
+    assert open_data(tmp_path / "list.csv").class_names == ("A", "a", "green")
