@@ -13,6 +13,8 @@ import torch
 from torch import Tensor, nn
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+# Mixed precision wherever keras-resnet would use it.
+MIXED = DEVICE == "cuda" or torch.cpu._is_avx512_bf16_supported()
 LAST = torch.channels_last
 EPOCHS = 5
 
@@ -53,7 +55,7 @@ def resnet(depth: int) -> nn.Module:
     return nn.Sequential(*layers, *head).to(DEVICE, memory_format=LAST)
 
 
-def learn(model: Any, optimizer: Any, x: Tensor, y: Tensor, mixed: bool = DEVICE == "cuda") -> Tensor:
+def learn(model: Any, optimizer: Any, x: Tensor, y: Tensor, mixed: bool = MIXED) -> Tensor:
     optimizer.zero_grad()
     with torch.autocast(DEVICE, torch.bfloat16, mixed):
         loss = nn.functional.cross_entropy(model(x.to(DEVICE, memory_format=LAST)), y.to(DEVICE))

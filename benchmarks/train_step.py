@@ -17,18 +17,21 @@ from benchmarks.contest import Contestant, take_turns
 MULTIPLY_ADDS = {20: 40.55e6, 50: 3.858e9}
 
 
-def machine() -> tuple[str, bool, float]:
-    """The default runtime, whether it has a GPU, and its matrix-multiply rate in operations per second."""
+def machine() -> tuple[dict[str, Any], dict[bool, float]]:
+    """The runtime of `train`, and matrix multiplication's operations per second, by whether precision is mixed."""
     import keras
 
     from keras_resnet.models.precision import choose_runtime
     from keras_resnet.serving.latency import median_ms
 
     runtime = choose_runtime()
-    gpu = runtime.device != "CPU"
-    side = 8192 if gpu else 2048
-    matrix = keras.ops.ones((side, side), runtime.precision.removeprefix("mixed_"))
-    return runtime.describe(), gpu, 2e3 * side**3 / median_ms(lambda: float((matrix @ matrix)[0, 0]), 2)
+    side = 2048 if runtime.device == "CPU" else 8192
+
+    def rate(precision: str) -> float:
+        matrix = keras.ops.ones((side, side), precision.removeprefix("mixed_"))
+        return 2e3 * side**3 / median_ms(lambda: float((matrix @ matrix)[0, 0]), 2)
+
+    return runtime.model_dump() | {"text": runtime.describe()}, {False: rate("float32"), True: rate(runtime.precision)}
 
 
 def keras_step(depth: int, shape: tuple[int, ...], mixed: bool, xla: bool, stock: bool) -> Callable[[], Any]:
@@ -71,20 +74,19 @@ def peak_gb(peer: bool, gpu: bool) -> float:
     return tf.config.experimental.get_memory_info("GPU:0")["peak"] / 1e9
 
 
-def entries(gpu: bool, jax: bool, variants: bool) -> dict[str, tuple[Any, ...]]:
-    """Each contestant's step maker with its arguments. The first is our default."""
-    found = {
-        "keras-resnet": (keras_step, gpu, gpu or jax, False),
-        "stock Keras layers": (keras_step, gpu, gpu or jax, True),
-        "PyTorch, channels last": (torch_step, gpu, False),
-    }
+def entries(runtime: dict[str, Any], variants: bool) -> dict[str, tuple[Any, ...]]:
+    """Each contestant's step maker with its arguments. The first is the default of `train`."""
+    usual, xla = runtime["precision"] != "float32", runtime["xla"]
+    found: dict[str, tuple[Any, ...]] = {}
+    for mixed in dict.fromkeys([usual, False, *[True] * variants]):
+        precision = "mixed" if mixed else "float32"
+        found[f"keras-resnet, {precision}"] = (keras_step, mixed, xla, False)
+        if variants and runtime["backend"] != "jax":
+            found[f"keras-resnet, {precision}, XLA {'off' if xla else 'on'}"] = (keras_step, mixed, not xla, False)
+        found[f"stock Keras layers, {precision}"] = (keras_step, mixed, xla, True)
+        found[f"PyTorch, {precision}"] = (torch_step, mixed, False)
     if variants:
-        found["PyTorch, torch.compile"] = (torch_step, gpu, True)
-        for mixed in False, True:
-            for xla in [True] if jax else [False, True]:
-                if (mixed, xla) != (gpu, gpu or jax):
-                    name = f"keras-resnet, {'mixed' if mixed else 'float32'}, XLA {'on' if xla else 'off'}"
-                    found[name] = (keras_step, mixed, xla, False)
+        found["PyTorch, torch.compile"] = (torch_step, usual, True)
     return found
 
 
@@ -100,25 +102,30 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     with Contestant() as probe:
-        runtime, gpu, rate = probe.call(machine)
-    print(f"{runtime}; matrix multiplication at {rate / 1e9:.0f} GFLOP/s")
+        runtime, rates = probe.call(machine)
+    gpu = runtime["device"] != "CPU"
+    print(runtime["text"])
+    print(f"Matrix multiplication: {rates[False] / 1e9:.0f} GFLOP/s, {rates[True] / 1e9:.0f} in {runtime['precision']}")
     for depth in arguments.depths:
         batch = arguments.batch or (128 if depth == 20 else 256 if gpu else 16)
-        shape, bound = (batch, *[32 if depth == 20 else 224] * 2, 3), rate / (6 * MULTIPLY_ADDS[depth])
-        print(f"\nResNet-{depth}, batch {batch}; the bound is {bound:.1f} images/s")
+        shape = (batch, *[32 if depth == 20 else 224] * 2, 3)
+        print(f"\nResNet-{depth}, batch {batch}")
         with ExitStack() as stack:
-            running, first = {}, {}
-            for name, (make, *options) in entries(gpu, runtime.startswith("jax"), gpu or arguments.variants).items():
+            running, first, bounds = {}, {}, {}
+            for name, (make, *options) in entries(runtime, gpu or arguments.variants).items():
+                bounds[name] = rates[options[0]] / (6 * MULTIPLY_ADDS[depth])
                 contestant = stack.enter_context(Contestant(peer=make is torch_step))
                 try:
                     first[name], running[name] = contestant.prepare(make, depth, shape, *options), contestant
                 except EOFError:
                     print(f"{name} failed, and is left out")
             seconds = take_turns(running, arguments.rounds, 2)
+            ours = next(iter(seconds.values()))
             for name, contestant in running.items():
                 print(
-                    f"{name:34} {batch / seconds[name]:8.1f} images/s  {batch / seconds[name] / bound:4.0%} of bound  "
-                    f"ours x{seconds[name] / seconds['keras-resnet']:.2f}  first step {first[name]:5.1f} s  "
+                    f"{name:34} {batch / seconds[name]:8.1f} images/s  "
+                    f"{batch / seconds[name] / bounds[name]:4.0%} of bound  "
+                    f"ours x{seconds[name] / ours:.2f}  first step {first[name]:5.1f} s  "
                     f"peak {contestant.call(peak_gb, name.startswith('PyTorch'), gpu):.1f} GB"
                 )
 

@@ -3,28 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import keras
 from keras import ops
 
+from keras_resnet.models.processor import bfloat16_is_native, single_images_are_slow
+
 register = keras.saving.register_keras_serializable(package="keras_resnet")
-
-
-def onednn_is_on() -> bool:
-    from tensorflow.python.util import _pywrap_util_port
-
-    return bool(_pywrap_util_port.IsMklEnabled())
-
-
-@cache
-def single_images_are_slow() -> bool:
-    """Without AVX-512, oneDNN convolves a batch of one with variable kernels over 100 times slower than one of two."""
-    import tensorflow as tf
-    from numpy._core._multiarray_umath import __cpu_features__ as features
-
-    return onednn_is_on() and features["AVX2"] and not features["AVX512F"] and not tf.config.get_visible_devices("GPU")
 
 
 @register
@@ -48,10 +35,10 @@ class FusedBatchNormalization(keras.layers.BatchNormalization):
         return outputs
 
     def _can_fuse(self, inputs: Any) -> bool:
-        # Mixed precision goes with XLA, which fuses the stock layer by itself.
+        # Other mixed precision goes with XLA, which fuses the stock layer by itself.
         return (
             keras.backend.backend() == "tensorflow"
-            and self.compute_dtype == "float32"
+            and (self.compute_dtype == "float32" or (self.compute_dtype == "bfloat16" and bfloat16_is_native()))
             and len(inputs.shape) == 4
             and self.axis in (-1, 3)
             and self.scale

@@ -7,7 +7,7 @@ import keras
 
 from keras_resnet.config.runtime import Runtime
 from keras_resnet.errors import UserError
-from keras_resnet.models.layers import onednn_is_on
+from keras_resnet.models.processor import bfloat16_is_native, onednn_is_on
 
 # NVIDIA cards have bfloat16 tensor cores from this compute capability on.
 BFLOAT16_CAPABILITY = 8.0
@@ -37,22 +37,30 @@ def choose_runtime(precision: str | None = None, xla: bool | None = None) -> Run
     if backend not in ("tensorflow", "jax"):
         raise UserError(f"KERAS_BACKEND is {backend}. Set it to tensorflow or jax.")
     gpu = first_gpu()
-    if precision is None:
-        precision = "mixed" if gpu else "float32"
-    if precision == "mixed":
-        precision = "mixed_float16" if gpu and gpu[1] < BFLOAT16_CAPABILITY else "mixed_bfloat16"
     if xla is None:
         # Without XLA, JAX would run op by op.
         xla = gpu is not None or backend == "jax"
     onednn = backend == "tensorflow" and not (gpu or xla) and onednn_is_on()
+    if precision is None:
+        precision = "mixed" if gpu or (onednn and bfloat16_is_native()) else "float32"
+    if precision == "mixed":
+        precision = "mixed_float16" if gpu and gpu[1] < BFLOAT16_CAPABILITY else "mixed_bfloat16"
     device = gpu[0] if gpu else "CPU"
     return Runtime.of({"backend": backend, "device": device, "precision": precision, "xla": xla, "onednn": onednn})
 
 
-def builder_precision(precision: str | None) -> str:
+def requested_precision(precision: str | None) -> str | None:
     """A global policy that the user has set wins over the device's default."""
     current = keras.config.dtype_policy().name
-    return current if precision is None and current != "float32" else choose_runtime(precision).precision
+    return precision or (None if current == "float32" else current)
+
+
+def builder_precision(precision: str | None) -> str:
+    """A builder's model also predicts, and on a CPU its answers should be exact, so there it stays float32."""
+    if precision is None and (policy := requested_precision(None)):
+        return policy
+    runtime = choose_runtime(precision)
+    return "float32" if precision is None and runtime.device == "CPU" else runtime.precision
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import keras_tuner
 from keras_resnet.api import ResNet
 from keras_resnet.config.architecture import NetworkOptions, family_of
 from keras_resnet.config.search import DIMENSIONS, SearchSettings
-from keras_resnet.models.precision import builder_precision, choose_runtime
+from keras_resnet.models.precision import choose_runtime, requested_precision
 
 
 class ResNetHyperModel(keras_tuner.HyperModel):
@@ -48,7 +48,7 @@ class ResNetHyperModel(keras_tuner.HyperModel):
                 {"depth": depth, "family": self.builder["family"], "block": builder.get("block")}
             ).architecture()
         # Settled now, because the tuner resets Keras's global policy before each trial.
-        self.runtime = choose_runtime(builder_precision(precision), xla)
+        self.runtime = choose_runtime(requested_precision(precision), xla)
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
         values = {name: hp.Choice(name, choices) for name, choices in self.space.items()}

@@ -37,18 +37,21 @@ def test_mixed_precision_leaves_the_globals_alone_and_keeps_a_float32_head():
 
 
 @pytest.mark.parametrize(
-    ("gpu", "expected"),
+    ("gpu", "bfloat16", "expected"),
     [
-        (None, ("float32", False, True)),
-        (("T4", 7.5), ("mixed_float16", True, False)),
-        (("A100", 8.0), ("mixed_bfloat16", True, False)),
+        (None, False, ("float32", False, True)),
+        (None, True, ("mixed_bfloat16", False, True)),
+        (("T4", 7.5), False, ("mixed_float16", True, False)),
+        (("A100", 8.0), False, ("mixed_bfloat16", True, False)),
     ],
 )
-def test_each_device_gets_its_fast_path(monkeypatch, gpu, expected):
+def test_each_device_gets_its_fast_path(monkeypatch, gpu, bfloat16, expected):
     monkeypatch.setattr(precision, "first_gpu", lambda: gpu)
+    monkeypatch.setattr(precision, "bfloat16_is_native", lambda: bfloat16)
     runtime = precision.choose_runtime()
     assert (runtime.precision, runtime.xla, runtime.onednn) == expected
     assert precision.choose_runtime("float32", xla=False).xla is False
+    assert precision.builder_precision(None) == (runtime.precision if gpu else "float32")
 
 
 def test_a_saved_model_loads_in_safe_mode_after_a_bare_import(tmp_path):

@@ -32,6 +32,26 @@ def test_it_equals_the_stock_layer(shape, training, trainable):
         np.testing.assert_allclose(ours, stock, rtol=2e-4, atol=2e-4)
 
 
+@pytest.mark.parametrize("trainable", [True, False])
+def test_in_bfloat16_it_equals_the_stock_layer_within_rounding(trainable, monkeypatch):
+    monkeypatch.setattr(layers, "bfloat16_is_native", lambda: True)
+    x, pull = (tf.constant(np.random.default_rng(n).normal(1, 2, (4, 5, 3, 6)), tf.bfloat16) for n in (0, 1))
+    results = []
+    for kind in FusedBatchNormalization, keras.layers.BatchNormalization:
+        layer = kind(momentum=0.9, dtype="mixed_bfloat16")
+        layer.build(x.shape)
+        randomise(layer).trainable = trainable
+
+        @tf.function(autograph=False)
+        def step(layer=layer):
+            y = layer(x, training=True)
+            return [tf.cast(each, tf.float32) for each in (y, *tf.gradients(y, [x], pull))]
+
+        results.append([*step(), *layer.get_weights()])
+    for ours, stock in zip(*results, strict=True):
+        np.testing.assert_allclose(ours, stock, rtol=0.02, atol=0.02)
+
+
 def test_a_users_own_training_step_gets_the_fused_op():
     model = kr.ResNet(8)
     graph = tf.function(lambda x: model(x, training=True)).get_concrete_function(tf.zeros((2, 32, 32, 3))).graph
