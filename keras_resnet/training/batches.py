@@ -25,6 +25,8 @@ def class_weights(labels: np.ndarray, classes: int) -> np.ndarray:
 class Batches:
     """Inputs, one-hot targets and weights, with the inputs as they are stored but for mirroring."""
 
+    input_dtype: type = np.float32
+
     def __init__(self, split: Split, classes: int, plan: Plan, host: int = 0, hosts: int = 1) -> None:
         self.split, self.classes, self.plan, self.recipe = split, classes, plan, plan.recipe
         self.host_batch = self.recipe.batch_size // hosts
@@ -47,7 +49,7 @@ class Batches:
         targets = np.zeros((len(chosen), self.classes), np.float32)
         targets[np.arange(len(chosen)), self.split.labels[chosen]] = 1
         inputs, targets = self.examples(chosen, targets, step)
-        return np.ascontiguousarray(inputs, np.float32), targets, targets @ self.weights
+        return np.ascontiguousarray(inputs, self.input_dtype), targets, targets @ self.weights
 
     def examples(self, chosen: np.ndarray, targets: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
         inputs = np.stack([self.split.image(index) for index in chosen])
@@ -55,30 +57,36 @@ class Batches:
         return inputs, targets
 
     def _mirror(self, images: np.ndarray, chosen: np.ndarray, step: int, draws: np.ndarray | None = None) -> None:
-        """At random by `draws`, or else by turns, which shows each image both ways in any two epochs."""
+        """At random by `draws` for the paper, else by turns, which shows each image both ways in any two epochs."""
         if self.recipe.flip:
             odd_epoch = bool(step // self.recipe.steps_per_epoch % 2)
-            flipped = self.flipped_first[chosen] ^ odd_epoch if draws is None else draws < 0.5
+            by_turns = self.flipped_first[chosen] ^ odd_epoch
+            flipped = draws < 0.5 if draws is not None and self.recipe.name == "paper" else by_turns
             images[flipped] = images[flipped, :, ::-1]
 
 
 class AugmentedBatches(Batches):
     def __init__(self, split: Split, classes: int, plan: Plan, host: int = 0, hosts: int = 1) -> None:
         super().__init__(split, classes, plan, host, hosts)
+        # The paper pads with zeros after it removes the mean.
+        self.fill = plan.normalisation.mean[: plan.preprocessing.channels] if self.recipe.name == "paper" else None
         if self.recipe.crop == "scale_jitter":
             self.colour_axes = augmentation.colour_axes(sample_views(split, plan.preprocessing, 64))
 
     def examples(self, chosen: np.ndarray, targets: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
-        recipe, rng = self.recipe, np.random.default_rng([self.plan.seed, 2, step])
-        # Drawn for the whole batch, so that an image's view doesn't depend on the number of hosts.
-        draws = rng.random((recipe.batch_size, 5))[self.share]
+        recipe, (draws, rng) = self.recipe, self._draws(step)
         images = self._cropped(chosen, draws[:, 1:], rng)
-        self._mirror(images, chosen, step, draws[:, 0] if recipe.name == "paper" else None)
+        self._mirror(images, chosen, step, draws[:, 0])
         images, targets = self._mixed(images, targets, rng)
         if step < int(recipe.small_steps * recipe.steps):
             size = [max(1, side * 3 // 4) for side in images.shape[1:3]]
             images = bilinear(images, *size)
         return images, targets
+
+    def _draws(self, step: int) -> tuple[np.ndarray, np.random.Generator]:
+        """Drawn for the whole batch, so that an image's view doesn't depend on the number of hosts."""
+        rng = np.random.default_rng([self.plan.seed, 2, step])
+        return rng.random((self.recipe.batch_size, 5))[self.share], rng
 
     def _cropped(self, chosen: np.ndarray, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         how, store = self.plan.preprocessing, self.split.store
@@ -87,9 +95,7 @@ class AugmentedBatches(Batches):
                 images = store[self.split.rows[chosen]]
             else:
                 images = np.stack([centre_view(self.split.image(index), how) for index in chosen])
-            # The paper pads with zeros after it removes the mean.
-            fill = self.plan.normalisation.mean[: how.channels] if self.recipe.name == "paper" else None
-            return augmentation.shift(images, self.recipe.shift, fill, draws)
+            return augmentation.shift(images, self.recipe.shift, self.fill, draws)
         jitter = self.recipe.crop == "scale_jitter"
         crop = augmentation.scale_jitter if jitter else augmentation.resized_crop
         with ThreadPoolExecutor(THREADS) as pool:

@@ -11,6 +11,8 @@ import safetensors.numpy
 
 from keras_resnet.errors import Diverged, UserError
 from keras_resnet.files import replacing
+from keras_resnet.models.network import leaf_layers
+from keras_resnet.training.resident import ResidentImages
 
 DIVERGED = (
     "Training diverged at step {step}: the loss is no longer finite. Try a lower --learning-rate and a new --out."
@@ -47,6 +49,7 @@ def restore(path: Path, trainer: keras.Model) -> Progress:
 
 
 def _state(trainer: keras.Model) -> list[keras.Variable]:
-    """Without the loss scale, so that a run can move to a device of another precision."""
+    """Without the loss scale and resident images, so that a run can move to another kind of device."""
     optimizer = getattr(trainer.optimizer, "inner_optimizer", trainer.optimizer)
-    return [*(variable for layer in trainer.layers for variable in layer.variables), *optimizer.variables]
+    layers = [layer for layer in leaf_layers(trainer) if not isinstance(layer, ResidentImages)]
+    return [*(variable for layer in layers for variable in layer.variables), *optimizer.variables]

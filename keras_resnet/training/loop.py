@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from keras_resnet.console import note, progress
-from keras_resnet.training import checkpoint
+from keras_resnet.training import checkpoint, resident
 from keras_resnet.training.batches import Batches
 from keras_resnet.training.monitor import Monitor, deferred_signals
 from keras_resnet.training.optimizers import make_optimizer
@@ -34,7 +34,11 @@ def fit(
         if devices.count > 1 or session.runtime.precision != "float32":
             working = session.job.build(session.runtime.precision)
             working.set_weights(session.model.get_weights())
-        trainer = _trainer(session, entry(working), working.get_layer("logits").output, batches)
+        ends, fed = (entry(working), working.get_layer("logits").output), batches
+        if resident.pays(session.runtime) and resident.can_reside(batches):
+            fed = resident.Picks(batches.split, batches.classes, batches.plan, devices.host, devices.hosts)
+            ends = resident.fed_by(fed, *ends)
+        trainer = _trainer(session, *ends, batches)
         state = checkpoint.restore(path, trainer)
     for row in state.history:
         session.log.add(row)
@@ -53,7 +57,7 @@ def fit(
         if state.step < stop:
             with progress(name.capitalize(), stop, "step", state.step) as bar, deferred_signals() as signals:
                 monitor = Monitor(session, recipe, state, stop, path, validation, bar, signals)
-                feed = _feed(batches, state.step, stop)
+                feed = _feed(fed, state.step, stop)
                 trainer.fit(feed, steps_per_epoch=stop - state.step, callbacks=[monitor], shuffle=False, verbose=0)
         trainer.optimizer.finalize_variable_values(trainer.trainable_weights)
     update_model()

@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 
+import keras_resnet as kr
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.data.sources import open_data
+from keras_resnet.training import checkpoint, resident
 from keras_resnet.training.batches import AugmentedBatches
 from keras_resnet.training.job import choose_network, make_job
-from tests.helpers import picture
+from tests.helpers import TINY, picture, stripes, weights_of
 
 
 def batches(images, labels, host=0, hosts=1, **settings):
@@ -66,3 +68,31 @@ def test_randaugment_changes_pixels_the_same_way_on_a_resume():
 def test_balancing_gives_each_class_the_same_total_weight():
     _, y, weights = batches(copies(40, 8)[0], (np.arange(40) < 4) * 1, balance_classes=True).at(0)
     np.testing.assert_allclose(weights @ y, [20, 20], rtol=1e-5)
+
+
+@pytest.mark.parametrize("recipe", ["fast", "paper"])
+def test_images_kept_on_the_device_give_the_same_views(recipe):
+    images = np.random.default_rng(0).integers(0, 256, (24, 20, 16, 3), np.uint8)
+    source = batches(images, np.arange(24) % 2, recipe=recipe, batch_size=8, epochs=50)
+    picks = resident.Picks(source.split, 2, source.plan)
+    for step in 0, 4:
+        np.testing.assert_array_equal(resident.ResidentImages(picks)(picks.at(step)[0]), source.at(step)[0])
+    assert resident.can_reside(source) and not resident.can_reside(batches(images, np.arange(24) % 2, mixup=1))
+
+
+def test_a_run_begun_with_images_on_the_device_ends_the_same_without(tmp_path, monkeypatch):
+    settings = {**TINY, "epochs": 3, "batch_size": 16, "precision": "float32"}
+    save = checkpoint.save
+
+    def save_and_stop(path, trainer, progress):
+        assert trainer.input.dtype == "int32"
+        save(path, trainer, progress)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(resident, "pays", lambda runtime: True)
+        patch.setattr(checkpoint, "save", save_and_stop)
+        kr.train(stripes(), tmp_path / "moved", **settings)
+    for name in "moved", "unbroken":
+        kr.train(stripes(), tmp_path / name, **settings)
+    np.testing.assert_allclose(weights_of(tmp_path / "moved"), weights_of(tmp_path / "unbroken"), atol=1e-5)

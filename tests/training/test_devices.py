@@ -16,6 +16,7 @@ TWO_TF_DEVICES = """
 import keras_resnet, tensorflow as tf
 tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2)
 """  # noqa: E501
+RESIDENT = "from keras_resnet.training import resident\nresident.pays = lambda runtime: True\n"
 TWO_JAX_DEVICES = "--xla_force_host_platform_device_count=2"
 
 
@@ -47,8 +48,10 @@ def test_a_jax_model_exports(on_jax, tmp_path):
     np.testing.assert_allclose(kr.load(tmp_path / "served").predict(x), kr.load(on_jax[1]).predict(x), atol=1e-4)
 
 
-def test_two_jax_devices_match_one(on_jax, jax_alone, tmp_path):
-    assert python(TRAIN, on_jax[0], tmp_path, json.dumps(SETTINGS), XLA_FLAGS=TWO_JAX_DEVICES, **jax_alone) == "2\n"
+@pytest.mark.parametrize("setup", ["", RESIDENT], ids=["fed", "resident"])
+def test_two_jax_devices_match_one(on_jax, jax_alone, tmp_path, setup):
+    arguments = (on_jax[0], tmp_path, json.dumps(SETTINGS))
+    assert python(setup + TRAIN, *arguments, XLA_FLAGS=TWO_JAX_DEVICES, **jax_alone) == "2\n"
     np.testing.assert_allclose(weights_of(tmp_path), weights_of(on_jax[1]), atol=2e-3)
 
 
@@ -80,7 +83,9 @@ def test_two_tensorflow_devices_match_one_where_batch_norm_is_frozen(tmp_path):
 def test_two_tensorflow_devices_train_batch_norm_under_xla(tmp_path):
     settings = {**TINY, "epochs": 8, "batch_size": 16, "xla": True}
     assert (
-        python(TWO_TF_DEVICES + TRAIN, stripes_file(tmp_path / "d.npz"), tmp_path / "run", json.dumps(settings))
+        python(
+            TWO_TF_DEVICES + RESIDENT + TRAIN, stripes_file(tmp_path / "d.npz"), tmp_path / "run", json.dumps(settings)
+        )
         == "2\n"
     )
     assert kr.evaluate(tmp_path / "run", tmp_path / "d.npz")["top1"] == 1
