@@ -66,9 +66,9 @@ def settle_recipe(
         return Recipe.of(values | _paper_schedule(architecture, options.epochs, per_epoch) | {"shift": side // 8 or 1})
     epochs = options.epochs or (3 if name == "finetune" else 30 if images < 10_000 else 15)
     # A short run never gets far enough to overfit, so it gains from seeing nearly the same image again.
-    shift = side // 32 if epochs <= 10 else side // 16 if epochs <= 40 else side // 8
+    shift = 0 if epochs <= 3 else max(1, side // (32 if epochs <= 10 else 16 if epochs <= 40 else 8))
     steps = epochs * per_epoch
-    return Recipe.of(values | {"steps": steps, "warmup_steps": min(steps // 10, 200), "shift": shift or 1})
+    return Recipe.of(values | {"steps": steps, "warmup_steps": min(steps // 10, 200), "shift": shift})
 
 
 def _paper_schedule(architecture: Architecture, epochs: int | None, per_epoch: int) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from keras_resnet.data.dataset import Dataset, Split
 from keras_resnet.errors import UserError
 
 FEW_IMAGES = 2000
+ENOUGH_TO_FOLLOW, ENOUGH_PER_CLASS = 2000, 20
 
 
 def stratified_part(split: Split, fraction: float, seed: int) -> np.ndarray:
@@ -30,7 +31,16 @@ def stratified_part(split: Split, fraction: float, seed: int) -> np.ndarray:
     return chosen[groups]
 
 
-def for_training(data: Dataset, seed: int, val_fraction: float | None = None, limit: int | None = None) -> Dataset:
+def usual_val_fraction(images: int, classes: int, ranks: bool) -> float:
+    """One run is followed well enough on a few thousand images. Ranking close trials takes all that can be spared."""
+    if images < FEW_IMAGES:
+        return 0.15
+    return 0.1 if ranks else min(0.1, max(ENOUGH_TO_FOLLOW, ENOUGH_PER_CLASS * classes) / images)
+
+
+def for_training(
+    data: Dataset, seed: int, val_fraction: float | None = None, limit: int | None = None, *, ranks: bool = False
+) -> Dataset:
     """Check that the data can be learnt from, and hold out a validation split where there is none."""
     if "train" not in data.splits:
         raise UserError(f"{data.source} has no training images, only {' and '.join(data.splits) or 'unusable files'}.")
@@ -43,7 +53,7 @@ def for_training(data: Dataset, seed: int, val_fraction: float | None = None, li
         raise UserError(f"{data.source} has one class, {data.class_names[min(trained)]!r}. Training needs two or more.")
 
     if "val" not in data.splits and val_fraction != 0:
-        held_out = stratified_part(train, val_fraction or (0.15 if len(train) < FEW_IMAGES else 0.1), seed)
+        held_out = stratified_part(train, val_fraction or usual_val_fraction(len(train), len(trained), ranks), seed)
         if not held_out.any():
             raise UserError("No class has two different images, so none can be held out for validation. Add images.")
         data = data.with_splits(train=train.take(~held_out), val=train.take(held_out))

@@ -108,7 +108,7 @@ def _is_exported(result: dict[str, Any], base: str) -> bool:
 @contextmanager
 def _prepared(space: Space, settings: SearchSettings, folder: Path) -> Iterator[tuple[Space, Path]]:
     with scratch(folder) as cache:
-        yield replace(space, data=prepare_data(space.data, space.reference, settings, cache)), cache
+        yield replace(space, data=prepare_data(space.data, space.reference, settings, cache, ranks=True)), cache
 
 
 def _resumed(space: Space, settings: SearchSettings, ledger: Ledger) -> SearchRecord:

@@ -109,4 +109,5 @@ def _recovery(before: Recipe, pruned: Weights, images: int, epochs: int) -> Reci
         flip=before.flip,
         kernel_scale=pruned.kernel_scale,
     )
-    return recipe.but(name="fast", learning_rate=recipe.learning_rate / (1 if name == "finetune" else 4))
+    rate = recipe.learning_rate / (1 if name == "finetune" else 4)
+    return recipe.but(name="fast", learning_rate=rate, shift=before.shift)

@@ -95,8 +95,10 @@ def _scratch_preprocessing(settings: TrainSettings, data: Dataset) -> Preprocess
     return Preprocessing.of({"height": side, "width": side, "channels": channels, "crop_fraction": crop_fraction})
 
 
-def prepare_data(data: Dataset, network: Network, settings: TrainSettings, cache: Path) -> Dataset:
-    """Decode, name what is unusable, and split."""
+def prepare_data(
+    data: Dataset, network: Network, settings: TrainSettings, cache: Path, *, ranks: bool = False
+) -> Dataset:
+    """Decode, name what is unusable, and split. `ranks` says that validation will rank trials."""
     how = network.preprocessing
     side = max(how.height, how.width)
     jitters = network.recipe == "paper" and network.architecture.family == "imagenet" and side > SMALL_IMAGE
@@ -107,7 +109,7 @@ def prepare_data(data: Dataset, network: Network, settings: TrainSettings, cache
         note(problem)
     if len(problems) > MAX_NOTES or copies:
         note(f"{len(problems)} files are left out, and {len(copies)} are copies between splits. run.json lists all.")
-    return for_training(data, settings.seed, settings.val_fraction, settings.train_images)
+    return for_training(data, settings.seed, settings.val_fraction, settings.train_images, ranks=ranks)
 
 
 def make_job(network: Network, data: Dataset, settings: TrainSettings) -> Job:

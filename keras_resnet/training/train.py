@@ -23,6 +23,7 @@ from keras_resnet.runs import CACHE, RUN_FILE, SPLIT_FILE, Run, claimed, refuse_
 from keras_resnet.training import results
 from keras_resnet.training.batches import AugmentedBatches
 from keras_resnet.training.devices import find_devices
+from keras_resnet.training.head_start import give_head_start
 from keras_resnet.training.history import HistoryLog
 from keras_resnet.training.job import Job, choose_network, make_job, prepare_data
 from keras_resnet.training.loop import CHECKPOINTS, fit
@@ -138,6 +139,8 @@ def _trained(
     model.jit_compile = record.runtime.xla
     if job.weights:
         job.weights.load_into(model, head=job.weights.class_names == job.data.class_names)
+    elif job.plan.recipe.name == "fast":
+        give_head_start(model, job.plan, job.data.splits["train"])
     try:
         session = Session(
             job, folder, record.runtime, devices, model, HistoryLog(folder if devices.host == 0 else None)

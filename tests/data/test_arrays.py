@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from keras_resnet import UserError
 from keras_resnet.data.dataset import Split
 from keras_resnet.data.sources import open_data
-from keras_resnet.data.splitting import for_training, stratified_part
+from keras_resnet.data.splitting import for_training, usual_val_fraction, stratified_part
 from tests.helpers import stripes
 
 X, Y = stripes(20)
@@ -76,3 +76,11 @@ def test_a_split_is_stratified():
         10,
         2,
     ]
+
+
+@pytest.mark.parametrize(
+    ("images", "classes", "ranks", "held_out"),
+    [(400, 5, False, 60), (50_000, 10, False, 2000), (50_000, 10, True, 5000), (1_000_000, 1000, False, 20_000)],
+)
+def test_a_large_set_gives_up_no_more_than_validation_needs(images, classes, ranks, held_out):
+    assert round(usual_val_fraction(images, classes, ranks) * images) == held_out
