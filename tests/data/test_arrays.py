@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from keras_resnet import UserError
 from keras_resnet.data.dataset import Split
 from keras_resnet.data.sources import open_data
-from keras_resnet.data.splitting import for_training, usual_val_fraction, stratified_part
+from keras_resnet.data.splitting import for_training, stratified_part, usual_val_fraction
 from tests.helpers import stripes
 
 X, Y = stripes(20)
