@@ -28,6 +28,7 @@ class Recipe(Record):
     weight_averaging: float = 0
     balance_classes: bool = False
     small_steps: float = 0
+    head_start: bool = False
 
     @property
     def epochs(self) -> int:
@@ -53,6 +54,7 @@ def settle_recipe(
     elif name == "fast":
         values = {"optimizer": "muon", "learning_rate": 0.08, "weight_decay": 0.04, "label_smoothing": 0.1}
         values["batch_size"] = 64 if small else 32
+        values["head_start"] = True
     else:
         values = {"optimizer": "adamw", "weight_decay": 0.01, "label_smoothing": 0.1, "balance_classes": True}
         # Kernels differ tenfold in scale between sets of weights, and Adam's steps don't adapt to that.

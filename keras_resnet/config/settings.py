@@ -32,6 +32,7 @@ class RecipeOptions(Record):
     weight_averaging: Rate | None = Field(
         default=None, description="momentum of a moving average of weights, such as 0.99"
     )
+    head_start: bool | None = Field(default=None, description="a decorrelating first layer and small branches at first")
     balance_classes: bool | None = Field(default=None, description="give each class the same total weight")
     small_steps: Rate | None = Field(default=None, description="share of steps, at the start, on images of 3/4 size")
 

@@ -68,7 +68,8 @@ def _compare(
 ) -> dict[str, Any]:
     if (settings.weights or "none").lower() != "none":
         raise UserError(f"The {study} study trains from scratch. Leave out --weights.")
-    defaults = {"recipe": "paper", "epochs": DEFAULT_EPOCHS, "weights": "none"}
+    # The paper's SGD, cut short, leaves deep nets on their first plateau. A head start would favour one twin.
+    defaults = {"recipe": "fast", "head_start": False, "epochs": DEFAULT_EPOCHS, "weights": "none"}
     shared = TrainSettings.of(defaults | settings.given(TrainSettings))
     each = {name: shared.but(**changes) for name, changes in variants.items()}
     networks = {name: choose_network(own, data) for name, own in each.items()}

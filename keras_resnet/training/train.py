@@ -139,7 +139,7 @@ def _trained(
     model.jit_compile = record.runtime.xla
     if job.weights:
         job.weights.load_into(model, head=job.weights.class_names == job.data.class_names)
-    elif job.plan.recipe.name == "fast":
+    elif job.plan.recipe.head_start:
         give_head_start(model, job.plan, job.data.splits["train"])
     try:
         session = Session(
