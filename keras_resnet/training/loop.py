@@ -61,8 +61,8 @@ def fit(
                 trainer.fit(feed, steps_per_epoch=stop - state.step, callbacks=[monitor], shuffle=False, verbose=0)
         trainer.optimizer.finalize_variable_values(trainer.trainable_weights)
     update_model()
-    if recipe.weight_averaging and recipe.name != "finetune":
-        # The average of weights has no batch-norm statistics of its own.
+    if (recipe.weight_averaging or stop < recipe.steps) and recipe.name != "finetune":
+        # Averaged weights have no batch-norm statistics of their own, and in mid-schedule the statistics lag.
         for images, _, _ in batches.between(recipe.steps, recipe.steps + NORM_BATCHES):
             session.model(images, training=True)
     return state
