@@ -1,7 +1,7 @@
 """The PyTorch side of the benchmarks.
 
-python -m benchmarks.peers cifar CIFAR10.npz
-python -m benchmarks.peers photos FOLDER
+python -m benchmarks.peers cifar CIFAR10.npz mixed|float32
+python -m benchmarks.peers photos FOLDER mixed|float32
 """
 
 import sys
@@ -13,8 +13,6 @@ import torch
 from torch import Tensor, nn
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-# Mixed precision wherever keras-resnet would use it.
-MIXED = DEVICE == "cuda" or torch.cpu._is_avx512_bf16_supported()
 LAST = torch.channels_last
 EPOCHS = 5
 
@@ -55,7 +53,7 @@ def resnet(depth: int) -> nn.Module:
     return nn.Sequential(*layers, *head).to(DEVICE, memory_format=LAST)
 
 
-def learn(model: Any, optimizer: Any, x: Tensor, y: Tensor, mixed: bool = MIXED) -> Tensor:
+def learn(model: Any, optimizer: Any, x: Tensor, y: Tensor, mixed: bool) -> Tensor:
     optimizer.zero_grad()
     with torch.autocast(DEVICE, torch.bfloat16, mixed):
         loss = nn.functional.cross_entropy(model(x.to(DEVICE, memory_format=LAST)), y.to(DEVICE))
@@ -84,7 +82,7 @@ def accuracy(model: nn.Module, batches: Iterable[tuple[Tensor, Tensor]]) -> floa
     return torch.cat(hits).float().mean().item()
 
 
-def cifar(path: str) -> float:
+def cifar(path: str, mixed: bool) -> float:
     """Five epochs of one-cycle SGD, with the paper's crops and flips."""
     data, model = np.load(path), resnet(20)
     x, test = ((torch.tensor(data[key], device=DEVICE) - 120.0) / 64 for key in ("x_train", "x_test"))
@@ -96,14 +94,14 @@ def cifar(path: str) -> float:
             rows, columns = torch.randint(9, (2, 128, 1)) + torch.arange(32)
             columns = torch.where(torch.rand(128, 1) < 0.5, columns, columns.flip(1))
             crops = x[chosen[:, None, None], rows[:, :, None], columns[:, None]]
-            learn(model, optimizer, crops.permute(0, 3, 1, 2), y[chosen])
+            learn(model, optimizer, crops.permute(0, 3, 1, 2), y[chosen], mixed)
             schedule.step()
     return accuracy(
         model, zip(test.permute(0, 3, 1, 2).split(250), torch.tensor(data["y_test"]).split(250), strict=True)
     )
 
 
-def photos(folder: str) -> float:
+def photos(folder: str, mixed: bool) -> float:
     """Five epochs of AdamW on all layers of timm's ResNet-18."""
     import timm
     from torchvision.datasets import ImageFolder
@@ -118,10 +116,10 @@ def photos(folder: str) -> float:
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, EPOCHS * len(batches))
     for _ in range(EPOCHS):
         for x, y in batches:
-            learn(model, optimizer, x, y)
+            learn(model, optimizer, x, y, mixed)
             schedule.step()
     return accuracy(model, torch.utils.data.DataLoader(test, 16))
 
 
 if __name__ == "__main__":
-    print({"cifar": cifar, "photos": photos}[sys.argv[1]](sys.argv[2]))
+    print({"cifar": cifar, "photos": photos}[sys.argv[1]](sys.argv[2], sys.argv[3] == "mixed"))

@@ -20,6 +20,9 @@ def main() -> None:
     parser.add_argument("data", type=lambda text: Path(text).resolve())
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--keep", type=lambda text: Path(text).resolve(), help="a new folder in which to keep the runs")
+    parser.add_argument(
+        "--peer-precisions", nargs="+", choices=("float32", "mixed"), default=["float32"], help="mixed is bfloat16"
+    )
     arguments, flags = parser.parse_known_args()
     results = []
     with tempfile.TemporaryDirectory() as scratch:
@@ -32,12 +35,16 @@ def main() -> None:
                 f"({result['train_seconds']:.0f} s in the training loop), {memory:.2f} GB",
                 flush=True,
             )
-    output, peer_seconds, memory = timed_command(
-        [PEER_PYTHON, "-m", "benchmarks.peers", arguments.kind, arguments.data]
-    )
     accuracy, seconds = map(statistics.mean, zip(*results, strict=True))
-    print(f"PyTorch, five epochs: {float(output):.2%} in {peer_seconds:.0f} s, {memory:.2f} GB")
-    print(f"keras-resnet, mean: {accuracy:.2%} in {seconds / peer_seconds:.2f} of PyTorch's time")
+    print(f"keras-resnet, mean: {accuracy:.2%} in {seconds:.0f} s")
+    for precision in arguments.peer_precisions:
+        command = [PEER_PYTHON, "-m", "benchmarks.peers", arguments.kind, arguments.data, precision]
+        output, peer_seconds, memory = timed_command(command)
+        print(
+            f"PyTorch, five epochs, {precision}: {float(output):.2%} in {peer_seconds:.0f} s, {memory:.2f} GB; "
+            f"we took {seconds / peer_seconds:.2f} of that time",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
