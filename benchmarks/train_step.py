@@ -7,17 +7,22 @@ import argparse
 import resource
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 from unittest import mock
 
 import numpy as np
 
 from benchmarks.contest import Contestant, take_turns
 
+if TYPE_CHECKING:
+    # The peer's environment imports this module too, without the package's dependencies.
+    from keras_resnet.config.runtime import Runtime
+
 MULTIPLY_ADDS = {20: 40.55e6, 50: 3.858e9}
 
 
-def machine() -> tuple[dict[str, Any], dict[bool, float]]:
+def machine() -> tuple["Runtime", dict[bool, float]]:
     """The runtime of `train`, and matrix multiplication's operations per second, by whether precision is mixed."""
     import keras
 
@@ -27,11 +32,12 @@ def machine() -> tuple[dict[str, Any], dict[bool, float]]:
     runtime = choose_runtime()
     side = 2048 if runtime.device == "CPU" else 8192
 
+    @cache
     def rate(precision: str) -> float:
         matrix = keras.ops.ones((side, side), precision.removeprefix("mixed_"))
         return 2e3 * side**3 / median_ms(lambda: float((matrix @ matrix)[0, 0]), 2)
 
-    return runtime.model_dump() | {"text": runtime.describe()}, {False: rate("float32"), True: rate(runtime.precision)}
+    return runtime, {False: rate("float32"), True: rate(runtime.precision)}
 
 
 def keras_step(depth: int, shape: tuple[int, ...], mixed: bool, xla: bool, stock: bool) -> Callable[[], Any]:
@@ -74,14 +80,14 @@ def peak_gb(peer: bool, gpu: bool) -> float:
     return tf.config.experimental.get_memory_info("GPU:0")["peak"] / 1e9
 
 
-def entries(runtime: dict[str, Any], variants: bool) -> dict[str, tuple[Any, ...]]:
+def entries(runtime: "Runtime", variants: bool) -> dict[str, tuple[Any, ...]]:
     """Each contestant's step maker with its arguments. The first is the default of `train`."""
-    usual, xla = runtime["precision"] != "float32", runtime["xla"]
+    usual, xla = runtime.precision != "float32", runtime.xla
     found: dict[str, tuple[Any, ...]] = {}
-    for mixed in dict.fromkeys([usual, False, *[True] * variants]):
+    for mixed in (usual, not usual) if usual or variants else (False,):
         precision = "mixed" if mixed else "float32"
         found[f"keras-resnet, {precision}"] = (keras_step, mixed, xla, False)
-        if variants and runtime["backend"] != "jax":
+        if variants and runtime.backend != "jax":
             found[f"keras-resnet, {precision}, XLA {'off' if xla else 'on'}"] = (keras_step, mixed, not xla, False)
         found[f"stock Keras layers, {precision}"] = (keras_step, mixed, xla, True)
         found[f"PyTorch, {precision}"] = (torch_step, mixed, False)
@@ -103,9 +109,9 @@ def main() -> None:
     arguments = parser.parse_args()
     with Contestant() as probe:
         runtime, rates = probe.call(machine)
-    gpu = runtime["device"] != "CPU"
-    print(runtime["text"])
-    print(f"Matrix multiplication: {rates[False] / 1e9:.0f} GFLOP/s, {rates[True] / 1e9:.0f} in {runtime['precision']}")
+    gpu = runtime.device != "CPU"
+    print(runtime.describe())
+    print(f"Matrix multiplication: {rates[False] / 1e9:.0f} GFLOP/s, {rates[True] / 1e9:.0f} in {runtime.precision}")
     for depth in arguments.depths:
         batch = arguments.batch or (128 if depth == 20 else 256 if gpu else 16)
         shape = (batch, *[32 if depth == 20 else 224] * 2, 3)
