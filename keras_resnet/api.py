@@ -60,7 +60,7 @@ def ResNet(
     loaded = None
     if weights is None or str(weights).lower() == "none":
         architecture = options.architecture(max(shape[:2]) if shape and all(shape[:2]) else None)  # type: ignore[type-var]
-        default_shape = (224, 224, 3) if architecture.family == "imagenet" else (32, 32, 3)
+        default_shape = (architecture.usual_side, architecture.usual_side, 3)
     else:
         from keras_resnet.pretrained.sources import weights_for
 
@@ -106,7 +106,7 @@ def Backbone(depth: int | Sequence[int] | None = None, **arguments: Any) -> kera
     """
     arguments.setdefault("frozen_batch_norm", arguments.get("weights") is not None)
     model = ResNet(depth, include_top=False, **arguments)
-    maps = {layer.name: layer.output for layer in model.layers if re.fullmatch(r"stage\d+", layer.name)}
+    maps = _stage_maps(model)
     # In v2 the last stage has its own closing activation.
     return keras.Model(model.input, maps | {max(maps): model.output}, name=f"{model.name}_backbone")
 
@@ -117,8 +117,12 @@ def detection_split(model: keras.Model) -> tuple[keras.Model, keras.Model]:
     The first takes whole images of any size, up to the last stage. The second takes one region's feature map,
     such as 14x14, through the last stage and the head.
     """
-    stages = [layer for layer in model.layers if re.fullmatch(r"stage\d+", layer.name)]
+    stages = list(_stage_maps(model).values())
     if len(stages) < 2:
         raise UserError("detection_split needs a model from kr.ResNet with two stages or more.")
-    shared = any_size(keras.Model(model.input, stages[-2].output, name=f"{model.name}_shared"))
-    return shared, any_size(keras.Model(stages[-2].output, model.output, name=f"{model.name}_per_region"))
+    shared = any_size(keras.Model(model.input, stages[-2], name=f"{model.name}_shared"))
+    return shared, any_size(keras.Model(stages[-2], model.output, name=f"{model.name}_per_region"))
+
+
+def _stage_maps(model: keras.Model) -> dict[str, Any]:
+    return {layer.name: layer.output for layer in model.layers if re.fullmatch(r"stage\d+", layer.name)}

@@ -1,5 +1,7 @@
 """Failures that the command line reports in one line, without a traceback."""
 
+import errno
+
 
 class UserError(ValueError):
     """A problem that the user can fix. The message names the cause and the fix."""
@@ -15,3 +17,7 @@ class Diverged(UserError):
 
 class Busy(UserError):
     """Another process is writing to the same folder."""
+
+
+def is_disk_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

@@ -13,9 +13,9 @@ from keras_resnet.errors import UserError
 from keras_resnet.files import LOCK, PARTIAL, locked
 
 RUN_FILE = "run.json"
+SEARCH_FILE = "search.json"
 MODEL_FILE = "model.keras"
 SPLIT_FILE = "split.json"
-SEARCH_FILE = "search.json"
 WINNER = "best"
 CACHE = ".cache"
 

@@ -1,7 +1,6 @@
 """The `keras-resnet` command. Each verb imports its work only when it runs, so `--help` is quick."""
 
 import argparse
-import errno
 import signal
 import sys
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from importlib import import_module
 
 from keras_resnet import __version__
 from keras_resnet.console import note
-from keras_resnet.errors import UserError
+from keras_resnet.errors import UserError, is_disk_full
 
 VERBS = ("train", "tune", "evaluate", "predict", "export", "summary", "study", "prune")
 
@@ -36,8 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         sys.stderr.close()
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        note(f"error: {error}.{' Free some space, then run the same command again.' if full else ''}")
+        note(f"error: {error}.{' Free some space, then run the same command again.' if is_disk_full(error) else ''}")
     except KeyboardInterrupt:
         note("Stopped. The same command carries on from here.")
         return 130

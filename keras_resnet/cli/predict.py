@@ -55,5 +55,5 @@ def run(arguments: argparse.Namespace) -> int:
                 say(f"{answer['file']}: " + "; ".join(f"{label} {score:.1%}" for label, score in pairs))
             bar.update()
     if arguments.csv:
-        predict.write_csv(arguments.csv, rows)
+        predict.write_answers(arguments.csv, rows)
     return int(any("error" in row for row in rows))

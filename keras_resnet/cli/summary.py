@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError(f"--size must be 1 or more, not {arguments.size}.")
     options = NetworkOptions.of(({} if arguments.stages else {"depth": 50}) | given(arguments, NetworkOptions))
     architecture = options.architecture(arguments.size)
-    side = arguments.size or (224 if architecture.family == "imagenet" else 32)
+    side = arguments.size or architecture.usual_side
     load_backend_quietly()
     from keras_resnet.api import ResNet
     from keras_resnet.models.cost import parts, total

@@ -62,6 +62,10 @@ class Architecture(Record):
         return f"{'plain' if self.shortcut == 'none' else 'resnet'}{self.depth}"
 
     @property
+    def usual_side(self) -> int:
+        return 224 if self.family == "imagenet" else 32
+
+    @property
     def has_identity_shortcuts(self) -> bool:
         return self.shortcut in ("A", "B", "D") and self.merge == "add" and self.shortcut_scale == 1
 

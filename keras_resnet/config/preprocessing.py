@@ -41,8 +41,13 @@ class Preprocessing(Record):
         return self.height, self.width, self.channels
 
     @property
+    def side(self) -> int:
+        return max(self.height, self.width)
+
+    @property
     def shorter_side(self) -> int:
-        return int(max(self.height, self.width) / (self.crop_fraction or 1))
+        """Of the resized image, before its crop."""
+        return int(self.side / (self.crop_fraction or 1))
 
     def describe(self) -> str:
         how = f"{self.interpolation}{'' if self.antialias else ', no antialiasing'}"

@@ -34,6 +34,11 @@ class Recipe(Record):
     def epochs(self) -> int:
         return -(-self.steps // self.steps_per_epoch)
 
+    @property
+    def alters_pixels(self) -> bool:
+        """Whether training does more to an image than crop and mirror it."""
+        return bool(self.mixup or self.cutmix or self.randaugment or self.small_steps)
+
 
 def settle_recipe(
     name: RecipeName,

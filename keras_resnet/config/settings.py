@@ -49,6 +49,12 @@ class TrainSettings(RecipeOptions, NetworkOptions):
     xla: bool | None = Field(default=None, description="compile the step with XLA (default on a GPU)")
     checkpoint_seconds: NonNegativeInt = Field(default=60, description="time between checkpoints inside an epoch")
 
+    def starting_weights(self, *, photos: bool) -> str:
+        """By default photos start from ImageNet, unless a recipe that trains from scratch is asked for."""
+        if self.weights is None:
+            return "imagenet" if self.recipe == "finetune" or (photos and self.recipe is None) else "none"
+        return self.weights.lower() if self.weights.lower() in ("none", "imagenet") else self.weights
+
     @classmethod
     def gather(cls, config: str | Path | None, overrides: Mapping[str, Any]) -> Self:
         """A config file's values under those given directly."""

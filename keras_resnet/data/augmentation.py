@@ -22,8 +22,13 @@ def shift(images: np.ndarray, reach: int, fill: tuple[float, ...] | None, draws:
         padded = np.empty((count, height + 2 * reach, width + 2 * reach, channels), np.float32)
         padded[:] = fill
         padded[:, reach : reach + height, reach : reach + width] = images
-    top, left = (draws[:, :2] * (2 * reach + 1)).astype(int).T
+    top, left = shift_offsets(reach, draws).T
     return sliding_window_view(padded, (1, height, width, channels))[np.arange(count), top, left, 0, 0]
+
+
+def shift_offsets(reach: int, draws: np.ndarray) -> np.ndarray:
+    """Each crop's top and left in the padded image."""
+    return (draws[:, :2] * (2 * reach + 1)).astype(int)
 
 
 def resized_crop(image: np.ndarray, how: Preprocessing, draws: np.ndarray) -> np.ndarray:
@@ -34,7 +39,7 @@ def resized_crop(image: np.ndarray, how: Preprocessing, draws: np.ndarray) -> np
 
 
 def scale_jitter(image: np.ndarray, how: Preprocessing, draws: np.ndarray) -> np.ndarray:
-    zoom = min(image.shape[:2]) / (max(how.height, how.width) * np.interp(draws[2], (0, 1), JITTER))
+    zoom = min(image.shape[:2]) / (how.side * np.interp(draws[2], (0, 1), JITTER))
     return _random_box(image, how.height * zoom, how.width * zoom, how, draws)
 
 

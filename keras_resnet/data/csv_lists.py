@@ -8,8 +8,9 @@ import unicodedata
 from collections import Counter
 from pathlib import Path, PureWindowsPath
 
+from keras_resnet.data.class_names import match_name
 from keras_resnet.data.dataset import SPLIT_NAMES, Dataset
-from keras_resnet.data.photos import Listed, from_listing, match_name
+from keras_resnet.data.photos import Listed, from_listing
 from keras_resnet.errors import UserError
 
 # Each column's accepted titles, best first, in lower case and without separators.

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from keras_resnet.config.architecture import SMALL_IMAGE
 from keras_resnet.config.stored import DataRecord
 
 SPLIT_NAMES = {
@@ -53,8 +54,16 @@ class Split:
     def image(self, index: int) -> np.ndarray:
         return self.store[self.rows[index]]
 
+    def array_of(self, shape: tuple[int, ...]) -> np.ndarray | None:
+        """The whole store, if it is one array of images with this shape."""
+        return self.store if isinstance(self.store, np.ndarray) and self.store.shape[1:] == shape else None
+
     def take(self, chosen: np.ndarray | Sequence[int]) -> "Split":
         return Split(self.store, self.rows[chosen], self.labels[chosen], self.names[chosen], self.digests[chosen])
+
+    def sample(self, count: int, seed: int = 0) -> "Split":
+        """Up to `count` rows, drawn the same way each time."""
+        return self.take(np.random.default_rng(seed).permutation(len(self))[:count])
 
 
 @dataclass(frozen=True)
@@ -69,6 +78,11 @@ class Dataset:
     named: bool = True
     flip: bool = True
     left_out: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the images call for a four-stage net."""
+        return self.shape is None or max(self.shape[:2]) > SMALL_IMAGE
 
     def with_splits(self, **splits: Split) -> "Dataset":
         return replace(self, splits={name: split for name, split in (self.splits | splits).items() if len(split)})

@@ -11,7 +11,7 @@ from keras_resnet.data.dataset import Dataset, Images, Split
 from keras_resnet.data.parallel import each_image
 from keras_resnet.data.store import ArrayStore, cache_budget
 from keras_resnet.data.views import centre_view, whole_view
-from keras_resnet.errors import UnreadableImage
+from keras_resnet.errors import UnreadableImage, UserError
 
 
 @dataclass(frozen=True)
@@ -56,11 +56,17 @@ def decode_once(data: Dataset, how: Preprocessing, folder: Path, shorter_side: i
     return replace(data, left_out=left_out).with_splits(**splits)
 
 
+def centre_views(split: Split, how: Preprocessing) -> tuple[np.ndarray, Split]:
+    """The views of the images that can be decoded, and those images' rows."""
+    views = each_image(lambda index: centre_view(split.image(index), how), range(len(split)))
+    usable = {index: view for index, view in enumerate(views) if not isinstance(view, UnreadableImage)}
+    if not usable:
+        raise UserError("None of the images could be decoded.")
+    return np.stack(list(usable.values())), split.take(list(usable))
+
+
 def sample_views(split: Split, how: Preprocessing, count: int) -> np.ndarray:
-    """Centre views of up to `count` images, drawn the same way each time."""
-    chosen = np.random.default_rng(0).permutation(len(split))[:count]
-    views = each_image(lambda index: centre_view(split.image(index), how), chosen)
-    return np.stack([view for view in views if not isinstance(view, UnreadableImage)])
+    return centre_views(split.sample(count), how)[0]
 
 
 def measure_normalisation(split: Split, how: Preprocessing) -> Normalisation:

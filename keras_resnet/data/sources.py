@@ -8,7 +8,7 @@ from typing import Any
 from keras_resnet.data.arrays import digits, from_arrays, read_npz
 from keras_resnet.data.csv_lists import read_csv
 from keras_resnet.data.dataset import Dataset
-from keras_resnet.data.photos import read_folder
+from keras_resnet.data.folders import read_folder
 from keras_resnet.data.tfds import read_tfds
 from keras_resnet.errors import UserError
 

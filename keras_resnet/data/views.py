@@ -53,7 +53,7 @@ def whole_view(image: np.ndarray, how: Preprocessing, shorter_side: int | None =
 
 def ten_crops(image: np.ndarray, how: Preprocessing) -> np.ndarray:
     """The four corners and the centre, each also mirrored, from a shorter side of 256 for a crop of 224."""
-    whole = whole_view(image, how, round(max(how.height, how.width) * 256 / 224))
+    whole = whole_view(image, how, round(how.side * 256 / 224))
     bottom, right = whole.shape[0] - how.height, whole.shape[1] - how.width
     corners = [(0, 0), (0, right), (bottom, 0), (bottom, right), (bottom // 2, right // 2)]
     crops = np.stack([whole[top : top + how.height, left : left + how.width] for top, left in corners])

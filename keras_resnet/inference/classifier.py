@@ -123,7 +123,7 @@ class MultiScale(Classifier):
 
     def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
         how = self.preprocessing
-        scaled = (whole_view(views[0], how, round(side * max(how.height, how.width) / 224)) for side in SCALES)
+        scaled = (whole_view(views[0], how, round(side * how.side / 224)) for side in SCALES)
         return np.mean([run_batch(self.model, view[None], 1) for view in scaled], axis=0)
 
 

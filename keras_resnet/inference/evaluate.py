@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from keras_resnet.console import note, progress
+from keras_resnet.data.class_names import model_labels
 from keras_resnet.data.dataset import Dataset, Split
-from keras_resnet.data.photos import match_name
 from keras_resnet.data.sources import DataLike, open_data
 from keras_resnet.errors import UnreadableImage, UserError
 from keras_resnet.inference.classifier import Classifier, MultiScale, TenCrops
@@ -52,28 +52,8 @@ def evaluate(
     return score(summed[usable] / len(classifiers), labels[usable], names) | {"split": part, "left_out": left_out}
 
 
-def scored_split(dataset: Dataset, order: Sequence[str] = ("test", "val")) -> tuple[str, Split]:
-    for part in order:
+def scored_split(dataset: Dataset) -> tuple[str, Split]:
+    for part in ("test", "val"):
         if part in dataset.splits:
             return part, dataset.splits[part]
     return "all", next(iter(dataset.splits.values()))
-
-
-def model_labels(dataset: Dataset, split: Split, names: Sequence[str]) -> np.ndarray:
-    """The split's labels as positions among the model's classes, matched by name."""
-    by_position = not dataset.named and not all(name.isdigit() for name in names)
-    # ImageNet's names list synonyms after commas, and a folder is named by the first.
-    short = [name.split(",")[0] for name in names]
-    position = np.zeros(len(dataset.class_names), int)
-    for label in np.unique(split.labels):
-        name = dataset.class_names[label]
-        if by_position and int(name) < len(names):
-            position[label] = int(name)
-        elif known := match_name(name, names):
-            position[label] = names.index(known)
-        elif (known := match_name(name, short)) and short.count(known) == 1:
-            position[label] = short.index(known)
-        else:
-            some = ", ".join(map(repr, names[:10])) + (", ..." if len(names) > 10 else "")
-            raise UserError(f"The model has no class {name!r}. Rename or remove it; the model's classes are {some}.")
-    return position[split.labels]

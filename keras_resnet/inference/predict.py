@@ -1,7 +1,5 @@
 """Answers for image files."""
 
-import csv
-import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from keras_resnet.data.decoding import decode
-from keras_resnet.data.photos import files_under
+from keras_resnet.data.folders import files_under
 from keras_resnet.errors import UnreadableImage, UserError
-from keras_resnet.files import write_text
+from keras_resnet.files import write_csv
 
 if TYPE_CHECKING:
     from keras_resnet.inference.classifier import Classifier
@@ -47,16 +45,9 @@ def check_csv_target(path: Path) -> None:
         raise UserError(f"{path} exists and is not a list of predictions. Give --csv another name.")
 
 
-def write_csv(path: Path, rows: Sequence[Answer]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(CSV_COLUMNS)
-    for row in rows:
-        best = [row[key][0] if row[key] else "" for key in ("labels", "indices", "scores")]
-        writer.writerow(map(_as_text, (row["file"], *best, row.get("error", ""))))
-    write_text(path, text.getvalue())
+def write_answers(path: Path, rows: Sequence[Answer]) -> None:
+    def cells(row: Answer) -> tuple[Any, ...]:
+        best = [row[key][0] if row[key] else None for key in ("labels", "indices", "scores")]
+        return row["file"], *best, row.get("error")
 
-
-def _as_text(cell: Any) -> Any:
-    """Keep a spreadsheet from running a name as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    write_csv(path, CSV_COLUMNS, map(cells, rows))

@@ -8,6 +8,7 @@ from keras import layers
 
 from keras_resnet.config.architecture import Architecture
 from keras_resnet.models.layers import DirectConv2D, FusedBatchNormalization, ZeroPadShortcut
+from keras_resnet.models.names import block_name
 
 Tensor = Any
 LAYOUT = {"data_format": "channels_last"}
@@ -28,7 +29,7 @@ class Site:
 
     @property
     def name(self) -> str:
-        return f"stage{self.stage}_block{self.number}"
+        return block_name((self.stage, self.number))
 
 
 def conv(x: Tensor, channels: int, size: int, name: str, stride: int = 1, dilation: int = 1, **options: Any) -> Tensor:

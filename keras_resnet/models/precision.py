@@ -59,8 +59,7 @@ def builder_precision(precision: str | None) -> str:
     """A builder's model also predicts, and on a CPU its answers should be exact, so there it stays float32."""
     if precision is None and (policy := requested_precision(None)):
         return policy
-    runtime = choose_runtime(precision)
-    return "float32" if precision is None and runtime.device == "CPU" else runtime.precision
+    return choose_runtime(precision or ("mixed" if first_gpu() else "float32")).precision
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import numpy as np
 
 from keras_resnet.config.architecture import Architecture
 from keras_resnet.errors import UserError
+from keras_resnet.models.names import place_of
 from keras_resnet.pretrained.weights import Tensors
 
 _BLOCK = r"encoder\.stages\.(\d+)\.layers\.(\d+)"
@@ -46,9 +47,8 @@ def convert(stored: dict[str, np.ndarray], source: str) -> Tensors:
 
 def architecture_of(tensors: Tensors, version: str, source: str) -> Architecture:
     blocks: dict[int, int] = {}
-    for name in tensors:
-        if match := re.match(r"stage(\d+)_block(\d+)", name):
-            blocks[int(match[1])] = max(blocks.get(int(match[1]), 0), int(match[2]))
+    for stage, number in filter(None, map(place_of, tensors)):
+        blocks[stage] = max(blocks.get(stage, 0), number)
     if not blocks or "stem_conv" not in tensors:
         raise UserError(f"{source} is not a plain ResNet of timm or transformers: it has no stem or no stages.")
     values = {"family": "imagenet", "shortcut": "B", "stem": "7x7", "version": version}

@@ -1,6 +1,5 @@
 """Add blocks to a set of weights, or take blocks away."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
@@ -9,10 +8,9 @@ import numpy as np
 from keras_resnet.config.architecture import BRANCH_LAYERS
 from keras_resnet.errors import UserError
 from keras_resnet.models.blocks import EPSILON
+from keras_resnet.models.names import Place, block_name, place_of
 from keras_resnet.models.network import build
 from keras_resnet.pretrained.weights import Weights, tensors_of
-
-Place = tuple[int, int]
 
 
 def grown(weights: Weights, stages: Sequence[int]) -> Weights:
@@ -67,10 +65,9 @@ def moved(weights: Weights, moves: Mapping[Place, Place | None]) -> Weights:
     """Give blocks new places. None removes a block's weights."""
     tensors = {}
     for name, values in weights.tensors.items():
-        if match := re.match(r"stage(\d+)_block(\d+)(.*)", name):
-            old = (int(match[1]), int(match[2]))
+        if old := place_of(name):
             if (new := moves.get(old, old)) is None:
                 continue
-            name = f"stage{new[0]}_block{new[1]}{match[3]}"
+            name = block_name(new) + name.removeprefix(block_name(old))
         tensors[name] = values
     return replace(weights, tensors=tensors)

@@ -1,6 +1,5 @@
 """The process that does one trial, or prices the networks. Whatever it leaks or breaks ends with it."""
 
-import errno
 import os
 import pickle
 import signal
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from keras_resnet.config.search import Cost, Outcome
 from keras_resnet.console import note
-from keras_resnet.errors import Busy, UserError
+from keras_resnet.errors import Busy, UserError, is_disk_full
 from keras_resnet.runs import RUN_FILE, claimed
 from keras_resnet.startup import load_backend_quietly
 
@@ -33,7 +32,7 @@ def _recording_failure(kind: type[Cost] | type[Outcome], path: Path) -> Iterator
     except Busy:
         sys.exit(STOPPED)
     except Exception as error:
-        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        if is_disk_full(error):
             raise
         out_of_memory = isinstance(error, MemoryError) or "resourceexhausted" in repr(error).lower().replace("_", "")
         label = (
@@ -67,7 +66,6 @@ def _price(space: "Space", ledger: "Ledger", *, timed: bool) -> None:
 def _train(space: "Space", ledger: "Ledger", task: "Task") -> None:
     from keras_resnet.training.train import run_trial, scratch, steps_at
 
-    (point,) = (point for point in space.points if point.name == task.point)
     folder, share = ledger.run_folder(task), task.percent / 100
     # The trial of a search that was just killed may still be saving its last step.
     with (
@@ -75,7 +73,7 @@ def _train(space: "Space", ledger: "Ledger", task: "Task") -> None:
         claimed(folder, RUN_FILE, 60),
         scratch(folder) as cache,
     ):
-        job = space.job(point, task.repeat)
+        job = space.job(space.point(task.point), task.repeat)
         metrics, hits = run_trial(job, folder, cache, share)
         Outcome(
             val_top1=metrics["val"]["top1"],
@@ -107,7 +105,7 @@ def main(space_file: str, folder: str, work: str) -> None:
         sys.exit(STOPPED)
     except OSError as error:
         note(str(error))
-        sys.exit(DISK_FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else 1)
+        sys.exit(DISK_FULL if is_disk_full(error) else 1)
     # All is on disk, and tearing the backend down takes a second.
     sys.stderr.flush()
     os._exit(0)

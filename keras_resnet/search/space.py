@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from keras_resnet.config.architecture import SMALL_IMAGE, family_of
+from keras_resnet.config.architecture import family_of
 from keras_resnet.config.search import DIMENSIONS, SearchSettings
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.console import note
@@ -37,6 +37,9 @@ class Space:
     reference: Network
     data: Dataset
 
+    def point(self, name: str) -> Point:
+        return next(point for point in self.points if point.name == name)
+
     def job(self, point: Point, repeat: int = 0, **changes: Any) -> Job:
         settings = point.settings.but(seed=point.settings.seed + repeat, **changes)
         network = replace(choose_network(settings, self.data), preprocessing=self.reference.preprocessing)
@@ -55,11 +58,8 @@ def make_space(settings: SearchSettings, data: Dataset) -> Space:
 
 
 def _points(settings: SearchSettings, data: Dataset) -> list[Point]:
-    by_default = settings.recipe == "finetune" or (data.photos and settings.recipe is None)
-    weights = settings.weights or ("imagenet" if by_default else "none")
-    weights = weights.lower() if weights.lower() in ("none", "imagenet") else weights
-    large = data.shape is None or max(data.shape[:2]) > SMALL_IMAGE
-    four_stage = settings.family == "imagenet" or (not settings.family and (weights == "imagenet" or large))
+    weights = settings.starting_weights(photos=data.photos)
+    four_stage = settings.family == "imagenet" or (not settings.family and (weights == "imagenet" or data.is_large))
     defaults: dict[str, tuple[Any, ...]] = {
         "depth": ((18, 34, 50) if weights == "imagenet" else (18, 34)) if four_stage else (20, 32),
         "shortcut": ("A", "B", "C") if weights == "none" else ("B",),

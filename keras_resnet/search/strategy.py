@@ -44,7 +44,7 @@ class Strategy:
         """The unfinished tasks of the earliest unfinished phase. With none, the search is over."""
         names = self._bayesian(under_way) if self.settings.strategy == "bayesian" else self.first_names()
         for percent, share in self.rungs:
-            tasks = [Task(name, 0, percent) for name in names[: math.ceil(round(self.count * share, 6))]]
+            tasks = [Task(name, 0, percent) for name in names[: self._places(share)]]
             if waiting := self._unfinished(tasks):
                 return waiting
             names = self._ranked(tasks)
@@ -58,9 +58,12 @@ class Strategy:
         """The share of its schedule that an average point trains for."""
         starts = (0, *(percent for percent, _ in self.rungs))
         stretches = zip(starts, self.rungs, strict=False)
-        percents = sum((end - start) * math.ceil(round(self.count * share, 6)) for start, (end, share) in stretches)
+        percents = sum((end - start) * self._places(share) for start, (end, share) in stretches)
         repeats = min(self.count, self.settings.finalists) * (self.settings.repeats - 1)
         return (percents / 100 + repeats) / max(self.count, 1)
+
+    def _places(self, share: float) -> int:
+        return math.ceil(round(self.count * share, 6))
 
     def _unfinished(self, tasks: Sequence[Task]) -> list[Task]:
         return [task for task in tasks if self.ledger.outcome(task) is None]

@@ -151,8 +151,7 @@ def _conduct(launcher: Launcher, settings: SearchSettings, record: SearchRecord,
 def _finish_winner(space: Space, settings: SearchSettings, ledger: Ledger, name: str) -> Run:
     """Go on from the trial's checkpoint to the end of the schedule. Only here is the test split scored."""
     note(f"Finishing the winner, {name}:")
-    (point,) = (point for point in space.points if point.name == name)
-    folder = ledger.folder / WINNER
+    point, folder = space.point(name), ledger.folder / WINNER
     job = space.job(point, epochs=settings.final_epochs or settings.epochs)
     trial = ledger.run_folder(Task(name)) / CHECKPOINTS
     with locked(folder), scratch(folder) as cache:

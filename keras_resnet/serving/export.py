@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,10 +16,10 @@ import keras
 from keras_resnet import processes
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.console import note
+from keras_resnet.data.class_names import relabelled
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.data.sources import DataLike, open_data
 from keras_resnet.errors import UserError
-from keras_resnet.inference.evaluate import model_labels
 from keras_resnet.inference.load import ModelLike
 from keras_resnet.inference.run_data import run_data
 from keras_resnet.serving import deploy
@@ -96,10 +95,7 @@ def _reference_data(subject: Subject, data: DataLike | None, *, required: bool) 
         dataset = open_data(data)
         if "train" not in dataset.splits:
             raise UserError(f"{dataset.source} has no training images to calibrate on.")
-        names = subject.class_names or dataset.class_names
-        return dataset.with_splits(
-            **{k: replace(s, labels=model_labels(dataset, s, names)) for k, s in dataset.splits.items()}
-        )
+        return relabelled(dataset, subject.class_names or dataset.class_names)
     elif required:
         raise UserError("int8 is calibrated on training images. Give them with --data.")
     return None

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from keras_resnet.config.stored import ExportRecord, library_versions
 from keras_resnet.data.dataset import Dataset
-from keras_resnet.data.decoded import sample_views
+from keras_resnet.data.decoded import centre_views, sample_views
 from keras_resnet.data.views import centre_view
 from keras_resnet.errors import UserError
 from keras_resnet.inference.exported import FILES, METADATA, open_export
@@ -59,11 +59,11 @@ def _write_portable(frozen: Frozen, record: ExportRecord, data: Dataset | None, 
     (portable.write_onnx if record.format == "onnx" else portable.write_litert)(frozen, path, calibration)
 
     exported, network = open_export(folder), frozen.function(outputs=1)
-    split = data and (data.splits.get("val") or data.splits["train"])
+    split = (data.splits.get("val") or data.splits["train"]) if data else None
     if split:
-        split = split.take(np.random.default_rng(0).permutation(len(split))[:COMPARED_IMAGES])
-    images = map(split.image, range(len(split))) if split else saved_model.sample_images(how)
-    views = [centre_view(image, how) for image in images]
+        views, split = centre_views(split.sample(COMPARED_IMAGES), how)
+    else:
+        views = np.stack([centre_view(image, how) for image in saved_model.sample_images(how)])
     ours = np.concatenate([exported.probabilities([view]) for view in views])
     exact = np.concatenate([network(tf.constant(view[None], tf.float32))[0] for view in views])
     gap, agreement = float(np.abs(ours - exact).max()), float((ours.argmax(1) == exact.argmax(1)).mean())
@@ -75,7 +75,7 @@ def _write_portable(frozen: Frozen, record: ExportRecord, data: Dataset | None, 
     comparison = {
         "megabytes": path.stat().st_size / 1e6,
         "float32_megabytes": frozen.graph.ByteSize() / 1e6,
-        "latency_ms": median_ms(lambda: exported.probabilities(views[:1])),
+        "latency_ms": median_ms(lambda: exported.probabilities([views[0]])),
         "float32_latency_ms": median_ms(lambda: network(first)),
         "agreement": agreement,
         "images": len(views),

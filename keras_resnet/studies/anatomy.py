@@ -12,13 +12,15 @@ import numpy as np
 
 from keras_resnet.config.study import ModelStudySettings
 from keras_resnet.console import progress
+from keras_resnet.data.class_names import model_labels
 from keras_resnet.data.dataset import Dataset, digest
-from keras_resnet.data.parallel import each_image
-from keras_resnet.data.views import centre_view
-from keras_resnet.errors import UnreadableImage, UserError
+from keras_resnet.data.decoded import centre_views
+from keras_resnet.data.parallel import in_batches
+from keras_resnet.errors import UserError
 from keras_resnet.inference.classifier import KerasClassifier
-from keras_resnet.inference.evaluate import model_labels, scored_split
-from keras_resnet.pretrained.surgery import Place, moved, removable_blocks
+from keras_resnet.inference.evaluate import scored_split
+from keras_resnet.models.names import Place
+from keras_resnet.pretrained.surgery import moved, removable_blocks
 from keras_resnet.pretrained.weights import Weights
 from keras_resnet.reports.figures import Panel
 from keras_resnet.studies.instruments import Switchboard, layer_responses
@@ -40,21 +42,16 @@ class Specimen:
 
     @classmethod
     def of(cls, weights: Weights, data: Dataset, count: int, seed: int) -> "Specimen":
-        split = scored_split(data)[1]
-        split = split.take(np.random.default_rng(seed).permutation(len(split))[:count])
-        views = list(
-            each_image(lambda index: centre_view(split.image(index), weights.preprocessing), range(len(split)))
-        )
-        usable = np.array([not isinstance(view, UnreadableImage) for view in views])
-        images = np.stack([view for view in views if not isinstance(view, UnreadableImage)])
+        images, split = centre_views(scored_split(data)[1].sample(count, seed), weights.preprocessing)
         try:
-            return cls(weights, images, model_labels(data, split, weights.class_names)[usable], False)
+            return cls(weights, images, model_labels(data, split, weights.class_names), False)
         except UserError:
             if len(weights.class_names) != 1000:
                 raise
         # Few people have ImageNet at hand. On other photos, the whole model's answers stand in for labels.
         whole = KerasClassifier(weights.model(), weights.class_names, weights.preprocessing)
-        return cls(weights, images, np.concatenate([whole.probabilities([image]) for image in images]).argmax(1), True)
+        batches = in_batches(images, whole.batch_size)
+        return cls(weights, images, np.concatenate([whole.probabilities(batch) for batch in batches]).argmax(1), True)
 
     def identity(self) -> dict[str, Any]:
         return {

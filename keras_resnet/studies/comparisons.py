@@ -5,8 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from keras_resnet.config.architecture import SMALL_IMAGE, family_of
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.config.study import TrainingStudySettings
@@ -60,7 +58,7 @@ def shortcuts(data: Dataset, folder: Path, settings: TrainingStudySettings) -> d
 
 
 def _is_small(data: Dataset, settings: TrainSettings) -> bool:
-    return (settings.size or (max(data.shape[:2]) if data.shape else 224)) <= SMALL_IMAGE
+    return settings.size <= SMALL_IMAGE if settings.size else not data.is_large
 
 
 def _compare(
@@ -101,8 +99,7 @@ def _train(job: Job, folder: Path, cache: Path) -> dict[str, Any]:
         run = run_job(job, folder, cache)
     except Diverged:
         return {"failure": "diverged"}
-    train = job.data.splits["train"]
-    sample = train.take(np.random.default_rng(0).permutation(len(train))[:TRAINING_IMAGES_SCORED])
+    sample = job.data.splits["train"].sample(TRAINING_IMAGES_SCORED)
     errors = {f"{part}_error": 1 - run.metrics[part]["top1"] for part in ("val", "test") if part in run.metrics}
     train_error = float((load(run).predict(sample).argmax(1) != sample.labels).mean())
     return {"parameters": run.metrics["parameters"], "train_error": train_error, **errors}

@@ -1,6 +1,5 @@
 """Twins of a model that share its weights, and let a study switch or watch its parts."""
 
-import re
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -10,8 +9,8 @@ from keras import ops
 
 from keras_resnet.inference.classifier import run_batch
 from keras_resnet.inference.scores import losses
+from keras_resnet.models.names import Place, place_of
 from keras_resnet.models.network import leaf_layers
-from keras_resnet.pretrained.surgery import Place
 
 
 def _twin(model: keras.Model, replace: Callable[[keras.Layer], keras.Layer]) -> keras.Model:
@@ -45,8 +44,8 @@ class Switchboard:
         self.input_gradient = gradient_function(self.model, of_weights=False)
 
     def _gated(self, layer: keras.Layer) -> keras.Layer:
-        match = re.fullmatch(r"stage(\d+)_block(\d+)_add", layer.name)
-        return self.gates.setdefault((int(match[1]), int(match[2])), _Gate(name=layer.name)) if match else layer
+        place = place_of(layer.name) if layer.name.endswith("_add") else None
+        return self.gates.setdefault(place, _Gate(name=layer.name)) if place else layer
 
     def without(self, dropped: Collection[Place], images: np.ndarray, labels: np.ndarray) -> dict[str, float]:
         """Error and loss with the branches of some blocks switched off."""

@@ -5,22 +5,20 @@ import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from keras_resnet.config.recipe import Recipe, settle_recipe
 from keras_resnet.config.settings import RecipeName, TrainSettings
 from keras_resnet.config.study import PruneSettings
 from keras_resnet.console import note
 from keras_resnet.data.dataset import Split
-from keras_resnet.data.decoded import decode_once
+from keras_resnet.data.decoded import centre_views, decode_once
 from keras_resnet.data.sources import DataLike
-from keras_resnet.data.views import centre_view
 from keras_resnet.errors import UserError
 from keras_resnet.files import write_text
 from keras_resnet.inference.run_data import run_data
 from keras_resnet.models.cost import total
+from keras_resnet.models.names import Place
 from keras_resnet.pretrained.sources import open_weights
-from keras_resnet.pretrained.surgery import Place, removable_blocks, without_blocks
+from keras_resnet.pretrained.surgery import removable_blocks, without_blocks
 from keras_resnet.pretrained.weights import Weights
 from keras_resnet.runs import Run, claimed, is_run, refuse_changes
 from keras_resnet.serving.latency import serving_latency_ms
@@ -70,9 +68,8 @@ def _choose(weights: Weights, val: Split, settings: PruneSettings) -> list[dict[
         return {"parameters": total(model).parameters, **timed}
 
     def fits(cost: dict[str, Any]) -> bool:
-        return cost["parameters"] <= (settings.max_params or np.inf) and cost.get("latency_ms", 0) <= (
-            settings.max_latency_ms or np.inf
-        )
+        limits = {"parameters": settings.max_params, "latency_ms": settings.max_latency_ms}
+        return all(cost[key] <= limit for key, limit in limits.items() if limit)
 
     def words(cost: dict[str, Any]) -> str:
         return f"{cost['parameters']:,} parameters" + (f", {cost['latency_ms']} ms" if "latency_ms" in cost else "")
@@ -82,8 +79,7 @@ def _choose(weights: Weights, val: Split, settings: PruneSettings) -> list[dict[
         raise UserError(f"{weights.source} is within the limit already, with {words(steps[0])}.")
     if not fits(least := price(left)):
         raise UserError(f"The limit can't be met: with one block per stage, the model still has {words(least)}.")
-    val = val.take(np.random.default_rng(0).permutation(len(val))[:RANKING_IMAGES])
-    images = np.stack([centre_view(val.image(index), weights.preprocessing) for index in range(len(val))])
+    images, val = centre_views(val.sample(RANKING_IMAGES), weights.preprocessing)
     board, dropped = Switchboard(weights.model()), list[Place]()
     while left and not fits(steps[-1]):
         harm = {place: board.without([*dropped, place], images, val.labels) for place in left}
@@ -97,7 +93,6 @@ def _choose(weights: Weights, val: Split, settings: PruneSettings) -> list[dict[
 
 def _recovery(before: Recipe, pruned: Weights, images: int, epochs: int) -> Recipe:
     """All layers train, batch norm included: the blocks after a gap see new statistics."""
-    how = pruned.preprocessing
     options = TrainSettings(epochs=epochs, balance_classes=before.balance_classes)
     name: RecipeName = "finetune" if before.name == "finetune" else "fast"
     recipe = settle_recipe(
@@ -105,7 +100,7 @@ def _recovery(before: Recipe, pruned: Weights, images: int, epochs: int) -> Reci
         options,
         pruned.architecture,
         images=images,
-        side=max(how.height, how.width),
+        side=pruned.preprocessing.side,
         flip=before.flip,
         kernel_scale=pruned.kernel_scale,
     )

@@ -89,9 +89,9 @@ class AugmentedBatches(Batches):
         return rng.random((self.recipe.batch_size, 5))[self.share], rng
 
     def _cropped(self, chosen: np.ndarray, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        how, store = self.plan.preprocessing, self.split.store
+        how = self.plan.preprocessing
         if self.recipe.crop == "shift":
-            if isinstance(store, np.ndarray) and store.shape[1:] == how.shape:
+            if (store := self.split.array_of(how.shape)) is not None:
                 images = store[self.split.rows[chosen]]
             else:
                 images = np.stack([centre_view(self.split.image(index), how) for index in chosen])

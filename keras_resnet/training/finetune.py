@@ -67,9 +67,8 @@ def finetune(session: Session, cache: Path) -> float:
     head.set_weights(probe(strength=SOFT_HEAD / len(splits["train"])))
     share = (session.devices.host, session.devices.hosts)
     train_maps, val_maps = encoded["train"].maps, encoded["val"].maps
-    needs_pixels = recipe.mixup or recipe.cutmix or recipe.randaugment or recipe.small_steps
     on_pixels = partial(session.classifier.predict, splits["val"])
-    if train_maps and val_maps and not needs_pixels:
+    if train_maps and val_maps and not recipe.alters_pixels:
         tail = keras.Model(model.get_layer(trunk).output, model.output)
         batches = Batches(train_maps, classes, job.plan, *share)
         paid = ladder.climb("last stage", batches, partial(_unfreeze, last, trunk), partial(_run_tail, tail, val_maps))
@@ -92,11 +91,8 @@ class _Ladder:
         self.session, self.labels = session, session.job.data.splits["val"].labels
         balanced = session.job.plan.recipe.balance_classes
         self.balance = class_weights(self.labels, probabilities.shape[1])[self.labels] if balanced else 1
-        self.best_weights, self.best_losses, self.sharpness = (
-            session.model.get_weights(),
-            self._judge(probabilities)[0],
-            1.0,
-        )
+        self.best_weights, self.best_losses = session.model.get_weights(), self._judge(probabilities)[0]
+        self.sharpness = 1.0
 
     def _judge(self, probabilities: np.ndarray) -> tuple[np.ndarray, float]:
         """Each image's loss at the best sharpness, so that label smoothing's caution doesn't count against a rung."""

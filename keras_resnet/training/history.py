@@ -1,7 +1,6 @@
 """Each epoch's figures, as a line of progress, CSV and TensorBoard events."""
 
 import csv
-import io
 import shutil
 import time
 from pathlib import Path
@@ -11,14 +10,16 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from keras_resnet.console import note
-from keras_resnet.files import write_text
+from keras_resnet.files import write_csv
 
 Row = dict[str, Any]
 FIGURES = ("loss", "accuracy", "val_loss", "val_accuracy", "learning_rate")
+COLUMNS = ("epoch", "step", *FIGURES, "seconds", "phase")
+HISTORY_FILE = "history.csv"
 
 
 def read_history(folder: Path) -> list[dict[str, float]]:
-    path = folder / "history.csv"
+    path = folder / HISTORY_FILE
     rows = csv.DictReader(path.read_text(encoding="utf-8").splitlines() if path.exists() else [])
     return [{key: float(row[key]) for key in ("epoch", *FIGURES) if row[key]} for row in rows]
 
@@ -42,11 +43,7 @@ class HistoryLog:
             return
         if label:
             note(f"{label}: " + ", ".join(f"{key} {row[key]:.4f}" for key in FIGURES[:4] if key in row))
-        text = io.StringIO()
-        writer = csv.DictWriter(text, ("epoch", "step", *FIGURES, "seconds", "phase"), extrasaction="ignore")
-        writer.writeheader()
-        writer.writerows(self.rows)
-        write_text(self.folder / "history.csv", text.getvalue())
+        write_csv(self.folder / HISTORY_FILE, COLUMNS, (map(each.get, COLUMNS) for each in self.rows))
         values = [{"tag": key, "simple_value": row[key]} for key in FIGURES if key in row]
         self._append(Event(wall_time=time.time(), step=row["epoch"], summary={"value": values}))
 

@@ -49,30 +49,25 @@ class Job:
 
 def with_defaults(settings: TrainSettings, data: Dataset) -> TrainSettings:
     """Photos start from ImageNet's ResNet-18, and arrays from a fresh ResNet-20."""
-    named = settings.weights is not None and settings.weights.lower() not in ("none", "imagenet")
-    if settings.depth is None and settings.stages is None and not named:
-        large = data.shape is None or max(data.shape[:2]) > SMALL_IMAGE
-        pretrained = (settings.weights or ("imagenet" if data.photos else "none")).lower() == "imagenet"
-        four_stage = large or pretrained or settings.recipe == "finetune"
-        settings = settings.but(
-            depth=18 if settings.family == "imagenet" or (four_stage and not settings.family) else 20
-        )
-    if settings.weights is None:
-        wanted = settings.recipe == "finetune" or (data.photos and settings.recipe is None)
-        available = wanted and (settings.recipe == "finetune" or has_imagenet_weights(settings))
-        if wanted and not available:
-            note("This network has no pretrained weights, so it trains from scratch. That takes many more photos.")
-        settings = settings.but(weights="imagenet" if available else "none")
-    return settings
+    weights = settings.starting_weights(photos=data.photos)
+    if settings.depth is None and settings.stages is None and weights in ("none", "imagenet"):
+        like_imagenet = data.is_large or weights == "imagenet" or (data.photos and settings.weights is None)
+        family = settings.family or ("imagenet" if like_imagenet else "cifar")
+        settings = settings.but(depth=18 if family == "imagenet" else 20)
+    by_default = settings.weights is None and settings.recipe is None
+    if by_default and weights == "imagenet" and not has_imagenet_weights(settings):
+        note("This network has no pretrained weights, so it trains from scratch. That takes many more photos.")
+        weights = "none"
+    return settings.but(weights=weights)
 
 
 def choose_network(settings: TrainSettings, data: Dataset) -> Network:
     settings = with_defaults(settings, data)
-    if settings.weights is None or settings.weights.lower() == "none":
+    if settings.weights is None or settings.weights == "none":
         if settings.recipe == "finetune":
             raise UserError("The finetune recipe needs pretrained weights. Give --weights, or use the fast recipe.")
         how = _scratch_preprocessing(settings, data)
-        return Network(settings.architecture(max(how.height, how.width)), None, how, settings.recipe or "fast")
+        return Network(settings.architecture(how.side), None, how, settings.recipe or "fast")
     keras.utils.set_random_seed(settings.seed)
     weights = weights_for(settings.weights, settings)
     how = weights.preprocessing
@@ -100,9 +95,8 @@ def prepare_data(
 ) -> Dataset:
     """Decode, name what is unusable, and split. `ranks` says that validation will rank trials."""
     how = network.preprocessing
-    side = max(how.height, how.width)
-    jitters = network.recipe == "paper" and network.architecture.family == "imagenet" and side > SMALL_IMAGE
-    data = decode_once(data, how, cache, round(side * JITTER[1]) if jitters else None)
+    jitters = network.recipe == "paper" and network.architecture.family == "imagenet" and how.side > SMALL_IMAGE
+    data = decode_once(data, how, cache, round(how.side * JITTER[1]) if jitters else None)
     copies = data.copies()
     problems = [f"Left out {name}: {reason}" for name, reason in data.left_out.items()]
     for problem in problems[:MAX_NOTES] + copies[:10]:
@@ -114,7 +108,6 @@ def prepare_data(
 
 def make_job(network: Network, data: Dataset, settings: TrainSettings) -> Job:
     how, weights, train = network.preprocessing, network.weights, data.splits["train"]
-    side = max(how.height, how.width)
     plan = Plan(
         architecture=network.architecture,
         recipe=settle_recipe(
@@ -122,7 +115,7 @@ def make_job(network: Network, data: Dataset, settings: TrainSettings) -> Job:
             settings,
             network.architecture,
             images=len(train),
-            side=side,
+            side=how.side,
             flip=data.flip,
             kernel_scale=weights.kernel_scale if weights else 0,
         ),

@@ -7,6 +7,7 @@ import numpy as np
 from keras import ops
 
 from keras_resnet.config.runtime import Runtime
+from keras_resnet.data.augmentation import shift_offsets
 from keras_resnet.training.batches import AugmentedBatches, Batches
 
 MAX_BYTES = 2**30
@@ -18,13 +19,12 @@ def pays(runtime: Runtime) -> bool:
 
 
 def can_reside(batches: Batches) -> bool:
-    recipe, store = batches.recipe, batches.split.store
+    recipe, store = batches.recipe, batches.split.array_of(batches.plan.preprocessing.shape)
     return (
         isinstance(batches, AugmentedBatches)
         and recipe.crop == "shift"
-        and not (recipe.mixup or recipe.cutmix or recipe.randaugment or recipe.small_steps)
-        and isinstance(store, np.ndarray)
-        and store.shape[1:] == batches.plan.preprocessing.shape
+        and not recipe.alters_pixels
+        and store is not None
         and store.nbytes <= MAX_BYTES
     )
 
@@ -36,7 +36,7 @@ class Picks(AugmentedBatches):
 
     def examples(self, chosen: np.ndarray, targets: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
         draws, reach = self._draws(step)[0], self.recipe.shift
-        starts = (draws[:, 1:3] * (2 * reach + 1)).astype(int)
+        starts = shift_offsets(reach, draws[:, 1:])
         padding: dict[str, Any] = {"constant_values": -1} if self.fill else {"mode": "symmetric"}
         rows, columns = (
             np.pad(np.arange(side), reach, **padding)[starts[:, [axis]] + np.arange(side)]
