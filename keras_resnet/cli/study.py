@@ -50,16 +50,11 @@ def _conduct(arguments: argparse.Namespace) -> dict[str, Any]:
     name, kind = arguments.study, TrainingStudySettings if arguments.study in TRAINING else ModelStudySettings
     settings: Any = kind.of(given(arguments, kind))
     load_backend_quietly()
-    from keras_resnet.data.sources import open_data
-    from keras_resnet.pretrained.sources import open_weights
-    from keras_resnet.studies import anatomy, comparisons, cost
+    from keras_resnet.studies.conduct import model_study, training_study
+    from keras_resnet.studies.cost import cost
 
-    if name == "cost":
-        return cost.cost(arguments.out)
-    data = open_data(arguments.data)
     if name in TRAINING:
-        return getattr(comparisons, name)(data, arguments.out, settings)
-    specimens = [
-        anatomy.Specimen.of(open_weights(each), data, settings.images, settings.seed) for each in arguments.models
-    ]
-    return getattr(anatomy, name)(specimens if name == "responses" else specimens[0], arguments.out, settings)
+        return training_study(name, arguments.data, arguments.out, settings)
+    if name in OF_MODELS:
+        return model_study(name, arguments.models, arguments.data, arguments.out, settings)
+    return cost(arguments.out)

@@ -14,14 +14,10 @@ from keras_resnet.data.arrays import as_pixels
 from keras_resnet.data.dataset import Split
 from keras_resnet.data.decoding import decode
 from keras_resnet.data.parallel import each_image, in_batches
-from keras_resnet.data.views import centre_view, ten_crops, whole_view
-from keras_resnet.errors import UnreadableImage, UserError
-from keras_resnet.models.network import any_size
+from keras_resnet.data.views import centre_view
+from keras_resnet.errors import UnreadableImage
 
 Item = TypeVar("Item")
-
-# The paper's shorter sides for a crop of 224.
-SCALES = (224, 256, 384, 480, 640)
 
 
 def batch_size(how: Preprocessing) -> int:
@@ -89,45 +85,3 @@ class KerasClassifier(Classifier):
 
     def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
         return run_batch(self.model, np.stack(views), self.batch_size)
-
-
-class TenCrops(Classifier):
-    def __init__(self, single: Classifier) -> None:
-        super().__init__(single.class_names, single.preprocessing)
-        self.single = _keras_only(single, "Ten-crop")
-        self.batch_size = max(1, single.batch_size // 10)
-
-    def view(self, image: np.ndarray) -> np.ndarray:
-        return ten_crops(image, self.preprocessing)
-
-    def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
-        return (
-            run_batch(self.single.model, np.concatenate(views), 10 * self.batch_size)
-            .reshape(len(views), 10, -1)
-            .mean(1)
-        )
-
-
-class MultiScale(Classifier):
-    """The whole image at each of the paper's scales. Global pooling makes the network fully convolutional."""
-
-    def __init__(self, single: Classifier) -> None:
-        super().__init__(single.class_names, single.preprocessing)
-        self.model = any_size(_keras_only(single, "Multi-scale").model)
-        # Nearly every photo has a shape of its own, which XLA would compile anew.
-        self.model.jit_compile = False
-        self.batch_size = 1
-
-    def view(self, image: np.ndarray) -> np.ndarray:
-        return image
-
-    def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
-        how = self.preprocessing
-        scaled = (whole_view(views[0], how, round(side * how.side / 224)) for side in SCALES)
-        return np.mean([run_batch(self.model, view[None], 1) for view in scaled], axis=0)
-
-
-def _keras_only(classifier: Classifier, what: str) -> KerasClassifier:
-    if not isinstance(classifier, KerasClassifier):
-        raise UserError(f"{what} evaluation needs a run or pretrained weights: an export has one crop built in.")
-    return classifier

@@ -11,8 +11,9 @@ from keras_resnet.data.class_names import model_labels
 from keras_resnet.data.dataset import Dataset, Split
 from keras_resnet.data.sources import DataLike, open_data
 from keras_resnet.errors import UnreadableImage, UserError
-from keras_resnet.inference.classifier import Classifier, MultiScale, TenCrops
+from keras_resnet.inference.classifier import Classifier
 from keras_resnet.inference.load import ModelLike, load
+from keras_resnet.inference.multi_view import MultiScale, TenCrops
 from keras_resnet.inference.scores import score
 
 

@@ -19,12 +19,13 @@ from keras_resnet.reports.search_report import write_search_report
 from keras_resnet.runs import RUN_FILE, SEARCH_FILE, WINNER, Run, claimed, refuse_changes
 from keras_resnet.search import child
 from keras_resnet.search.estimate import estimate
+from keras_resnet.search.launcher import Launcher
 from keras_resnet.search.ledger import Ledger, Task
 from keras_resnet.search.oracle import LedgerOracle, serving
 from keras_resnet.search.results import summarise
 from keras_resnet.search.space import Space, make_space
 from keras_resnet.search.strategy import Strategy
-from keras_resnet.search.workers import POLL_SECONDS, Launcher, run_workers
+from keras_resnet.search.workers import POLL_SECONDS, run_workers
 from keras_resnet.serving.export import export, require_tensorflow
 from keras_resnet.training.history import read_history
 from keras_resnet.training.job import prepare_data

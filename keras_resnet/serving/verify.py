@@ -76,12 +76,8 @@ def check_answers(
         answer = answers[signature]
         _agree(signature, answer["probabilities"], rows, TOLERANCE)
         best = [class_names[index] for index in np.argmax(answer["probabilities"], 1)]
-        _agree(
-            f"{signature} labels",
-            [labels[0] != name for labels, name in zip(answer["labels"], best, strict=True)],
-            0,
-            0,
-        )
+        if [labels[0] for labels in answer["labels"]] != best:
+            raise UserError(f"Nothing was exported: the labels of {signature} are not those of its best scores.")
     _agree("embed", answers["embed"]["features"], features[:-1], TOLERANCE * np.abs(features).max())
 
 

@@ -1,5 +1,6 @@
 """Score a trained network, and write what its run folder keeps."""
 
+import heapq
 from typing import Any
 
 import numpy as np
@@ -53,9 +54,7 @@ def _mistakes(session: Session, split: Split, probabilities: np.ndarray) -> list
     from keras_resnet.reports.run_report import Mistake
 
     guess, confidence, names = probabilities.argmax(1), probabilities.max(1), session.job.data.class_names
-    worst = sorted(np.flatnonzero(guess != split.labels).tolist(), key=lambda index: -confidence[index])[
-        :SHOWN_MISTAKES
-    ]
+    worst = heapq.nlargest(SHOWN_MISTAKES, np.flatnonzero(guess != split.labels).tolist(), key=confidence.item)
     if not worst:
         return []
     views = np.stack([session.classifier.view(split.image(index)) for index in worst])

@@ -1,0 +1,50 @@
+"""Publish a subject as a new version, in a process whose backend is TensorFlow."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+from keras_resnet.console import note
+from keras_resnet.data.class_names import relabelled
+from keras_resnet.data.dataset import Dataset
+from keras_resnet.data.sources import DataLike, open_data
+from keras_resnet.errors import UserError
+from keras_resnet.inference.run_data import run_data
+from keras_resnet.serving import deploy
+from keras_resnet.serving.publish import publish
+from keras_resnet.serving.subject import Subject
+from keras_resnet.serving.writers import write_version
+
+
+def add_version(subject: Subject, base: Path, kind: str, int8: bool, data: DataLike | None) -> Path:
+    dataset = None if kind == "savedmodel" else _reference_data(subject, data, required=int8)
+    write = partial(write_version, subject, kind, int8, dataset)
+    if kind != "savedmodel":
+        # Not a bare number, which a server that watches the base would try to load.
+        return publish(base, write, f"{kind}-")
+    named = Path(os.path.abspath(base))  # noqa: PTH100  (a link keeps the name that the user gave it)
+    in_root, config = deploy.is_model_root(named.parent), named.parent / deploy.CONFIG
+    if config.is_file():
+        deploy.with_model(config.read_text(encoding="utf-8"), named.name, config)
+    version = publish(base, write)
+    if in_root:
+        deploy.register(named)
+    return version
+
+
+def _reference_data(subject: Subject, data: DataLike | None, *, required: bool) -> Dataset | None:
+    if run := subject.run:
+        try:
+            return run_data(run, data)
+        except UserError as error:
+            if required or data is not None:
+                raise
+            note(f"Accuracy is not measured. {error}")
+    elif data is not None:
+        dataset = open_data(data)
+        if "train" not in dataset.splits:
+            raise UserError(f"{dataset.source} has no training images to calibrate on.")
+        return relabelled(dataset, subject.class_names or dataset.class_names)
+    elif required:
+        raise UserError("int8 is calibrated on training images. Give them with --data.")
+    return None

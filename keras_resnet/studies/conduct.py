@@ -1,0 +1,28 @@
+"""Start a study by its name."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from keras_resnet.config.study import ModelStudySettings, TrainingStudySettings
+from keras_resnet.data.sources import DataLike, open_data
+from keras_resnet.pretrained.sources import open_weights
+from keras_resnet.studies.comparisons import degradation, shortcuts
+from keras_resnet.studies.lesion import lesion
+from keras_resnet.studies.paths import paths
+from keras_resnet.studies.responses import responses
+from keras_resnet.studies.specimen import Specimen
+
+
+def training_study(name: str, data: DataLike, folder: Path, settings: TrainingStudySettings) -> dict[str, Any]:
+    return {"degradation": degradation, "shortcuts": shortcuts}[name](open_data(data), folder, settings)
+
+
+def model_study(
+    name: str, models: Sequence[str], data: DataLike, folder: Path, settings: ModelStudySettings
+) -> dict[str, Any]:
+    dataset = open_data(data)
+    specimens = [Specimen.of(open_weights(model), dataset, settings.images, settings.seed) for model in models]
+    if name == "responses":
+        return responses(specimens, folder, settings)
+    return {"lesion": lesion, "paths": paths}[name](specimens[0], folder, settings)
