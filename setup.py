@@ -27,6 +27,7 @@ setup(
         "grpcio>=1.86,<2",
         "huggingface-hub>=2.8,<3",
         "jinja2>=3.1,<4",
+        "joblib>=1.6,<2",
         "matplotlib>=3.11,<4",
         "ml-dtypes>=0.7,<1",
         "numpy>=2.4,<3",

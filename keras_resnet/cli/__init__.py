@@ -1,6 +1,7 @@
 """The `keras-resnet` command. Each verb imports its work only when it runs, so `--help` is quick."""
 
 import argparse
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -27,6 +28,8 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = make_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return arguments.run(arguments) or 0

@@ -1,7 +1,6 @@
 """Flags from the fields of a settings record, and tables for standard output."""
 
 import argparse
-import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -36,8 +35,7 @@ def given(arguments: argparse.Namespace, record: type[Record]) -> dict[str, Any]
 
 
 def say(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    print(printable(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    print(printable(text), flush=True)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

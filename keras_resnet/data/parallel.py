@@ -1,18 +1,21 @@
 """Decode on several threads, in order, with bounded memory."""
 
 import itertools
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
+
+import joblib
 
 from keras_resnet.errors import UnreadableImage
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-THREADS = min(os.cpu_count() or 1, 16)
+# Unlike `os.cpu_count`, this respects a container's quota and the process's affinity.
+CORES = joblib.cpu_count()
+THREADS = min(CORES, 16)
 
 
 def each_image(read: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result | UnreadableImage]:

@@ -1,19 +1,16 @@
 """Accuracy with its uncertainty."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-
-Z_95 = 1.959964
+from scipy import stats
+from sklearn.metrics import precision_recall_fscore_support
 
 
 def interval(correct: int, count: int) -> list[float]:
     """Wilson's 95% interval, which holds for small counts and for accuracy near one."""
-    share, spread = correct / count, Z_95**2 / count
-    centre, reach = share + spread / 2, math.sqrt(spread * (share * (1 - share) + spread / 4))
-    return [max(0, (centre - reach) / (1 + spread)), min(1, (centre + reach) / (1 + spread))]
+    return list(map(float, stats.binomtest(correct, count).proportion_ci(method="wilson")))
 
 
 def losses(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -26,20 +23,17 @@ def score(probabilities: np.ndarray, labels: np.ndarray, class_names: Sequence[s
     result: dict[str, Any] = {}
     for name, correct in ("top1", int(hits[:, 0].sum())), ("top5", int(hits.sum())):
         result |= {name: correct / count, f"{name}_interval": interval(correct, count)}
-    right, present, guessed = (
-        np.bincount(each, minlength=len(class_names)).tolist() for each in (labels[hits[:, 0]], labels, ranked[:, 0])
-    )
+    seen = np.union1d(labels, ranked[:, 0])
+    precisions, recalls, _, counts = precision_recall_fscore_support(labels, ranked[:, 0], zero_division=np.nan)
     classes = [
-        {
-            "name": name,
-            "precision": right[index] / guessed[index] if guessed[index] else None,
-            "recall": right[index] / present[index] if present[index] else None,
-            "count": present[index],
-        }
-        for index, name in enumerate(class_names)
-        if present[index] or guessed[index]
+        {"name": class_names[index], "precision": _known(precision), "recall": _known(recall), "count": int(images)}
+        for index, precision, recall, images in zip(seen, precisions, recalls, counts, strict=True)
     ]
     return result | {"count": count, "loss": float(losses(probabilities, labels).mean()), "classes": classes}
+
+
+def _known(share: float) -> float | None:
+    return None if np.isnan(share) else float(share)
 
 
 def describe(result: dict[str, Any], key: str = "top1") -> str:

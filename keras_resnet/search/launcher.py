@@ -15,6 +15,7 @@ from pathlib import Path
 from keras_resnet import processes
 from keras_resnet.config.search import Cost
 from keras_resnet.console import note
+from keras_resnet.data.parallel import CORES
 from keras_resnet.search import child
 from keras_resnet.search.ledger import Ledger
 from keras_resnet.search.space import Point, Space
@@ -78,7 +79,7 @@ def environments(count: int) -> list[dict[str, str]]:
     if count == 1:
         return [{}]
     if not gpus:
-        return [{"TF_NUM_INTRAOP_THREADS": str(max(1, (os.cpu_count() or 1) // count))}] * count
+        return [{"TF_NUM_INTRAOP_THREADS": str(max(1, CORES // count))}] * count
     # Workers may share a card, so none takes all its memory.
     growing = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     return [{"CUDA_VISIBLE_DEVICES": gpus[number % len(gpus)], **growing} for number in range(count)]

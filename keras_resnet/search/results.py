@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from keras_resnet.config.search import Outcome, SearchSettings
 from keras_resnet.errors import UserError
-from keras_resnet.inference.scores import Z_95, interval
+from keras_resnet.inference.scores import interval
 from keras_resnet.search.ledger import Ledger, Task
 from keras_resnet.search.space import Point
 from keras_resnet.search.strategy import RUNGS, ruled_out
@@ -86,4 +87,4 @@ def _distinguishable(best: Sequence[Outcome], other: Sequence[Outcome]) -> bool:
     hits = [np.array([list(outcome.hits) for outcome in side], dtype=float) for side in (best, other)]
     gains = hits[0].mean(0) - hits[1].mean(0)
     between_seeds = sum(side.mean(1).var(ddof=1) / len(side) for side in hits if len(side) > 1)
-    return bool(gains.mean() > Z_95 * math.sqrt(gains.var() / len(gains) + between_seeds))
+    return bool(gains.mean() > stats.norm.ppf(0.975) * math.sqrt(gains.var() / len(gains) + between_seeds))

@@ -4,8 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from scipy.stats import binomtest
-from sklearn.metrics import precision_recall_fscore_support, top_k_accuracy_score
+from sklearn.metrics import top_k_accuracy_score
 
 import keras_resnet as kr
 from keras_resnet.data.sources import open_data
@@ -15,18 +14,23 @@ from keras_resnet.inference.scores import score
 from tests.helpers import write_photos
 
 
-def test_scores_agree_with_scikit_learn_and_scipy():
+def test_top_k_agrees_with_scikit_learn():
     rng = np.random.default_rng(0)
     labels = rng.integers(0, 8, 300)
     probabilities = rng.random((300, 8)) + 0.3 * np.eye(8)[labels]
     result = score(probabilities, labels, list("abcdefgh"))
     assert [result["top1"], result["top5"]] == [top_k_accuracy_score(labels, probabilities, k=k) for k in (1, 5)]
-    wilson = binomtest(round(300 * result["top1"]), 300).proportion_ci(method="wilson")
-    assert result["top1_interval"] == pytest.approx(list(wilson))
-    expected = precision_recall_fscore_support(labels, probabilities.argmax(1))
-    np.testing.assert_allclose(
-        [[row[key] for row in result["classes"]] for key in ("precision", "recall")], expected[:2]
-    )
+
+
+@pytest.mark.filterwarnings("error")
+def test_scores_of_classes_that_are_absent_or_never_guessed():
+    result = score(np.eye(5)[[1, 1, 1, 4]], np.array([1, 1, 3, 1]), list("abcde"))
+    assert result["top1_interval"] == pytest.approx([0.15, 0.85], abs=1e-4)
+    assert [tuple(row.values()) for row in result["classes"]] == [
+        ("b", 2 / 3, 2 / 3, 3),
+        ("d", None, 0, 1),
+        ("e", 0, None, 0),
+    ]
 
 
 def test_evaluate_repeats_the_runs_own_score(digits_run, photo_run, photos):
