@@ -1,6 +1,7 @@
-"""Stratified, seeded splits that keep identical images together."""
+"""Stratified, seeded splits that keep identical images on one side."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
@@ -29,6 +30,23 @@ def stratified_part(split: Split, fraction: float, seed: int) -> np.ndarray:
                 chosen[group] = True
                 wanted -= sizes[group]
     return chosen[groups]
+
+
+def without_copies(data: Dataset) -> Dataset:
+    """Leave each image only in the last split that has it, so that nothing is scored on what it was fitted to."""
+    kept: dict[str, Split] = {}
+    later: dict[str, str] = {}
+    left_out = dict(data.left_out)
+    for part in filter(data.splits.__contains__, ("test", "val", "train")):
+        split = data.splits[part]
+        copied = np.array([content in later for content in split.digests], bool)
+        if part == "train":
+            # Where a whole class is scored on its training images, there is nothing else to learn it from.
+            copied &= np.isin(split.labels, split.labels[~copied])
+        left_out |= {split.names[row]: f"a copy of {later[split.digests[row]]}" for row in np.flatnonzero(copied)}
+        kept[part] = split.take(~copied)
+        later = {content: f"{name} ({part})" for name, content in zip(split.names, split.digests, strict=True)} | later
+    return replace(data, left_out=left_out).with_splits(**kept)
 
 
 def usual_val_fraction(images: int, classes: int, ranks: bool) -> float:

@@ -19,9 +19,11 @@ def run_data(run: Run, data: DataLike | None = None) -> Dataset:
         raise UserError(f"{error} Give the data of {run.folder} with --data.") from None
     dataset, recorded = relabelled(dataset, run.class_names), {}
     for part, names in json.loads((run.folder / SPLIT_FILE).read_bytes()).items():
-        pool, wanted = dataset.splits.get(part) or dataset.splits.get("train"), set(names)
-        present = np.array([name in wanted for name in pool.names] if pool else [])
-        if pool is None or not present.any():
+        wanted = set(names)
+        # Validation images are the data's own, or were held out from its training images.
+        pools = (dataset.splits[each] for each in (part, "train") if each in dataset.splits)
+        found = (pool.take(np.array([name in wanted for name in pool.names])) for pool in pools)
+        if (split := next(filter(len, found), None)) is None:
             raise UserError(f"{dataset.source} has none of the {part} images of {run.folder}. Give those with --data.")
-        recorded[part] = pool.take(present)
+        recorded[part] = split
     return dataset.with_splits(**recorded)

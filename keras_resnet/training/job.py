@@ -14,7 +14,7 @@ from keras_resnet.console import note
 from keras_resnet.data.augmentation import JITTER
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.data.decoded import decode_once, measure_normalisation
-from keras_resnet.data.splitting import for_training
+from keras_resnet.data.splitting import for_training, without_copies
 from keras_resnet.errors import UserError
 from keras_resnet.models.network import build
 from keras_resnet.pretrained.sources import has_imagenet_weights, weights_for
@@ -93,16 +93,16 @@ def _scratch_preprocessing(settings: TrainSettings, data: Dataset) -> Preprocess
 def prepare_data(
     data: Dataset, network: Network, settings: TrainSettings, cache: Path, *, ranks: bool = False
 ) -> Dataset:
-    """Decode, name what is unusable, and split. `ranks` says that validation will rank trials."""
+    """Decode, name what is unusable or a copy, and split. `ranks` says that validation will rank trials."""
     how = network.preprocessing
     jitters = network.recipe == "paper" and network.architecture.family == "imagenet" and how.side > SMALL_IMAGE
-    data = decode_once(data, how, cache, round(how.side * JITTER[1]) if jitters else None)
+    data = without_copies(decode_once(data, how, cache, round(how.side * JITTER[1]) if jitters else None))
     copies = data.copies()
     problems = [f"Left out {name}: {reason}" for name, reason in data.left_out.items()]
     for problem in problems[:MAX_NOTES] + copies[:10]:
         note(problem)
     if len(problems) > MAX_NOTES or copies:
-        note(f"{len(problems)} files are left out, and {len(copies)} are copies between splits. run.json lists all.")
+        note(f"{len(problems)} images are left out, and {len(copies)} copies inflate the scores. run.json lists all.")
     return for_training(data, settings.seed, settings.val_fraction, settings.train_images, ranks=ranks)
 
 

@@ -11,7 +11,7 @@ from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.data import decoded
 from keras_resnet.data.decoding import decode
 from keras_resnet.data.sources import open_data
-from keras_resnet.data.splitting import for_training
+from keras_resnet.data.splitting import for_training, without_copies
 from keras_resnet.data.views import centre_view, ten_crops, whole_view
 from keras_resnet.errors import UnreadableImage
 from tests.helpers import COLOURS, picture, saved, write_photos
@@ -72,6 +72,16 @@ def test_split_folders_and_copies_between_them(tmp_path, name):
     data = for_training(open_data(tmp_path), 0)
     assert (data.class_names, data.record().counts) == (tuple(sorted(COLOURS)), {"train": 9, "val": 7})
     assert data.copies() == [f"{name}/Green/copy.jpg (val) is a copy of Train/green/0.jpg (train)"]
+    apart = without_copies(data)
+    assert (apart.record().counts, apart.copies()) == ({"train": 8, "val": 7}, [])
+    assert apart.left_out == {"Train/green/0.jpg": f"a copy of {name}/Green/copy.jpg (val)"}
+
+
+def test_a_class_that_is_all_copies_keeps_its_training_images_and_is_reported(tmp_path):
+    write_photos(tmp_path / "train", 2)
+    shutil.copytree(tmp_path / "train/green", tmp_path / "test/green")
+    data = without_copies(open_data(tmp_path))
+    assert (data.record().counts, len(data.copies()), data.left_out) == ({"train": 6, "test": 2}, 2, {})
 
 
 def test_a_class_may_be_called_train(tmp_path):

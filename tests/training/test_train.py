@@ -7,6 +7,7 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 
 import keras_resnet as kr
 from keras_resnet.files import locked
+from keras_resnet.inference.run_data import run_data
 from keras_resnet.models.precision import first_gpu
 from keras_resnet.training.history import read_history
 from tests.helpers import COLOURS, TINY, stripes
@@ -41,6 +42,17 @@ def test_the_same_call_changes_nothing_and_another_is_refused(digits_run, tmp_pa
     with locked(folder), pytest.raises(kr.UserError, match="Another job"):
         kr.train("digits", folder, **same)
     assert (folder / "model.keras").read_bytes() == before
+
+
+def test_copies_of_scored_images_are_neither_trained_on_nor_validated_on(tmp_path):
+    (x, y), (x_test, y_test) = stripes(40), stripes(10, seed=1)
+    x[:4] = x_test[:4]
+    data = {"x_train": x, "y_train": y, "x_val": x_test, "y_val": y_test, "x_test": x_test, "y_test": y_test}
+    run = kr.train(data, tmp_path / "run", **TINY, epochs=1)
+    assert (run.record.data.counts, run.record.data.copies) == ({"train": 30, "val": 6, "test": 10}, ())
+    assert run.record.data.left_out["x_train[3]"] == "a copy of x_test[3] (test)"
+    found = run_data(run, data).splits
+    assert {*found["train"].names, *found["val"].names} == {f"x_train[{row}]" for row in range(4, 40)}
 
 
 def test_a_folder_of_other_files_is_left_alone(tmp_path):
