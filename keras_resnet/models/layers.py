@@ -1,6 +1,6 @@
 """The few layers that Keras lacks. Importing this module registers them for loading."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -9,7 +9,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_resnet.models.processor import bfloat16_is_native, single_images_are_slow
+from keras_resnet.models.processor import bfloat16_is_native, single_images_are_slow, stops_at_avx2
 
 register = keras.saving.register_keras_serializable(package="keras_resnet")
 
@@ -69,8 +69,7 @@ class DirectConv2D(keras.layers.Conv2D):
             return super().convolution_op(inputs, kernel)
         import tensorflow as tf
 
-        frozen = _kernels_are_constant.get()
-        if self.groups > 1 and not frozen:
+        if self.groups > 1 and not _kernels_are_constant.get():
             # Keras gives this to XLA, which has its gradient. TF Serving has no XLA, but needs no gradient.
             return super().convolution_op(inputs, kernel)
         convolve = partial(
@@ -80,12 +79,34 @@ class DirectConv2D(keras.layers.Conv2D):
             padding=self.padding.upper(),
             dilations=self.dilation_rate,
         )
-        if frozen or inputs.shape[0] not in (None, 1) or not single_images_are_slow():
-            return convolve(inputs)
-        count = tf.shape(inputs)[0]
-        # Not a pad, which TensorFlow would merge into the convolution. Larger batches pass both ops uncopied.
-        outputs = convolve(tf.tile(inputs, [tf.where(tf.equal(count, 1), 2, 1), 1, 1, 1]))
-        return tf.ensure_shape(tf.slice(outputs, [0] * 4, [count, -1, -1, -1]), [inputs.shape[0], *outputs.shape[1:]])
+        return _never_alone(convolve, inputs)
+
+
+def _never_alone(convolve: Callable[[Any], Any], inputs: Any) -> Any:
+    """Where a single image is slow, convolve two of it."""
+    if _kernels_are_constant.get() or inputs.shape[0] not in (None, 1) or not single_images_are_slow():
+        return convolve(inputs)
+    import tensorflow as tf
+
+    count = tf.shape(inputs)[0]
+    # Not a pad, which TensorFlow would merge into the convolution. Larger batches pass both ops uncopied.
+    outputs = convolve(tf.tile(inputs, [tf.where(tf.equal(count, 1), 2, 1), 1, 1, 1]))
+    return tf.ensure_shape(tf.slice(outputs, [0] * 4, [count, -1, -1, -1]), [inputs.shape[0], *outputs.shape[1:]])
+
+
+def _spare_stock_convolutions() -> None:
+    """Importing the package turns oneDNN on for the whole process, which must not cripple the user's other layers."""
+    stock = keras.layers.Conv2D.convolution_op
+
+    def convolution_op(self: keras.layers.Conv2D, inputs: Any, kernel: Any) -> Any:
+        convolve = partial(stock, self, kernel=kernel)
+        return convolve(inputs) if self.groups > 1 else _never_alone(convolve, inputs)
+
+    keras.layers.Conv2D.convolution_op = convolution_op
+
+
+if keras.backend.backend() == "tensorflow" and stops_at_avx2():
+    _spare_stock_convolutions()
 
 
 @register

@@ -17,10 +17,14 @@ def _onednn_computes() -> bool:
     return onednn_is_on() and not tf.config.get_visible_devices("GPU")
 
 
+def stops_at_avx2() -> bool:
+    return bool(features.get("AVX2")) and not features.get("AVX512F")
+
+
 @cache
 def single_images_are_slow() -> bool:
     """Without AVX-512, oneDNN convolves a batch of one with variable kernels over 100 times slower than one of two."""
-    return bool(features.get("AVX2")) and not features.get("AVX512F") and _onednn_computes()
+    return stops_at_avx2() and _onednn_computes()
 
 
 @cache

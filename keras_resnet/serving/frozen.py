@@ -16,7 +16,7 @@ from keras_resnet.errors import UserError
 from keras_resnet.models.layers import tracing_for_constants
 from keras_resnet.serving.rewriting import Editor
 
-INPUT, PROBABILITIES, FEATURES = "images", "probabilities", "features"
+INPUT, PROBABILITIES = "images", "probabilities"
 
 
 @dataclass(frozen=True)
