@@ -7,7 +7,6 @@ import argparse
 import resource
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache
 from typing import TYPE_CHECKING, Any
 from unittest import mock
 
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 MULTIPLY_ADDS = {20: 40.55e6, 50: 3.858e9}
 
 
-def machine() -> tuple["Runtime", dict[bool, float]]:
+def machine(variants: bool) -> tuple["Runtime", dict[bool, float]]:
     """The runtime of `train`, and matrix multiplication's operations per second, by whether precision is mixed."""
     import keras
 
@@ -32,12 +31,14 @@ def machine() -> tuple["Runtime", dict[bool, float]]:
     runtime = choose_runtime()
     side = 2048 if runtime.device == "CPU" else 8192
 
-    @cache
     def rate(precision: str) -> float:
         matrix = keras.ops.ones((side, side), precision.removeprefix("mixed_"))
         return 2e3 * side**3 / median_ms(lambda: float((matrix @ matrix)[0, 0]), 2)
 
-    return runtime, {False: rate("float32"), True: rate(runtime.precision)}
+    rates = {False: rate("float32")}
+    if variants or runtime.precision != "float32":
+        rates[True] = rate(choose_runtime("mixed").precision)
+    return runtime, rates
 
 
 def keras_step(depth: int, shape: tuple[int, ...], mixed: bool, xla: bool, stock: bool) -> Callable[[], Any]:
@@ -108,10 +109,11 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     with Contestant() as probe:
-        runtime, rates = probe.call(machine)
+        runtime, rates = probe.call(machine, arguments.variants)
     gpu = runtime.device != "CPU"
     print(runtime.describe())
-    print(f"Matrix multiplication: {rates[False] / 1e9:.0f} GFLOP/s, {rates[True] / 1e9:.0f} in {runtime.precision}")
+    mixed = f", {rates[True] / 1e9:.0f} in mixed precision" if True in rates else ""
+    print(f"Matrix multiplication: {rates[False] / 1e9:.0f} GFLOP/s{mixed}")
     for depth in arguments.depths:
         batch = arguments.batch or (128 if depth == 20 else 256 if gpu else 16)
         shape = (batch, *[32 if depth == 20 else 224] * 2, 3)
