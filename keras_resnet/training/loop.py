@@ -11,9 +11,9 @@ from keras_resnet.training.batches import Batches
 from keras_resnet.training.monitor import Monitor, deferred_signals
 from keras_resnet.training.optimizers import make_optimizer
 from keras_resnet.training.session import Session
+from keras_resnet.training.statistics import estimate_statistics, statistics_lag
 
 CHECKPOINTS = "checkpoints"
-NORM_BATCHES = 50
 
 
 def fit(
@@ -61,10 +61,8 @@ def fit(
                 trainer.fit(feed, steps_per_epoch=stop - state.step, callbacks=[monitor], shuffle=False, verbose=0)
         trainer.optimizer.finalize_variable_values(trainer.trainable_weights)
     update_model()
-    if (recipe.weight_averaging or stop < recipe.steps) and recipe.name != "finetune":
-        # Averaged weights have no batch-norm statistics of their own, and in mid-schedule the statistics lag.
-        for images, _, _ in batches.between(recipe.steps, recipe.steps + NORM_BATCHES):
-            session.model(images, training=True)
+    if statistics_lag(recipe, stop):
+        estimate_statistics(session.model, batches)
     return state
 
 

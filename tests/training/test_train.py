@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import keras
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
@@ -84,6 +85,16 @@ def test_weight_averaging_and_small_steps_end_in_a_good_model(tmp_path):
     run = kr.train(stripes(), tmp_path / "run", weight_averaging=0.7, small_steps=0.3, **QUICK)
     assert run.metrics["val_top1"] == 1
     assert run.metrics["val"]["loss"] != read_history(run.folder)[-1]["val_loss"]
+
+
+def test_a_short_run_keeps_the_statistics_of_its_final_weights(tmp_path):
+    x, y = stripes(40)
+    data = {"x_train": x, "y_train": y}
+    run = kr.train(data, tmp_path / "run", **TINY, epochs=3, val_fraction=0, flip=False)
+    model = keras.saving.load_model(run.folder / "model.keras")
+    # One batch holds every image, so its own statistics are the right ones.
+    np.testing.assert_allclose(model(x), model(x, training=True), atol=1e-4)
+    assert {layer.momentum for layer in model.layers if hasattr(layer, "momentum")} == {0.9}
 
 
 def test_photos_train_from_scratch_and_names_stay_text_in_the_report(photo_run):
