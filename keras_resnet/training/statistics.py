@@ -3,7 +3,7 @@
 import keras
 
 from keras_resnet.config.recipe import Recipe
-from keras_resnet.training.batches import Batches
+from keras_resnet.training.batches import AugmentedBatches, Batches
 
 # At a momentum of 0.9, the first steps and the initial values take about this long to fade.
 SETTLING_STEPS = 100
@@ -20,10 +20,11 @@ def statistics_lag(recipe: Recipe, step: int) -> bool:
 def estimate_statistics(model: keras.Model, batches: Batches) -> None:
     """Replace the moving statistics by the plain mean of those of some training batches."""
     momentums = {layer: layer.momentum for layer in model.layers if isinstance(layer, keras.layers.BatchNormalization)}
-    recipe = batches.recipe
+    # Whole batches, so that the result doesn't depend on the number of hosts.
+    recipe, whole = batches.recipe, AugmentedBatches(batches.split, batches.classes, batches.plan)
     # One batch more than an epoch, which leaves out the images that don't fill a batch.
     count = min(BATCHES, recipe.steps_per_epoch + 1)
-    for seen, (images, _, _) in enumerate(batches.between(recipe.steps, recipe.steps + count)):
+    for seen, (images, _, _) in enumerate(whole.between(recipe.steps, recipe.steps + count)):
         for layer in momentums:
             layer.momentum = seen / (seen + 1)
         model(images, training=True)
