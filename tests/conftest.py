@@ -17,7 +17,9 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def digits_run(tmp_path_factory):
-    return kr.train("digits", tmp_path_factory.mktemp("digits") / "run", stages=(2, 2), width=0.75, epochs=5)
+    """100 steps, the fewest after which a run keeps its moving batch-norm statistics."""
+    out = tmp_path_factory.mktemp("digits") / "run"
+    return kr.train("digits", out, stages=(2, 2), width=0.75, epochs=5, batch_size=60)
 
 
 @pytest.fixture(scope="session")

@@ -34,7 +34,8 @@ def test_a_run_learns_and_keeps_its_record(digits_run):
 
 def test_the_same_call_changes_nothing_and_another_is_refused(digits_run, tmp_path):
     folder = shutil.copytree(digits_run.folder, tmp_path / "run")
-    before, same = (folder / "model.keras").read_bytes(), {"stages": (2, 2), "width": 0.75, "epochs": 5}
+    before = (folder / "model.keras").read_bytes()
+    same = {"stages": (2, 2), "width": 0.75, "epochs": 5, "batch_size": 60}
     assert kr.train("digits", folder, **same).metrics == digits_run.metrics
     with pytest.raises(kr.UserError, match="shortcut was B and is now C"):
         kr.train("digits", folder, shortcut="C", **same)
