@@ -32,7 +32,8 @@ def machine(variants: bool) -> tuple["Runtime", dict[bool, float]]:
     side = 2048 if runtime.device == "CPU" else 8192
 
     def rate(precision: str) -> float:
-        matrix = keras.ops.ones((side, side), precision.removeprefix("mixed_"))
+        # Random values, because a GPU multiplies constant ones faster.
+        matrix = keras.random.normal((side, side), dtype=precision.removeprefix("mixed_"), seed=0)
         return 2e3 * side**3 / median_ms(lambda: float((matrix @ matrix)[0, 0]), 2)
 
     rates = {False: rate("float32")}
@@ -84,25 +85,27 @@ def peak_gb(peer: bool, gpu: bool) -> float:
 def entries(runtime: "Runtime", variants: bool) -> dict[str, tuple[Any, ...]]:
     """Each contestant's step maker with its arguments. The first is the default of `train`."""
     usual, xla = runtime.precision != "float32", runtime.xla
-    found: dict[str, tuple[Any, ...]] = {}
-    for mixed in (usual, not usual) if usual or variants else (False,):
+    gpu, found = runtime.device != "CPU", dict[str, tuple[Any, ...]]()
+    for mixed in (usual, not usual) if variants or (usual and not gpu) else (usual,):
         precision = "mixed" if mixed else "float32"
         found[f"keras-resnet, {precision}"] = (keras_step, mixed, xla, False)
         if variants and runtime.backend != "jax":
             found[f"keras-resnet, {precision}, XLA {'off' if xla else 'on'}"] = (keras_step, mixed, not xla, False)
-        found[f"stock Keras layers, {precision}"] = (keras_step, mixed, xla, True)
-        found[f"PyTorch, {precision}"] = (torch_step, mixed, False)
-    if variants:
-        found["PyTorch, torch.compile"] = (torch_step, usual, True)
+        # On JAX our layers are the stock ones.
+        if runtime.backend != "jax":
+            found[f"stock Keras layers, {precision}"] = (keras_step, mixed, xla, True)
+        found[f"PyTorch, {precision}"] = (torch_step, mixed, None)
+    if variants or gpu:
+        found["PyTorch, torch.compile"] = (torch_step, usual, "default")
+    if gpu:
+        found["PyTorch, compiled to CUDA graphs"] = (torch_step, usual, "reduce-overhead")
     return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--depths", type=int, nargs="+", choices=(20, 50), default=[20, 50])
-    parser.add_argument(
-        "--variants", action="store_true", help="also other precisions, XLA and torch.compile, as on a GPU"
-    )
+    parser.add_argument("--variants", action="store_true", help="also the other precision, XLA and torch.compile")
     parser.add_argument(
         "--batch", type=int, help="default: 128 for ResNet-20; for ResNet-50, 256 on a GPU and 16 on a CPU"
     )
@@ -120,7 +123,7 @@ def main() -> None:
         print(f"\nResNet-{depth}, batch {batch}")
         with ExitStack() as stack:
             running, first, bounds = {}, {}, {}
-            for name, (make, *options) in entries(runtime, gpu or arguments.variants).items():
+            for name, (make, *options) in entries(runtime, arguments.variants).items():
                 bounds[name] = rates[options[0]] / (6 * MULTIPLY_ADDS[depth])
                 contestant = stack.enter_context(Contestant(peer=make is torch_step))
                 try:
