@@ -1,9 +1,12 @@
 """One picture in the forms that people's files take: each form's bytes, and the pixels that it stands for."""
 
+import io
 import struct
 import zlib
 
+import imagecodecs
 import numpy as np
+import tifffile
 from PIL import Image
 
 from tests.helpers import picture, saved
@@ -72,13 +75,36 @@ def good_forms():
     return forms | {f"orientation {n}": (turned("JPEG", n, **fine), rgb) for n in STORED}
 
 
+def tiff(pixels, **options):
+    tifffile.imwrite(content := io.BytesIO(), pixels, **options)
+    return content.getvalue()
+
+
+def deep_forms(offset, gain):
+    """16-bit files whose values are `offset + gain * pixel`."""
+    rgb, grey = np.asarray(UPRIGHT), np.asarray(UPRIGHT.convert("L").convert("RGB"))
+    deep_rgb, deep_grey = (offset + gain * each.astype(np.uint16) for each in (rgb, grey[..., 0]))
+    opaque = np.full_like(deep_grey, 65535)
+    return {
+        "grey png": (imagecodecs.png_encode(deep_grey), grey),
+        "grey alpha png": (imagecodecs.png_encode(np.dstack([deep_grey, opaque])), grey),
+        "colour png": (imagecodecs.png_encode(deep_rgb), rgb),
+        "alpha png": (imagecodecs.png_encode(np.dstack([deep_rgb, opaque])), rgb),
+        "grey tiff": (tiff(deep_grey), grey),
+        "big-endian tiff": (tiff(deep_grey, byteorder=">"), grey),
+        "colour tiff": (tiff(deep_rgb, photometric="rgb", compression="lzw"), rgb),
+        "planar tiff": (tiff(deep_rgb.transpose(2, 0, 1), photometric="rgb", planarconfig="separate"), rgb),
+        "turned tiff": (tiff(STORED[6](deep_rgb), photometric="rgb", extratags=[(0x0112, "H", 1, 6)]), rgb),
+    }
+
+
 def bad_forms():
     big = picture(200, 200)
     png = saved(big, "PNG")
-    header = b"IHDR" + struct.pack(">II", 9000, 9000) + png[24:29]
+    header = b"IHDR" + struct.pack(">II", 15_000, 15_000) + png[24:29]
     jpeg = bytearray(saved(big, "JPEG"))
     at = jpeg.index(b"\xff\xc0") + 5
-    jpeg[at : at + 4] = struct.pack(">HH", 9000, 9000)
+    jpeg[at : at + 4] = struct.pack(">HH", 15_000, 15_000)
     forms = {"empty": b"", "text": b"not an image at all", "huge jpeg": bytes(jpeg)}
     forms["huge png"] = png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:]
     for kind in ("JPEG", "PNG", "WEBP", "GIF", "BMP"):

@@ -9,6 +9,7 @@ import numpy as np
 
 from keras_resnet.config.architecture import SMALL_IMAGE
 from keras_resnet.config.stored import DataRecord
+from keras_resnet.data.decoding import ImageSource, load_pixels
 
 SPLIT_NAMES = {
     "train": "train",
@@ -22,7 +23,7 @@ SPLIT_NAMES = {
 
 
 class Images(Protocol):
-    """Indexed uint8 images of shape (height, width, channels). A NumPy array is one kind."""
+    """Indexed images: pixels of shape (height, width, channels), or files to decode. A NumPy array is one kind."""
 
     def __len__(self) -> int: ...
 
@@ -51,8 +52,11 @@ class Split:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def image(self, index: int) -> np.ndarray:
+    def source(self, index: int) -> ImageSource:
         return self.store[self.rows[index]]
+
+    def image(self, index: int) -> np.ndarray:
+        return load_pixels(self.source(index))
 
     def array_of(self, shape: tuple[int, ...]) -> np.ndarray | None:
         """The whole store, if it is one array of images with this shape."""

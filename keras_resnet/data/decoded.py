@@ -8,6 +8,7 @@ import numpy as np
 from keras_resnet.config.preprocessing import Normalisation, Preprocessing
 from keras_resnet.console import progress
 from keras_resnet.data.dataset import Dataset, Images, Split
+from keras_resnet.data.decoding import load_pixels
 from keras_resnet.data.parallel import each_image
 from keras_resnet.data.store import ArrayStore, cache_budget
 from keras_resnet.data.views import centre_view, whole_view
@@ -30,7 +31,7 @@ class CachedViews:
         return self.cache[index] if index < len(self.cache) else self.render(index)
 
     def render(self, index: int) -> np.ndarray:
-        return whole_view(self.originals[index], self.how, self.shorter_side)
+        return whole_view(load_pixels(self.originals[index]), self.how, self.shorter_side)
 
 
 def decode_once(data: Dataset, how: Preprocessing, folder: Path, shorter_side: int | None = None) -> Dataset:

@@ -1,85 +1,184 @@
-"""Image files to upright 8-bit pixels, judged by content."""
+"""Image files to upright RGB pixels, judged by content."""
 
 import io
 import struct
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
 
-from keras_resnet.config.preprocessing import MAX_PIXELS
+from keras_resnet.config.preprocessing import MAX_JPEG_PIXELS, MAX_PIXELS, JpegDct
 from keras_resnet.errors import UnreadableImage
 
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF")
-TOO_LARGE = f"past the limit of {MAX_PIXELS // 10**6} megapixels"
+FORMATS = ("PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF")
+JPEG_START, TIFF_STARTS = b"\xff\xd8\xff", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+PNG_BIT_DEPTH_AT = 24
 UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
+    2: lambda x: x[:, ::-1],
+    3: lambda x: x[::-1, ::-1],
+    4: lambda x: x[::-1],
+    5: lambda x: x.swapaxes(0, 1),
+    6: lambda x: np.rot90(x, -1),
+    7: lambda x: x[::-1, ::-1].swapaxes(0, 1),
+    8: lambda x: np.rot90(x, 1),
 }
+SAVE_BANDS = "save the bands that you want as a grey or RGB image"
 
-# Our own limit is lower than the one that Pillow warns of, and refuses the file.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")
+
+ImageSource = Path | bytes | np.ndarray
+
+
+def load_pixels(source: ImageSource, jpeg_dct: JpegDct = "accurate") -> np.ndarray:
+    return source if isinstance(source, np.ndarray) else decode(source, jpeg_dct)
+
+
+def decode(file: Path | bytes, jpeg_dct: JpegDct = "accurate") -> np.ndarray:
+    """RGB pixels of shape (height, width, 3), with transparent parts on white: uint8, or uint16 from a 16-bit file."""
+    with opened(file) as image:
+        return pixels_of(image, jpeg_dct)
 
 
 @contextmanager
 def opened(file: Path | bytes) -> Iterator[Image.Image]:
     """Read the header alone. Any failure, here or while decoding, becomes an `UnreadableImage`."""
     try:
-        with Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise UnreadableImage(f"{image.width}x{image.height} pixels is {TOO_LARGE}")
+        with io.BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream, _open(stream) as image:
+            limit = MAX_JPEG_PIXELS if image.format == "JPEG" else MAX_PIXELS
+            if image.width * image.height > limit:
+                raise UnreadableImage(f"{image.width}x{image.height} pixels is {_past(limit)}")
+            if image.format == "TIFF":
+                _refuse_extra_bands(image)
             yield image
     except UnreadableImage:
         raise
     except Image.DecompressionBombError:
-        raise UnreadableImage(TOO_LARGE) from None
+        raise UnreadableImage(_past(MAX_PIXELS)) from None
     except FileNotFoundError:
         raise UnreadableImage("no such file") from None
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+        raise UnreadableImage(f"cut or damaged ({' '.join(str(error).split())})") from None
+
+
+def is_16_bit(image: Any) -> bool:
+    if image.format == "PNG":
+        return _content(image, PNG_BIT_DEPTH_AT + 1)[-1] == 16
+    bits = image.tag_v2.get(ExifTags.Base.BitsPerSample, (1,))[0] if image.format == "TIFF" else 8
+    return image.mode.startswith("I;16") or (bits == 16 and image.mode in ("RGB", "RGBA"))
+
+
+def pixels_of(image: Any, jpeg_dct: JpegDct = "accurate") -> np.ndarray:
+    """Decode an image that `opened` gave."""
+    # Pillow turns a TIFF upright as it loads it, and libheif a HEIC photo.
+    orientation = 1
+    if image.format == "JPEG":
+        pixels = _jpeg(image, jpeg_dct)
+    elif is_16_bit(image) and image.mode in ("RGB", "RGBA"):
+        # Pillow would keep only the high byte of each colour.
+        import imagecodecs
+
+        if image.format == "TIFF":
+            orientation, pixels = (
+                image.tag_v2.get(ExifTags.Base.Orientation, 1),
+                imagecodecs.tiff_decode(_content(image)),
+            )
+            planar = image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2
+            pixels = np.moveaxis(pixels, 0, -1) if planar else pixels
+        else:
+            pixels = imagecodecs.png_decode(_content(image))
+    elif image.mode.startswith("I;16"):
+        pixels = np.asarray(image).astype(np.uint16)[..., None]
+    elif image.mode in ("I", "F"):
+        raise UnreadableImage("signed and 32-bit pixels have no agreed range; save it with 8 or 16 unsigned bits")
+    else:
+        mode = "RGBA" if image.has_transparency_data else "RGB"
+        pixels = np.asarray(image if image.mode == mode else image.convert(mode))
+
+    if pixels.shape[-1] in (2, 4):
+        if image.format == "TIFF" and not _is_transparency(pixels[..., -1]):
+            raise UnreadableImage(f"its last band is marked as alpha, but looks like a measurement; {SAVE_BANDS}")
+        pixels = _on_white(pixels)
+    if image.format not in ("TIFF", "HEIF"):
+        orientation = _orientation(image.info.get("exif", b""))
+    pixels = UPRIGHT[orientation](pixels) if orientation in UPRIGHT else pixels
+    return np.ascontiguousarray(pixels if pixels.shape[-1] == 3 else pixels.repeat(3, -1))
+
+
+def _open(stream: IO[bytes]) -> Image.Image:
+    start = stream.read(12)
+    stream.seek(0)
+    if start.startswith(JPEG_START):
+        # `Image.open` would refuse the largest phone photos before they can be scaled down.
+        return JpegImagePlugin.JpegImageFile(stream)
+    if start[4:8] == b"ftyp" and start[8:10] in (b"he", b"mi", b"ms"):
+        from pi_heif import HeifImageFile
+
+        # AVIF files can carry the same brands.
+        with suppress(SyntaxError):
+            return HeifImageFile(stream)
+    try:
+        return Image.open(stream, formats=FORMATS)
     except UnidentifiedImageError:
-        raise UnreadableImage(_not_an_image(file)) from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
-        raise UnreadableImage(f"cut or damaged ({error})") from None
+        if start.startswith(TIFF_STARTS):
+            raise UnreadableImage(f"a TIFF that is damaged, or has bands beside grey or RGB; {SAVE_BANDS}") from None
+        known = "not a JPEG, PNG, WebP, HEIC, BMP, GIF, TIFF or AVIF image"
+        raise UnreadableImage(known if start else "empty file") from None
 
 
-def decode(file: Path | bytes) -> np.ndarray:
-    """RGB pixels of shape (height, width, 3), with transparent parts on white."""
-    with opened(file) as image:
-        image.load()
-        # The EXIF block alone, as browsers and exports read it. Pillow turns a TIFF upright by itself.
-        turn = UPRIGHT.get(_orientation(image.info.get("exif", b"")))
-        colour = _to_rgb(image)
-        return np.asarray(colour if turn is None else colour.transpose(turn))
+def _past(limit: int) -> str:
+    return f"past the limit of {limit // 10**6} megapixels"
+
+
+def _content(image: Any, size: int = -1) -> bytes:
+    image.fp.seek(0)
+    return image.fp.read(size)
+
+
+def _jpeg(image: Any, dct: JpegDct) -> np.ndarray:
+    ratio = 1 if image.width * image.height <= MAX_PIXELS else 2
+    if dct == "fast":
+        import tensorflow as tf
+
+        try:
+            return tf.io.decode_jpeg(_content(image), 3, ratio, dct_method="INTEGER_FAST").numpy()
+        except tf.errors.InvalidArgumentError:
+            raise UnreadableImage("cut or damaged") from None
+    image.draft(None, (image.width // ratio, image.height // ratio))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _refuse_extra_bands(image: Any) -> None:
+    """Pillow drops a band that isn't marked as transparency, or takes it for that. It also shows only one page."""
+    bands, extras = image.tag_v2.get(ExifTags.Base.SamplesPerPixel, 1), image.tag_v2.get(ExifTags.Base.ExtraSamples, ())
+    if 0 in extras or (image.mode == "RGBA" and not extras):
+        raise UnreadableImage(f"has {bands} bands; {SAVE_BANDS}")
+    if image.is_animated:
+        size = image.size
+        image.seek(1)
+        # A smaller second page is a preview.
+        if image.size == size:
+            raise UnreadableImage(f"has {image.n_frames} pages or bands; save the one that you want")
+        image.seek(0)
+
+
+def _is_transparency(band: np.ndarray) -> bool:
+    """GDAL and tifffile mark any fourth band as alpha. Real alpha is constant, or has clear or opaque areas."""
+    return band.min() == band.max() or ((band == 0) | (band == np.iinfo(band.dtype).max)).mean() > 0.03
+
+
+def _on_white(pixels: np.ndarray) -> np.ndarray:
+    if pixels.dtype == np.uint8:
+        image = Image.fromarray(pixels)
+        return np.asarray(Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB"))
+    alpha = pixels[..., -1:] / np.float32(65535)
+    return np.rint(pixels[..., :-1] * alpha + 65535 * (1 - alpha)).astype(np.uint16)
 
 
 def _orientation(block: bytes) -> int:
+    """From the EXIF block alone, as browsers and exports read it."""
     exif = Image.Exif()
     with suppress(SyntaxError, struct.error):
         exif.load(block)
     return exif.get(ExifTags.Base.Orientation, 1)
-
-
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I;16"):
-        # Pillow's own conversion clips 16-bit values to white.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    elif image.mode in ("I", "F"):
-        raise UnreadableImage("32-bit pixels have no agreed range; save it with 8 or 16 bits")
-    if not image.has_transparency_data:
-        return image if image.mode == "RGB" else image.convert("RGB")
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
-
-
-def _not_an_image(file: Path | bytes) -> str:
-    with io.BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream:
-        start = stream.read(12)
-    if start[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
-        return "a HEIC photo; save it as JPEG"
-    return "not a JPEG, PNG, WebP, BMP, GIF, TIFF or AVIF image" if start else "empty file"

@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from keras_resnet.console import progress
 from keras_resnet.data.class_names import match_name
 from keras_resnet.data.dataset import Dataset, Split, are_glyphs
-from keras_resnet.data.decoding import decode, opened
+from keras_resnet.data.decoding import opened
 from keras_resnet.errors import UnreadableImage, UserError
 
 
@@ -29,8 +27,8 @@ class PhotoFiles:
     def __len__(self) -> int:
         return len(self.paths)
 
-    def __getitem__(self, index: int) -> np.ndarray:
-        return decode(Path(self.paths[index]))
+    def __getitem__(self, index: int) -> Path:
+        return Path(self.paths[index])
 
 
 def from_listing(listed: Sequence[Listed], source: str, left_out: dict[str, str]) -> Dataset:

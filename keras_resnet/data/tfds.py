@@ -13,7 +13,6 @@ import numpy as np
 
 from keras_resnet.data.arrays import from_arrays
 from keras_resnet.data.dataset import SPLIT_NAMES, Dataset, Split, are_glyphs, digest
-from keras_resnet.data.decoding import decode
 from keras_resnet.data.store import ArrayStore
 from keras_resnet.errors import UserError
 
@@ -31,8 +30,8 @@ class EncodedImages:
     def __len__(self) -> int:
         return len(self.files)
 
-    def __getitem__(self, index: int) -> np.ndarray:
-        return decode(self.files[index].tobytes())
+    def __getitem__(self, index: int) -> bytes:
+        return self.files[index].tobytes()
 
 
 def read_tfds(name: str) -> Dataset:

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.config.preprocessing import PAD_GREY, Preprocessing
 
 FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 # Longer images lose their ends when they are kept whole, which bounds the memory of a panorama.
@@ -12,8 +12,18 @@ MAX_ASPECT = 2
 Box = tuple[float, float, float, float]
 
 
+def to_8_bit(image: np.ndarray, pixel_range: tuple[int, int] | None) -> np.ndarray:
+    if image.dtype != np.uint16:
+        return image
+    if pixel_range is None:
+        return (image >> 8).astype(np.uint8)
+    levels = np.interp(np.arange(65536), pixel_range, (0, 255))
+    return (levels + 0.5).astype(np.uint8)[image]
+
+
 def resample(image: np.ndarray, height: int, width: int, how: Preprocessing, box: Box | None = None) -> np.ndarray:
     """Resize `box` (left, top, right, bottom) of an image, and give it the record's channels."""
+    image = to_8_bit(image, how.pixel_range)
     if box is None and image.shape == (height, width, how.channels):
         return image
     if not how.antialias:
@@ -36,18 +46,17 @@ def bilinear(images: np.ndarray, height: int, width: int) -> np.ndarray:
 
 
 def centre_view(image: np.ndarray, how: Preprocessing) -> np.ndarray:
-    if how.crop_fraction is None:
-        return resample(image, how.height, how.width, how)
-    return _central(image, how.shorter_side, how.height, how.width, how)
+    """The network's input."""
+    return _central(image, None, how.height, how.width, how)
 
 
-def whole_view(image: np.ndarray, how: Preprocessing, shorter_side: int | None = None) -> np.ndarray:
-    """The resized image before its crop. By default, its centre view is the original's."""
-    if how.crop_fraction is None and shorter_side is None:
-        return centre_view(image, how)
-    side = shorter_side or how.shorter_side
-    # Ends go in steps of four pixels, so that the crop's offset rounds as it would have.
-    height, width = (s - max(0, s - MAX_ASPECT * side) // 4 * 4 for s in _scaled(image, side))
+def whole_view(image: np.ndarray, how: Preprocessing, side: int | None = None) -> np.ndarray:
+    """The resized image before its crop. By default, its centre view is the original's. `side` sets another scale."""
+    height, width = least = how.covered(side)
+    if how.resize == "crop":
+        # Ends go in steps of four pixels, so that the crop's offset rounds as it would have.
+        sizes = zip(how.resized(*image.shape[:2], side), least, strict=True)
+        height, width = (full - max(0, full - MAX_ASPECT * needed) // 4 * 4 for full, needed in sizes)
     return _central(image, side, height, width, how)
 
 
@@ -60,17 +69,16 @@ def ten_crops(image: np.ndarray, how: Preprocessing) -> np.ndarray:
     return np.concatenate([crops, crops[:, :, ::-1]])
 
 
-def _scaled(image: np.ndarray, shorter_side: int) -> tuple[int, int]:
-    height, width = image.shape[:2]
-    return shorter_side * height // min(height, width), shorter_side * width // min(height, width)
-
-
-def _central(image: np.ndarray, shorter_side: int, height: int, width: int, how: Preprocessing) -> np.ndarray:
-    """Resize, then crop, in one step that never makes the pixels outside the crop."""
-    full_height, full_width = _scaled(image, shorter_side)
+def _central(image: np.ndarray, side: int | None, height: int, width: int, how: Preprocessing) -> np.ndarray:
+    """Resize, then pad or crop to this height and width. The pixels outside a crop are never made."""
+    rows, columns = image.shape[:2]
+    full_height, full_width = how.resized(rows, columns, side)
+    if how.resize != "crop":
+        view, margins = resample(image, full_height, full_width, how), (height - full_height, width - full_width)
+        bars = [(margin // 2, margin - margin // 2) for margin in margins]
+        return np.pad(view, [*bars, (0, 0)], constant_values=PAD_GREY) if any(margins) else view
     to_whole = round if how.crop_rounding == "even" else int
     top, left = to_whole((full_height - height) / 2), to_whole((full_width - width) / 2)
-    rows, columns = image.shape[:2]
     box = (
         left * columns / full_width,
         top * rows / full_height,

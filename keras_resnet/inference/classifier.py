@@ -12,7 +12,7 @@ import numpy as np
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.data.arrays import as_pixels
 from keras_resnet.data.dataset import Split
-from keras_resnet.data.decoding import decode
+from keras_resnet.data.decoding import ImageSource, load_pixels
 from keras_resnet.data.parallel import each_image, in_batches
 from keras_resnet.data.views import centre_view
 from keras_resnet.errors import UnreadableImage
@@ -46,10 +46,13 @@ class Classifier(ABC):
     def probabilities(self, views: list[np.ndarray]) -> np.ndarray: ...
 
     def stream(
-        self, read: Callable[[Item], np.ndarray], items: Iterable[Item]
+        self, read: Callable[[Item], ImageSource], items: Iterable[Item]
     ) -> Iterator[np.ndarray | UnreadableImage]:
         """Each item's probabilities, in order, or the reason that it has none."""
-        for batch in in_batches(each_image(lambda item: self.view(read(item)), items), self.batch_size):
+        dct = self.preprocessing.jpeg_dct
+        for batch in in_batches(
+            each_image(lambda item: self.view(load_pixels(read(item), dct)), items), self.batch_size
+        ):
             views = [view for view in batch if not isinstance(view, UnreadableImage)]
             rows = iter(self.probabilities(views) if views else ())
             yield from (view if isinstance(view, UnreadableImage) else next(rows) for view in batch)
@@ -61,7 +64,7 @@ class Classifier(ABC):
         elif isinstance(images, np.ndarray) and images.dtype.kind not in "UO":
             # One picture in colour, which would otherwise read as grey images three pixels wide.
             images = as_pixels(images[None] if images.ndim == 3 and images.shape[-1] == 3 else images, "The batch")
-        read = images.image if isinstance(images, Split) else lambda index: _pixels(images[index])
+        read = images.source if isinstance(images, Split) else lambda index: _pixels(images[index])
         rows = []
         for index, row in enumerate(self.stream(read, range(len(images)))):
             if isinstance(row, UnreadableImage):
@@ -70,9 +73,9 @@ class Classifier(ABC):
         return np.reshape(rows, (len(rows), len(self.class_names)))
 
 
-def _pixels(image: Any) -> np.ndarray:
+def _pixels(image: Any) -> ImageSource:
     if isinstance(image, str | os.PathLike):
-        return decode(Path(image))
+        return Path(image)
     if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.ndim == 3 and image.shape[-1] in (1, 3):
         return image
     return as_pixels(np.asarray(image)[None], "An image")[0]

@@ -40,7 +40,7 @@ def evaluate(
     with progress("Evaluating", len(split) * len(classifiers)) as bar:
         for classifier in classifiers:
             order = slice(None) if classifier.class_names == names else list(map(classifier.class_names.index, names))
-            for index, row in enumerate(classifier.stream(split.image, range(len(split)))):
+            for index, row in enumerate(classifier.stream(split.source, range(len(split)))):
                 if isinstance(row, UnreadableImage):
                     usable[index], left_out[split.names[index]] = False, str(row)
                 else:

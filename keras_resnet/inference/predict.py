@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keras_resnet.data.decoding import decode
 from keras_resnet.data.folders import files_under
 from keras_resnet.errors import UnreadableImage, UserError
 from keras_resnet.files import write_csv
@@ -26,7 +25,7 @@ def image_files(paths: Sequence[Path]) -> list[Path]:
 
 
 def answers(classifier: "Classifier", files: Sequence[Path], top: int) -> Iterator[Answer]:
-    for file, row in zip(files, classifier.stream(decode, files), strict=True):
+    for file, row in zip(files, classifier.stream(Path, files), strict=True):
         if isinstance(row, UnreadableImage):
             yield refusal(file, str(row))
         else:

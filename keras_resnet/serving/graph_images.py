@@ -1,8 +1,11 @@
 """Decoding and resizing inside the graph, to the same pixels as `data.decoding` and `data.views`."""
 
+from functools import partial
+from typing import Any
+
 import tensorflow as tf
 
-from keras_resnet.config.preprocessing import MAX_PIXELS, Preprocessing
+from keras_resnet.config.preprocessing import MAX_JPEG_PIXELS, MAX_PIXELS, PAD_GREY, JpegDct, Preprocessing
 from keras_resnet.serving import headers
 from keras_resnet.serving.headers import Bytes, Tensor, require
 
@@ -11,10 +14,11 @@ KERNELS = {"bilinear": "triangle", "bicubic": "keyscubic"}
 NO_EXIF = b""
 
 
-def decode(content: Tensor) -> Tensor:
-    """Upright RGB pixels. It fails on any file that it can't decode rightly."""
+def decode(content: Tensor, preprocessing: Preprocessing) -> Tensor:
+    """Upright 8-bit RGB pixels. It fails on any file that it can't decode rightly."""
     file = Bytes(content)
-    readers = {b"\xff\xd8\xff": _jpeg, b"\x89PNG": _png, b"RIFF": _webp, b"GIF8": _gif, b"BM": _bmp}
+    jpeg, png = partial(_jpeg, dct=preprocessing.jpeg_dct), partial(_png, pixel_range=preprocessing.pixel_range)
+    readers: dict[bytes, Any] = {b"\xff\xd8\xff": jpeg, b"\x89PNG": png, b"RIFF": _webp, b"GIF8": _gif, b"BM": _bmp}
     matches = tf.stack([file.has(0, start) for start in readers])
     kind = require(tf.reduce_any(matches), tf.argmax(tf.cast(matches, tf.int32), output_type=tf.int32))
     pixels, exif = tf.switch_case(kind, [lambda read=read: read(file) for read in readers.values()])
@@ -25,21 +29,31 @@ def decode(content: Tensor) -> Tensor:
 def view(images: Tensor, how: Preprocessing) -> Tensor:
     """A uint8 batch of any one size as the network's float32 input."""
     size, wanted = tf.cast(tf.shape(images)[1:3], tf.int64), tf.constant([how.height, how.width], tf.int64)
-    full = wanted if how.crop_fraction is None else how.shorter_side * size // tf.reduce_min(size)
+    full = tf.constant(how.covered(), tf.int64)
+    if how.resize != "stretch":
+        # One side fits exactly, and the other is scaled alike.
+        axis = (tf.argmin if how.pad else tf.argmax)(full * size[::-1])
+        full = tf.maximum(size * full[axis] // size[axis], 1)
 
     def resized() -> Tensor:
         if not how.antialias:
             return tf.image.resize(images, [how.height, how.width], how.interpolation)
-        margin = tf.cast(full - wanted, tf.float32) / 2
-        return _as_8_bit(
+        made = tf.minimum(full, wanted)
+        margin = tf.cast(full - made, tf.float32) / 2
+        views = _as_8_bit(
             tf.raw_ops.ScaleAndTranslate(
                 images=images,
-                size=[how.height, how.width],
+                size=tf.cast(made, tf.int32),
                 scale=tf.cast(full / size, tf.float32),
                 translation=-(tf.round if how.crop_rounding == "even" else tf.floor)(margin),
                 kernel_type=KERNELS[how.interpolation],
             )
         )
+        if not how.pad:
+            return views
+        before = (wanted - made) // 2
+        bars = tf.pad(tf.stack([before, wanted - made - before], 1), [[1, 1], [0, 0]])
+        return tf.pad(views, bars, constant_values=PAD_GREY)
 
     fits = tf.reduce_all(tf.equal(size, wanted) & tf.equal(full, wanted))
     views = tf.cond(fits, lambda: tf.cast(images, tf.float32), resized)
@@ -52,13 +66,14 @@ def _as_8_bit(values: Tensor) -> Tensor:
     return tf.floor(tf.clip_by_value(values, 0, 255) + 0.5)
 
 
-def _within_limit(count: Tensor, content: Tensor) -> Tensor:
-    return require((count > 0) & (count <= MAX_PIXELS), content)
+def _within_limit(count: Tensor, content: Tensor, limit: int = MAX_PIXELS) -> Tensor:
+    return require((count > 0) & (count <= limit), content)
 
 
 def _on_white(pixels: Tensor) -> Tensor:
-    alpha = tf.cast(pixels[..., 3:], tf.float32) / 255
-    return tf.cast(tf.cast(pixels[..., :3], tf.float32) * alpha + (255.5 - 255 * alpha), tf.uint8)
+    white = pixels.dtype.max
+    alpha = tf.cast(pixels[..., 3:], tf.float32) / white
+    return tf.cast(tf.cast(pixels[..., :3], tf.float32) * alpha + (white + 0.5 - white * alpha), pixels.dtype)
 
 
 def _upright(pixels: Tensor, orientation: Tensor) -> Tensor:
@@ -67,12 +82,14 @@ def _upright(pixels: Tensor, orientation: Tensor) -> Tensor:
     return tf.ensure_shape(tf.reverse(pixels, tf.where(reversed_axes)[:, 0]), [None, None, 3])
 
 
-def _jpeg(file: Bytes) -> tuple[Tensor, Tensor]:
-    content = _within_limit(tf.reduce_prod(tf.image.extract_jpeg_shape(file.content, tf.int64)[:2]), file.content)
-    return tf.io.decode_jpeg(content, 3, dct_method="INTEGER_ACCURATE"), headers.jpeg_exif(file)
+def _jpeg(file: Bytes, dct: JpegDct) -> tuple[Tensor, Tensor]:
+    count = tf.reduce_prod(tf.image.extract_jpeg_shape(file.content, tf.int64)[:2])
+    content = _within_limit(count, file.content, MAX_JPEG_PIXELS)
+    at_ratio = partial(tf.io.decode_jpeg, content, 3, dct_method=f"INTEGER_{dct.upper()}")
+    return tf.cond(count <= MAX_PIXELS, lambda: at_ratio(ratio=1), lambda: at_ratio(ratio=2)), headers.jpeg_exif(file)
 
 
-def _png(file: Bytes) -> tuple[Tensor, Tensor]:
+def _png(file: Bytes, pixel_range: tuple[int, int] | None) -> tuple[Tensor, Tensor]:
     content = _within_limit(file.number(16, 4) * file.number(20, 4), file.content)
     depth, colour_type = file.number(24, 1), file.number(25, 1)
     key = headers.png_chunk(file, b"tRNS", before=b"IDAT")
@@ -83,9 +100,19 @@ def _png(file: Bytes) -> tuple[Tensor, Tensor]:
         clear = tf.reduce_all(tf.equal(pixels, tf.io.decode_raw(key, tf.uint8)[1::2]), -1, keepdims=True)
         return tf.where(clear, tf.constant(255, tf.uint8), pixels)
 
-    has_alpha = (colour_type >= 4) | tf.not_equal(key, b"")
-    choices = [lambda: tf.io.decode_png(content, 3), lambda: _on_white(tf.io.decode_png(content, 4)), colour_keyed]
-    return tf.switch_case(tf.where(keyed, 2, tf.cast(has_alpha, tf.int32)), choices), headers.png_chunk(file, b"eXIf")
+    def opaque(dtype: Any = tf.uint8) -> Tensor:
+        has_alpha = (colour_type >= 4) | tf.not_equal(key, b"")
+        read = partial(tf.io.decode_png, content, dtype=dtype)
+        return tf.cond(has_alpha, lambda: _on_white(read(4)), lambda: read(3))
+
+    choices, choice = [opaque, colour_keyed], tf.cast(keyed, tf.int32)
+    if pixel_range:
+        low, high = pixel_range
+        choices.append(
+            lambda: tf.cast(_as_8_bit((tf.cast(opaque(tf.uint16), tf.float32) - low) * (255 / (high - low))), tf.uint8)
+        )
+        choice = tf.where(tf.equal(depth, 16) & ~keyed, 2, choice)
+    return tf.switch_case(choice, choices), headers.png_chunk(file, b"eXIf")
 
 
 def _webp(file: Bytes) -> tuple[Tensor, Tensor]:

@@ -66,7 +66,7 @@ def _decode_each(image_bytes: Tensor, how: Preprocessing) -> tuple[Tensor, Tenso
 
     @tf.autograph.experimental.do_not_convert
     def one(row: Tensor, content: Tensor) -> tuple[Tensor, Tensor]:
-        return row, graph_images.view(graph_images.decode(content)[None], how)[0]
+        return row, graph_images.view(graph_images.decode(content, how)[None], how)[0]
 
     count = tf.size(image_bytes, tf.int64)
     # A blank last row, so that there is a batch even when nothing decodes.

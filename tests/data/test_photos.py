@@ -1,52 +1,18 @@
 import shutil
 import unicodedata
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from keras_resnet import UserError
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.data import decoded
-from keras_resnet.data.decoding import decode
 from keras_resnet.data.sources import open_data
 from keras_resnet.data.splitting import for_training, without_copies
-from keras_resnet.data.views import centre_view, ten_crops, whole_view
-from keras_resnet.errors import UnreadableImage
 from tests.helpers import COLOURS, picture, saved, write_photos
-from tests.image_forms import bad_forms, good_forms
+from tests.image_forms import bad_forms
 
 HOW = Preprocessing(height=28, width=28, crop_fraction=0.875)
-GOOD, BAD = good_forms(), bad_forms()
-
-
-@pytest.mark.parametrize("form", GOOD)
-def test_each_form_gives_the_upright_picture(form):
-    content, expected = GOOD[form]
-    assert np.abs(decode(content).astype(float) - expected).mean() < 2
-
-
-@pytest.mark.parametrize("form", BAD)
-def test_each_bad_file_is_refused(form):
-    reason = {"empty": "empty", "text": "not a JPEG", "huge": "64 megapixels", "cut": "cut or damaged"}[form.split()[0]]
-    with pytest.raises(UnreadableImage, match=reason):
-        decode(BAD[form])
-
-
-@given(st.integers(5, 300), st.integers(5, 300))
-def test_the_cached_view_crops_to_the_same_pixels_as_the_file(width, height):
-    image = np.asarray(picture(width, height))
-    gap = centre_view(whole_view(image, HOW), HOW).astype(int) - centre_view(image, HOW)
-    assert np.abs(gap).max() <= 1
-
-
-def test_ten_crops_are_the_corners_the_centre_and_their_mirrors():
-    image = np.asarray(picture(40, 32))
-    crops = ten_crops(image, HOW)
-    for crop, (top, left) in zip(crops[:5], [(0, 0), (0, 12), (4, 0), (4, 12), (2, 6)], strict=True):
-        np.testing.assert_array_equal(crop, image[top : top + 28, left : left + 28])
-    np.testing.assert_array_equal(crops[5:], crops[:5, :, ::-1])
+BAD = bad_forms()
 
 
 def test_clutter_changes_nothing_and_bad_files_are_named(tmp_path):

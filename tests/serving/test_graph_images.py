@@ -6,18 +6,27 @@ from hypothesis import strategies as st
 
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.data.decoding import decode
-from keras_resnet.data.views import centre_view
+from keras_resnet.data.views import centre_view, to_8_bit
 from keras_resnet.serving import graph_images
-from tests.helpers import ROOT, picture
-from tests.image_forms import bad_forms, good_forms
+from tests.helpers import ROOT, picture, saved
+from tests.image_forms import bad_forms, deep_forms, good_forms
 
 GOOD, BAD = good_forms(), bad_forms()
 REAL = [path for path in sorted(ROOT.parent.glob("shared/data/image-formats/*/*")) if path.name != "LICENSE"]
-in_graph = tf.function(graph_images.decode, [tf.TensorSpec([], tf.string)], autograph=False)
+
+
+def decoder(**options):
+    preprocessing = Preprocessing(height=8, width=8, **options)
+    return tf.function(
+        lambda file: graph_images.decode(file, preprocessing), [tf.TensorSpec([], tf.string)], autograph=False
+    )
+
+
+in_graph = decoder()
 
 
 def assert_same_pixels(content):
-    np.testing.assert_allclose(in_graph(content).numpy().astype(int), decode(content), atol=2)
+    np.testing.assert_allclose(in_graph(content).numpy().astype(int), to_8_bit(decode(content), None), atol=2)
 
 
 @pytest.mark.parametrize("form", [form for form in GOOD if "tiff" not in form])
@@ -36,6 +45,20 @@ def test_other_files_fail_and_huge_ones_before_decoding(form):
         in_graph(BAD[form] if form in BAD else GOOD[form][0])
 
 
+def test_16_bit_files_get_the_models_range_and_8_bit_files_do_not():
+    ranged = decoder(pixel_range=(51_000, 52_020))
+    for form, (content, expected) in deep_forms(51_000, 4).items():
+        if "png" in form:
+            np.testing.assert_array_equal(ranged(content), expected, form)
+    np.testing.assert_array_equal(ranged(GOOD["png"][0]), GOOD["png"][1])
+
+
+def test_a_jpeg_past_the_limit_is_halved_as_pillow_halves_it():
+    content = saved(picture(8, 8).convert("L").resize((12_001, 9000), 0), "JPEG")
+    assert decode(content).shape == (4500, 6001, 3)
+    np.testing.assert_array_equal(in_graph(content).numpy()[::7, ::7], decode(content)[::7, ::7])
+
+
 @settings(max_examples=15)
 @given(st.integers(3, 200), st.integers(3, 200))
 @pytest.mark.parametrize(
@@ -43,11 +66,13 @@ def test_other_files_fail_and_huge_ones_before_decoding(form):
     [
         {"crop_fraction": 0.95, "interpolation": "bicubic"},
         {"crop_fraction": 0.875, "crop_rounding": "down"},
+        {"crop_fraction": 0.9, "crop_covers": "input", "width": 60},
+        {"pad": True, "width": 31},
         {"channels": 1},
         {"antialias": False},
     ],
 )
 def test_the_graph_resizes_as_pillow_does(options, width, height):
-    how, image = Preprocessing(height=24, width=24, **options), np.asarray(picture(width, height))
+    how, image = Preprocessing(**{"height": 24, "width": 24} | options), np.asarray(picture(width, height))
     gap = np.abs(graph_images.view(tf.constant(image[None]), how)[0].numpy() - centre_view(image, how))
     assert gap.mean() < 0.6
