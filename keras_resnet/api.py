@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import keras
 
@@ -58,7 +58,7 @@ def ResNet(
         raise UserError(f"The input shape must be (height, width, 1 or 3), not {shape}.")
 
     loaded = None
-    if weights is None or str(weights).lower() == "none":
+    if not _is_pretrained(weights):
         architecture = options.architecture(max(shape[:2]) if shape and all(shape[:2]) else None)  # type: ignore[type-var]
         default_shape = (architecture.usual_side, architecture.usual_side, 3)
     else:
@@ -69,6 +69,7 @@ def ResNet(
         classes = classes or len(loaded.class_names)
     classes = classes or (1000 if architecture.family == "imagenet" else 10)
     shape = shape or (default_shape if include_top else (None, None, default_shape[2]))
+    own_head = loaded is not None and include_top and classes == len(loaded.class_names)
 
     if input_tensor is not None and not keras.backend.is_keras_tensor(input_tensor):
         input_tensor = keras.Input(tensor=input_tensor, shape=shape)
@@ -82,11 +83,12 @@ def ResNet(
         activation=classifier_activation,
         output_stride=output_stride,
         name=name,
+        record=loaded.record(head=own_head) if loaded else None,
     )
     # Only our own layers: those that made `input_tensor` belong to the user.
     own = model if input_tensor is None else keras.Model(input_tensor, model.output)
     if loaded:
-        loaded.load_into(own, head=classes == len(loaded.class_names))
+        loaded.load_into(own, head=own_head)
     if frozen_batch_norm:
         freeze_norms(own)
     return model
@@ -104,7 +106,7 @@ def Backbone(depth: int | Sequence[int] | None = None, **arguments: Any) -> kera
 
     It takes the arguments of `ResNet`, of which `output_stride` and `frozen_batch_norm` matter most here.
     """
-    arguments.setdefault("frozen_batch_norm", arguments.get("weights") is not None)
+    arguments.setdefault("frozen_batch_norm", _is_pretrained(arguments.get("weights")))
     model = ResNet(depth, include_top=False, **arguments)
     maps = _stage_maps(model)
     # In v2 the last stage has its own closing activation.
@@ -122,6 +124,10 @@ def detection_split(model: keras.Model) -> tuple[keras.Model, keras.Model]:
         raise UserError("detection_split needs a model from kr.ResNet with two stages or more.")
     shared = any_size(keras.Model(model.input, stages[-2], name=f"{model.name}_shared"))
     return shared, any_size(keras.Model(stages[-2], model.output, name=f"{model.name}_per_region"))
+
+
+def _is_pretrained(weights: str | os.PathLike[str] | None) -> TypeGuard[str | os.PathLike[str]]:
+    return weights is not None and str(weights).lower() != "none"
 
 
 def _stage_maps(model: keras.Model) -> dict[str, Any]:

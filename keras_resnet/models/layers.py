@@ -9,9 +9,22 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_resnet.config.model import ModelRecord
 from keras_resnet.models.processor import bfloat16_is_native, single_images_are_slow, stops_at_avx2
 
 register = keras.saving.register_keras_serializable(package="keras_resnet")
+
+
+@register
+class RecordedRescaling(keras.layers.Rescaling):
+    """The stock layer, carrying its network's record. A layer's config survives saving, cloning and nesting."""
+
+    def __init__(self, scale: Any, offset: Any, record: ModelRecord | dict[str, Any], **kwargs: Any) -> None:
+        super().__init__(scale, offset, **kwargs)
+        self.record = ModelRecord.model_validate(record)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "record": self.record.model_dump(mode="json")}
 
 
 @register

@@ -7,9 +7,11 @@ import keras
 from keras import layers
 
 from keras_resnet.config.architecture import Architecture
+from keras_resnet.config.model import ModelRecord
 from keras_resnet.config.preprocessing import IMAGENET, Normalisation
 from keras_resnet.errors import UserError
 from keras_resnet.models.blocks import LAYOUT, Site, Tensor, block, conv, norm_relu
+from keras_resnet.models.layers import RecordedRescaling
 from keras_resnet.models.precision import policy_scope
 
 # Keras walks a flat graph recursively. Deeper nets are chained from nested models of a few blocks each.
@@ -28,11 +30,12 @@ def build(
     activation: Any = "softmax",
     output_stride: int | None = None,
     name: str | None = None,
+    record: ModelRecord | None = None,
 ) -> keras.Model:
     """Build a functional model on pixels from 0 to 255. With `classes=None` it has no classifier."""
     pixels = keras.Input(inputs, dtype="float32", name="images") if isinstance(inputs, tuple) else inputs
     with policy_scope(precision):
-        x = _stem(_normalise(pixels, normalisation), architecture)
+        x = _stem(_normalise(pixels, normalisation, record or ModelRecord(architecture=architecture)), architecture)
         all_sites = sites(architecture, output_stride)
         for stage in range(1, len(architecture.stages) + 1):
             x = _stage(x, architecture, [site for site in all_sites if site.stage == stage])
@@ -95,7 +98,7 @@ def freeze_norms(model: keras.Model) -> None:
             layer.trainable = False
 
 
-def _normalise(x: Tensor, normalisation: Normalisation | None) -> Tensor:
+def _normalise(x: Tensor, normalisation: Normalisation | None, record: ModelRecord) -> Tensor:
     if normalisation is None:
         normalisation = IMAGENET if x.shape[-1] == 3 else Normalisation(mean=(114.5,), deviation=(57.6,))
     if x.shape[-1] == 1 and len(normalisation.mean) == 3:
@@ -103,7 +106,7 @@ def _normalise(x: Tensor, normalisation: Normalisation | None) -> Tensor:
     scale = [1 / deviation for deviation in normalisation.deviation]
     offset = [-mean * factor for mean, factor in zip(normalisation.mean, scale, strict=True)]
     # Nested, so that the factors stay on the last axis whatever Keras's global data format is.
-    return layers.Rescaling([[scale]], [[offset]], name="normalise", dtype="float32")(x)
+    return RecordedRescaling([[scale]], [[offset]], record, name="normalise", dtype="float32")(x)
 
 
 def _stem(x: Tensor, architecture: Architecture) -> Tensor:

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 
 from keras_resnet.config.architecture import Architecture
+from keras_resnet.config.model import ModelRecord
 from keras_resnet.config.preprocessing import Normalisation, Preprocessing
 from keras_resnet.errors import UserError
 from keras_resnet.models.network import build, leaf_layers
@@ -33,10 +34,15 @@ class Weights:
         kernels = [values[0] for name, values in self.tensors.items() if name.startswith(last) and values[0].ndim == 4]
         return float(np.median([kernel.std() for kernel in kernels]))
 
+    def record(self, *, head: bool) -> ModelRecord:
+        """For a network with these weights. Without `head`, its classes and their preprocessing are the user's."""
+        record = ModelRecord(architecture=self.architecture, licence=self.licence)
+        return record.but(class_names=self.class_names, preprocessing=self.preprocessing) if head else record
+
     def model(self, **options: Any) -> keras.Model:
         """The whole network with its own head. `options` are those of the builder."""
         options = {"inputs": self.preprocessing.shape, "normalisation": self.normalisation, **options}
-        model = build(self.architecture, classes=len(self.class_names), **options)
+        model = build(self.architecture, classes=len(self.class_names), record=self.record(head=True), **options)
         self.load_into(model, head=True)
         return model
 

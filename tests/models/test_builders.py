@@ -109,3 +109,10 @@ def test_the_detection_split_composes_to_the_whole():
     pixels = np.random.default_rng(0).integers(0, 256, (1, 224, 224, 3))
     assert shared(np.zeros((1, 320, 480, 3))).shape == (1, 20, 30, 32)
     np.testing.assert_allclose(per_region(shared(pixels), training=True), model(pixels), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("weights", [None, "none", "None"])
+def test_a_backbone_with_random_weights_trains_its_batch_norm(weights):
+    backbone = kr.Backbone([1], family="cifar", weights=weights)
+    backbone(np.full((2, 8, 8, 3), 255, "float32"), training=True)
+    assert np.asarray(backbone.get_layer("stem_bn").moving_mean).any()
