@@ -10,6 +10,7 @@ from sklearn.datasets import load_sample_image
 
 import keras_resnet as kr
 from examples.classify_boxes import classify_boxes
+from keras_resnet.pretrained.hub import REVISIONS
 
 RESNET18 = "timm/resnet18.a1_in1k"
 # Written by benchmarks/parity.py from timm and transformers, for the same pixels.
@@ -20,9 +21,8 @@ PIXELS = np.random.RandomState(0).randint(0, 256, (1, 7, 7, 3)).repeat(32, 1).re
 @pytest.fixture
 def local_file(hub, tmp_path):
     hub(RESNET18)
-    return shutil.copy(
-        huggingface_hub.try_to_load_from_cache(RESNET18, "model.safetensors"), tmp_path / "w.safetensors"
-    )
+    cached = huggingface_hub.try_to_load_from_cache(RESNET18, "model.safetensors", revision=REVISIONS[RESNET18])
+    return shutil.copy(cached, tmp_path / "w.safetensors")
 
 
 @pytest.mark.parametrize("name", PEERS)
