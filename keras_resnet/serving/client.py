@@ -14,6 +14,7 @@ from keras_resnet.data.decoding import opened
 from keras_resnet.data.parallel import in_batches
 from keras_resnet.errors import UnreadableImage, UserError
 from keras_resnet.inference.predict import Answer, refusal
+from keras_resnet.serving.deploy import REST_TIMEOUT
 
 FILES_PER_REQUEST = 8
 
@@ -68,6 +69,11 @@ def _post(session: requests.Session, url: str, timeout: float, contents: list[by
         ) from None
     try:
         reply = response.json()
+        if response.status_code == requests.codes.gateway_timeout:
+            raise UserError(
+                f"{url} reached the server's own time limit before --timeout ({reply['error']}). "
+                f"Start the server with {REST_TIMEOUT}."
+            )
         if not response.ok:
             raise UserError(f"{url} answered {response.status_code}: {reply['error']}")
         rows = reply["predictions"]

@@ -11,6 +11,8 @@ from keras_resnet.files import locked, write_text
 OLDEST_SERVER = "2.20.0"
 CONFIG = "models.config"
 MOUNT = "/models"
+# An hour in place of the server's 30 seconds, so that the client's timeout decides.
+REST_TIMEOUT = "--rest_api_timeout_in_ms=3600000"
 
 
 def is_model_root(folder: Path) -> bool:
@@ -64,7 +66,7 @@ def instructions(base: Path) -> list[str]:
     else:
         name = "model"
         start = ["docker", "run", "--rm", "-p", "127.0.0.1:8501:8501", "-v", f"{base.resolve()}:{MOUNT}/{name}:ro"]
-        start.append(f"tensorflow/serving:{OLDEST_SERVER}")
+        start += [f"tensorflow/serving:{OLDEST_SERVER}", REST_TIMEOUT]
     url = f"http://127.0.0.1:8501/v1/models/{quote(name, safe='')}:predict"
     request = """printf '{"instances": [{"b64": "%s"}]}' "$(base64 < photo.jpg | tr -d '\\n')\""""
     return [

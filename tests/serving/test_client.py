@@ -24,6 +24,8 @@ def server(served):
             if "slow" in self.path:
                 return time.sleep(1)
             status, reply = 404, {"error": "Servable not found for request"}
+            if "limited" in self.path:
+                status, reply = 504, {"error": "Timed out waiting for notification"}
             if self.path in ("/v1/models/colours:predict", "/v1/models/colours/versions/1:predict"):
                 outputs = served(image_bytes=[base64.b64decode(each["b64"]) for each in request["instances"]])
                 rows = zip(*(value.tolist() for value in outputs.values()), strict=True)
@@ -63,6 +65,7 @@ def test_failures_are_one_clear_line(server, tmp_path, capsys):
     for model, url, message in [
         ("colours", server, "the server can't decode it"),
         ("absent", server, "404: Servable not found"),
+        ("limited", server, "Start the server with --rest_api_timeout_in_ms"),
         ("slow", server, "within 0.5 seconds"),
         ("colours", f"127.0.0.1:{free_port()}", "Can't reach"),
     ]:

@@ -5,5 +5,6 @@ services:
     command:
       - --model_config_file=/models/models.config
       - --model_config_file_poll_wait_seconds=10
+      - --rest_api_timeout_in_ms=3600000
       - --enable_batching=true
       - --batching_parameters_file=/models/batching.config

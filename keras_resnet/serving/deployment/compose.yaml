@@ -10,4 +10,6 @@ services:
     command:
       - --model_config_file=/models/models.config
       - --model_config_file_poll_wait_seconds=10
+      # An hour in place of the server's 30 seconds, so that the client's timeout decides.
+      - --rest_api_timeout_in_ms=3600000
     restart: unless-stopped
