@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import keras
 
@@ -12,7 +12,7 @@ from keras_resnet.data.sources import DataLike
 from keras_resnet.errors import UserError
 from keras_resnet.inference.load import ModelLike
 from keras_resnet.serving.handover import export_in_new_process
-from keras_resnet.serving.subject import subject_of
+from keras_resnet.serving.subject import Activation, subject_of
 
 FORMATS = ("savedmodel", "onnx", "litert")
 
@@ -23,6 +23,7 @@ def export(
     *,
     class_names: Sequence[str] | None = None,
     preprocessing: dict[str, Any] | None = None,
+    activation: Activation | None = None,
     format: str = "savedmodel",
     int8: bool = False,
     data: DataLike | None = None,
@@ -31,8 +32,11 @@ def export(
 
     Args:
         model: a Keras model on pixels from 0 to 255, a run, a search or a hub name.
-        class_names: by default the run's own, or the classes' numbers.
-        preprocessing: changes to `height`, `width`, `crop_fraction`, `interpolation` and `antialias`.
+        class_names: by default the run's or the pretrained classifier's own, or the classes' numbers.
+        preprocessing: changes to `height`, `width`, `crop_fraction`, `pad`, `interpolation`, `antialias`,
+            `jpeg_dct` and `pixel_range`.
+        activation: "softmax", "sigmoid" or "none", to be applied to the model's output. By default the model's graph
+            and its compiled loss decide.
         format: "savedmodel", "onnx" or "litert".
         int8: quantize an ONNX or LiteRT export, calibrated on training images.
         data: where those images are, if not where the run found them.
@@ -41,8 +45,10 @@ def export(
         raise UserError(f"The format must be one of {', '.join(FORMATS)}, not {format!r}.")
     if int8 and format == "savedmodel":
         raise UserError("TF Serving runs float32. For int8, choose the format onnx or litert.")
+    if activation not in (None, *get_args(Activation)):
+        raise UserError(f"The activation must be one of {', '.join(get_args(Activation))}, not {activation!r}.")
     require_tensorflow()
-    subject, folder = subject_of(model, class_names, preprocessing), Path(base).expanduser()
+    subject, folder = subject_of(model, class_names, preprocessing or {}, activation), Path(base).expanduser()
     if keras.backend.backend() != "tensorflow":
         return export_in_new_process(subject, folder, format, int8, data)
     from keras_resnet.serving.version import add_version

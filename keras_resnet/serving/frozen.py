@@ -7,12 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from keras_resnet.console import note
-from keras_resnet.errors import UserError
 from keras_resnet.models.layers import tracing_for_constants
 from keras_resnet.serving.rewriting import Editor
 
@@ -47,52 +44,34 @@ def in_float32(model: keras.Model) -> Iterator[None]:
             layer.dtype_policy = policy
 
 
-def as_probabilities(model: keras.Model, shape: tuple[int, ...]) -> Any:
-    """The model as a function that gives a score from 0 to 1 for each class, whatever its last activation."""
-    last = model
-    while isinstance(last, keras.Model):
-        last = last.layers[-1]
-    activation = getattr(getattr(last, "activation", None), "__name__", type(last).__name__).lower()
-    if len(getattr(model, "outputs", None) or [None]) != 1:
-        raise UserError("Only a model with one output can be exported.")
-
-    def call(images: Any) -> Any:
-        return keras.tree.flatten(model(images, training=False))[0]
-
-    output = tf.function(call, autograph=False).get_concrete_function(tf.TensorSpec([None, *shape])).outputs[0]
-    if output.shape.rank != 2:
-        raise UserError(
-            f"The model gives shape {output.shape}, not one score per class. Export it with its classifier."
-        )
-    squashed = activation in ("softmax", "sigmoid")
-    if not squashed:
-        sample = np.asarray(call(tf.fill([1, *shape], 128.0)))
-        squashed = output.shape[1] > 1 and sample.min() >= 0 and abs(sample.sum() - 1) < 1e-4
-    if not squashed:
-        note("The model gives logits, so the export turns them into probabilities.")
-
-    def probabilities(images: Any) -> Any:
-        scores = call(images)
-        if output.shape[1] > 1:
-            return scores if squashed else tf.nn.softmax(scores)
-        positive = scores if squashed else tf.sigmoid(scores)
-        return tf.concat([1 - positive, positive], 1)
-
-    return probabilities
+def freeze(model: Any, shape: tuple[int, ...]) -> Frozen:
+    return fold(trace(model, shape))
 
 
-def freeze(probabilities: Any, shape: tuple[int, ...]) -> Frozen:
-    traced = tf.function(lambda images: tf.identity(probabilities(images), PROBABILITIES), autograph=False)
+def trace(model: Any, shape: tuple[int, ...]) -> Any:
+    """The model's output, in a graph whose weights are constants and whose function calls are inlined."""
+    traced = tf.function(lambda images: keras.tree.flatten(model(images, training=False))[0], autograph=False)
     with tracing_for_constants():
         concrete = traced.get_concrete_function(tf.TensorSpec([None, *shape], name=INPUT))
-    graph = convert_variables_to_constants_v2(concrete, lower_control_flow=False).graph
+    (output,) = convert_variables_to_constants_v2(concrete, lower_control_flow=False).outputs
+    # Closing casts are left out, because the server carries no half precision.
+    while output.op.type in ("Cast", "Identity") and output.dtype.is_floating and output.op.inputs[0].dtype.is_floating:
+        output = output.op.inputs[0]
+    return output
+
+
+def fold(probabilities: Any) -> Frozen:
+    """The graph that leads to a traced tensor, made faster."""
+    graph = probabilities.graph
+    with graph.as_default():
+        tf.identity(probabilities, PROBABILITIES)
     editor = Editor(graph)
     for op in graph.get_operations():
         if op.type == "Conv2D":
             editor.fold_into(op)
     for op in graph.get_operations():
         editor.skip_unread_pixels(op)
-    features = _classifier_input(graph.get_tensor_by_name(f"{PROBABILITIES}:0")).name
+    features = _classifier_input(probabilities).name
     return Frozen(editor.pruned([INPUT, PROBABILITIES, features.split(":")[0]]), features)
 
 

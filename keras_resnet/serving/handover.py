@@ -5,15 +5,19 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import redirect_stderr
 from pathlib import Path
 
 import keras
 
 from keras_resnet import processes
 from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.console import note
 from keras_resnet.data.sources import DataLike
 from keras_resnet.errors import UserError
 from keras_resnet.serving.subject import Subject
+
+NOTES = "notes.txt"
 
 
 def export_in_new_process(subject: Subject, base: Path, kind: str, int8: bool, data: DataLike | None) -> Path:
@@ -21,18 +25,15 @@ def export_in_new_process(subject: Subject, base: Path, kind: str, int8: bool, d
         raise UserError("On JAX, give `data` as a path: save the arrays to an .npz file.")
     with tempfile.TemporaryDirectory() as scratch:
         subject.model.save(Path(scratch) / "model.keras")
-        request = [
-            subject.class_names,
-            dict(subject.preprocessing),
-            subject.source,
-            str(base),
-            kind,
-            int8,
-            data and str(data),
-        ]
+        # The model is loaded without its loss, which may be the user's own code, so the loss's meaning goes along.
+        fields = {name: value for name, value in vars(subject).items() if name not in ("model", "preprocessing")}
+        request = [fields, subject.preprocessing.model_dump(mode="json"), str(base), kind, int8, data and str(data)]
+        (Path(scratch) / NOTES).touch()
         (Path(scratch) / "request.json").write_text(json.dumps(request), encoding="utf-8")
         environment = processes.environment(KERAS_BACKEND="tensorflow", CUDA_VISIBLE_DEVICES="")
         done = subprocess.run(processes.command(__name__, scratch), env=environment, capture_output=True, text=True)
+        for line in (Path(scratch) / NOTES).read_text(encoding="utf-8").splitlines():
+            note(line)
     if done.returncode:
         raise UserError((done.stderr.strip().splitlines() or [f"The export ended with status {done.returncode}."])[-1])
     return base / done.stdout.splitlines()[-1]
@@ -41,10 +42,13 @@ def export_in_new_process(subject: Subject, base: Path, kind: str, int8: bool, d
 def _serve_request(scratch: Path) -> None:
     from keras_resnet.serving.version import add_version
 
-    names, how, source, base, *options = json.loads((scratch / "request.json").read_bytes())
+    fields, preprocessing, base, *options = json.loads((scratch / "request.json").read_bytes())
     model = keras.saving.load_model(scratch / "model.keras", compile=False)
+    subject = Subject(model, preprocessing=Preprocessing.of(preprocessing), **fields)
     try:
-        print(add_version(Subject(model, names, Preprocessing.of(how), source), Path(base), *options).name)
+        # Apart from TensorFlow's own logging, which goes to the real standard error.
+        with (scratch / NOTES).open("w", encoding="utf-8") as notes, redirect_stderr(notes):
+            print(add_version(subject, Path(base), *options).name)
     except UserError as error:
         sys.exit(str(error))
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import keras
 import numpy as np
@@ -12,7 +13,11 @@ from keras_resnet.console import note
 from keras_resnet.errors import UserError
 from keras_resnet.inference.classifier import KerasClassifier
 from keras_resnet.inference.load import ModelLike, load
+from keras_resnet.models.record import classifier_record
 from keras_resnet.runs import Run, is_run
+from keras_resnet.serving.losses import LossInput, loss_input
+
+Activation = Literal["softmax", "sigmoid", "none"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,9 @@ class Subject:
     class_names: tuple[str, ...] | None
     preprocessing: Preprocessing
     source: str | None = None
+    # What the user asked to have applied to the output.
+    activation: Activation | None = None
+    loss_input: LossInput | None = None
 
     @property
     def run(self) -> Run | None:
@@ -28,12 +36,23 @@ class Subject:
 
 
 def subject_of(
-    model: keras.Model | ModelLike, class_names: Sequence[str] | None, preprocessing: dict[str, object] | None
+    model: keras.Model | ModelLike,
+    class_names: Sequence[str] | None,
+    changes: dict[str, object],
+    activation: Activation | None = None,
 ) -> Subject:
+    """`changes` are the user's changes to the preprocessing."""
     source = None
     if isinstance(model, keras.Model):
-        how = _own_preprocessing(model, preprocessing or {})
-        note(f"The export gives the model pixels from 0 to 255, {how.describe()}. Pass `preprocessing` to change that.")
+        record = classifier_record(model)
+        preprocessing = _own_preprocessing(model, record.preprocessing if record else None, changes)
+        jpeg = ", with JPEG decoded as TensorFlow does by default" if preprocessing.jpeg_dct == "fast" else ""
+        note(
+            f"The export gives the model pixels from 0 to 255, {preprocessing.describe()}{jpeg}. "
+            "Pass `preprocessing` to change that."
+        )
+        if class_names is None and record and (class_names := record.class_names):
+            note(f"The classes are the model's own, from {class_names[0]!r} on. Pass `class_names` to change that.")
     else:
         classifier = load(model)
         if not isinstance(classifier, KerasClassifier):
@@ -41,23 +60,28 @@ def subject_of(
         if not isinstance(model, KerasClassifier):
             path = Path(model).expanduser()  # type: ignore[arg-type]
             source = str(Run.open(path).folder.resolve()) if is_run(path) else str(model)
-        model, how = classifier.model, classifier.preprocessing.but(**preprocessing or {})
+        model, preprocessing = classifier.model, classifier.preprocessing.but(**changes)
         class_names = classifier.class_names if class_names is None else class_names
     if not all(np.isfinite(weight).all() for weight in model.get_weights() if weight.dtype.kind == "f"):
         raise UserError("The model's weights are not finite, so its training diverged. Nothing was exported.")
-    return Subject(model, None if class_names is None else tuple(map(str, class_names)), how, source)
+    names = None if class_names is None else tuple(map(str, class_names))
+    return Subject(model, names, preprocessing, source, activation, loss_input(model))
 
 
-def _own_preprocessing(model: keras.Model, changes: dict[str, object]) -> Preprocessing:
-    """By default as `keras.utils.image_dataset_from_directory` resizes."""
+def _own_preprocessing(model: keras.Model, recorded: Preprocessing | None, changes: dict[str, object]) -> Preprocessing:
+    """By default the recorded one at the model's size, or else that of `keras.utils.image_dataset_from_directory`."""
     inputs = getattr(model, "inputs", None) or []
     if len(inputs) > 1 or (inputs and len(inputs[0].shape) != 4):
         raise UserError("Only a model with one input, of shape (height, width, channels), can be exported.")
     shape = inputs[0].shape[1:] if inputs else ()
     known = {name: size for name, size in zip(("height", "width", "channels"), shape, strict=False) if size}
-    if not {"height", "width"} <= (known | changes).keys():
+    if not recorded and not {"height", "width"} <= (known | changes).keys():
         raise UserError("The model takes any size. Say which to serve: preprocessing={'height': 224, 'width': 224}.")
     if any(changes.get(name, size) != size for name, size in known.items()):
         raise UserError(f"The model takes images of shape {shape}, and `preprocessing` asks for another.")
-    plain = changes.get("crop_fraction") is None and changes.get("interpolation", "bilinear") == "bilinear"
-    return Preprocessing.of({**known, "antialias": not plain, **changes})
+    if recorded:
+        return recorded.but(**known | changes)
+    plain = Preprocessing.of(known | changes)
+    if (plain.resize, plain.interpolation) != ("stretch", "bilinear") or changes.get("antialias"):
+        return plain
+    return plain.but(**{"antialias": False, "jpeg_dct": "fast", **changes})

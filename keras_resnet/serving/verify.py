@@ -1,11 +1,12 @@
-"""The checks that a SavedModel passes before it gets a version number."""
+"""The checks that an export passes before it gets a version number."""
 
 import json
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
@@ -17,6 +18,11 @@ from keras_resnet.data.views import centre_view
 from keras_resnet.errors import UserError
 from keras_resnet.serving import graph_images
 from keras_resnet.serving.deploy import OLDEST_SERVER
+from keras_resnet.serving.saved_model import TOP
+from keras_resnet.serving.subject import Activation
+
+# From resized images to the probabilities that an export has to give.
+Reference = Callable[[Any], np.ndarray]
 
 TOLERANCE = 5e-3
 PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
@@ -55,10 +61,44 @@ def _unservable(node: Any) -> str | None:
     return None
 
 
+def own_outputs(model: keras.Model, views: Any) -> np.ndarray:
+    """A row for each image, from a plain call of the model: nothing is traced, folded or added."""
+    outputs = keras.tree.flatten(model(tf.cast(views, tf.float32), training=False))
+    if len(outputs) != 1:
+        raise UserError("Only a model with one output can be exported.")
+    output = np.asarray(outputs[0], np.float64)
+    if output.shape[:1] != (len(views),) or sum(size > 1 for size in output.shape[1:]) > 1:
+        raise UserError(
+            f"For {len(views)} images the model gives shape {output.shape}, not one score per class. "
+            "Export it with its classifier."
+        )
+    return output.reshape(len(views), -1)
+
+
+def own_probabilities(model: keras.Model, activation: Activation, views: Any) -> np.ndarray:
+    """In NumPy, so that the check shares no op with the graph that it checks."""
+    rows = own_outputs(model, views)
+    if activation == "softmax":
+        rows = np.exp(rows - np.logaddexp.reduce(rows, 1, keepdims=True))
+    elif activation == "sigmoid":
+        rows = np.exp(-np.logaddexp(0, -rows))
+    return rows if rows.shape[1] > 1 else np.hstack([1 - rows, rows])
+
+
+def check_probabilities(what: str, found: Any, expected: np.ndarray) -> None:
+    # Without an activation, the scores can be of any size.
+    _agree(what, found, expected, TOLERANCE * max(1, np.abs(expected).max()))
+
+
 def check_answers(
-    folder: Path, requests: dict[str, Any], model: Any, network: Any, class_names: Sequence[str], how: Preprocessing
+    folder: Path,
+    requests: dict[str, Any],
+    reference: Reference,
+    network: Any,
+    class_names: Sequence[str],
+    preprocessing: Preprocessing,
 ) -> None:
-    """Compare each signature, in a new process, with the trained `model`, and the features with `network`."""
+    """Compare each signature, in a new process, with the `reference`, and the features with `network`."""
     loaded = subprocess.run(
         processes.command("keras_resnet.serving.session", folder), env=processes.environment(), capture_output=True
     )
@@ -67,17 +107,20 @@ def check_answers(
         raise UserError(f"Nothing was exported: the server's loader fails on this model. {cause[-1]}")
     answers = json.loads(loaded.stdout.splitlines()[-1])
 
-    pictures = [decode(content) for content in requests["embed"]["image_bytes"]]
+    pictures = [decode(content, preprocessing.jpeg_dct) for content in requests["embed"]["image_bytes"]]
     pictures.append(requests["serve_pixels"]["images"][0])
-    views = tf.concat([graph_images.view(tf.constant(picture[None]), how) for picture in pictures], 0)
-    _agree("resizing", np.abs(views - np.stack([centre_view(picture, how) for picture in pictures])).mean(), 0, 1)
-    expected, features = np.asarray(model(views)), np.asarray(network(views)[1])
+    views = tf.concat([graph_images.view(tf.constant(picture[None]), preprocessing) for picture in pictures], 0)
+    _agree(
+        "resizing", np.abs(views - np.stack([centre_view(picture, preprocessing) for picture in pictures])).mean(), 0, 1
+    )
+    expected, features = reference(views), np.asarray(network(views)[1])
     for signature, rows in ("serving_default", expected[:-1]), ("serve_pixels", expected[-1:]):
         answer = answers[signature]
-        _agree(signature, answer["probabilities"], rows, TOLERANCE)
-        best = [class_names[index] for index in np.argmax(answer["probabilities"], 1)]
-        if [labels[0] for labels in answer["labels"]] != best:
-            raise UserError(f"Nothing was exported: the labels of {signature} are not those of its best scores.")
+        check_probabilities(signature, answer["probabilities"], rows)
+        check_probabilities(f"`scores` of {signature}", answer["scores"], -np.sort(-rows)[:, :TOP])
+        for labels, scores, row in zip(answer["labels"], answer["scores"], answer["probabilities"], strict=True):
+            if not set(zip(labels, scores, strict=True)) <= set(zip(class_names, row, strict=True)):
+                raise UserError(f"Nothing was exported: the labels of {signature} are not those of its scores.")
     _agree("embed", answers["embed"]["features"], features[:-1], TOLERANCE * np.abs(features).max())
 
 

@@ -1,11 +1,13 @@
 """Fill a version's folder in each format, and check it. Needs the TensorFlow backend."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.config.stored import ExportRecord, library_versions
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.data.decoded import centre_views, sample_views
@@ -13,20 +15,31 @@ from keras_resnet.data.views import centre_view
 from keras_resnet.errors import UserError
 from keras_resnet.inference.exported import FILES, METADATA, open_export
 from keras_resnet.serving import portable, saved_model, verify
-from keras_resnet.serving.frozen import Frozen, as_probabilities, freeze, in_float32
+from keras_resnet.serving.activation import choose_activation, with_activation
+from keras_resnet.serving.frozen import Frozen, fold, in_float32, trace
 from keras_resnet.serving.latency import median_ms
 from keras_resnet.serving.subject import Subject
 
 CALIBRATION_IMAGES = 200
 COMPARED_IMAGES = 2000
+# Of those, how many also go through the Keras model, which is slower.
+VERIFIED_IMAGES = 8
+
+
+def frozen_classifier(subject: Subject) -> tuple[Frozen, verify.Reference]:
+    """The graph to export, and the Keras model's own answers, which it has to match."""
+    samples = verify.own_outputs(subject.model, _sample_views(subject.preprocessing))
+    output = trace(subject.model, subject.preprocessing.shape)
+    activation = choose_activation(subject, output, samples)
+    frozen = fold(with_activation(output, activation, samples.shape[1]))
+    return frozen, partial(verify.own_probabilities, subject.model, activation)
 
 
 def write_version(subject: Subject, kind: str, int8: bool, data: Dataset | None, folder: Path) -> None:
     how, run = subject.preprocessing, subject.run
     # A GPU's TensorFloat-32 would make the reference less exact than the export.
     with in_float32(subject.model), tf.device("CPU"):
-        model = as_probabilities(subject.model, how.shape)
-        frozen = freeze(model, how.shape)
+        frozen, reference = frozen_classifier(subject)
         network = frozen.function()
         classes = network.outputs[0].shape[1]
         names = subject.class_names or tuple(map(str, range(classes)))
@@ -39,7 +52,7 @@ def write_version(subject: Subject, kind: str, int8: bool, data: Dataset | None,
         )
         record.write(folder / METADATA)
         if kind != "savedmodel":
-            comparison = _write_portable(frozen, record, data, folder)
+            comparison = _write_portable(frozen, reference, record, data, folder)
             record.but(metrics=metrics | {"export": comparison}).write(folder / METADATA)
             return
         requests = saved_model.warm_up_requests(how)
@@ -49,11 +62,17 @@ def write_version(subject: Subject, kind: str, int8: bool, data: Dataset | None,
         except tf.errors.OpError as error:
             raise UserError(f"Nothing was exported: writing to {folder.parent} failed ({error.message}).") from None
         verify.check_ops(folder)
-        verify.check_answers(folder, requests, model, network, names, how)
+        verify.check_answers(folder, requests, reference, network, names, how)
 
 
-def _write_portable(frozen: Frozen, record: ExportRecord, data: Dataset | None, folder: Path) -> dict[str, Any]:
-    """Write the file, then run it beside the float32 network."""
+def _sample_views(preprocessing: Preprocessing) -> np.ndarray:
+    return np.stack([centre_view(image, preprocessing) for image in saved_model.sample_images(preprocessing)])
+
+
+def _write_portable(
+    frozen: Frozen, reference: verify.Reference, record: ExportRecord, data: Dataset | None, folder: Path
+) -> dict[str, Any]:
+    """Write the file, then run it beside the Keras model and the float32 network."""
     how, path = record.preprocessing, folder / FILES[record.format]
     calibration = sample_views(data.splits["train"], how, CALIBRATION_IMAGES) if record.int8 and data else None
     (portable.write_onnx if record.format == "onnx" else portable.write_litert)(frozen, path, calibration)
@@ -63,9 +82,12 @@ def _write_portable(frozen: Frozen, record: ExportRecord, data: Dataset | None, 
     if split:
         views, split = centre_views(split.sample(COMPARED_IMAGES), how)
     else:
-        views = np.stack([centre_view(image, how) for image in saved_model.sample_images(how)])
+        views = _sample_views(how)
     ours = np.concatenate([exported.probabilities([view]) for view in views])
     exact = np.concatenate([network(tf.constant(view[None], tf.float32))[0] for view in views])
+    # Quantized scores are inexact, so there the network that was quantized has to match.
+    verified = (exact if record.int8 else ours)[:VERIFIED_IMAGES]
+    verify.check_probabilities(record.format, verified, reference(views[:VERIFIED_IMAGES]))
     gap, agreement = float(np.abs(ours - exact).max()), float((ours.argmax(1) == exact.argmax(1)).mean())
     if not (agreement >= 0.8 if record.int8 else gap <= verify.TOLERANCE):
         raise UserError(

@@ -46,8 +46,8 @@ def test_a_full_disk_leaves_nothing_and_no_number_is_used_twice(tmp_path):
 
 
 def test_an_export_that_answers_differently_is_not_published(digits_run, tmp_path, monkeypatch):
-    freeze = writers.freeze
-    monkeypatch.setattr(writers, "freeze", lambda model, shape: freeze(lambda x: model(x)[:, ::-1], shape))
+    trace = writers.trace
+    monkeypatch.setattr(writers, "trace", lambda model, shape: trace(lambda x, training: model(x)[:, ::-1], shape))
     with pytest.raises(kr.UserError, match="differs from the trained model"):
         kr.export(digits_run, tmp_path / "digits")
     assert not versions(tmp_path / "digits")
@@ -88,6 +88,8 @@ def batching_parameters():
         ["max_batch_size", "batch_timeout_micros", "max_enqueued_batches", "num_batch_threads"], 1
     ):
         fields.add(name=name, number=number, type=field.TYPE_MESSAGE, type_name=".google.protobuf.Int64Value")
+    for name, number, kind in ("enable_large_batch_splitting", 8, "Bool"), ("max_execution_batch_size", 9, "Int64"):
+        fields.add(name=name, number=number, type=field.TYPE_MESSAGE, type_name=f".google.protobuf.{kind}Value")
     fields.add(name="pad_variable_length_inputs", number=7, type=field.TYPE_BOOL)
     descriptor_pool.Default().Add(file)
     return message_factory.GetMessageClass(descriptor_pool.Default().FindMessageTypeByName("BatchingParameters"))
@@ -97,8 +99,18 @@ def batching_parameters():
 def test_the_server_files(root, batching_parameters):
     assert text_format.Parse((root / "models.config").read_text(), ModelServerConfig()).HasField("model_config_list")
     batching = text_format.Parse((root / "batching.config").read_text(), batching_parameters())
-    assert batching.max_batch_size.value > 1 and not batching.pad_variable_length_inputs
+    assert batching.enable_large_batch_splitting.value and not batching.pad_variable_length_inputs
+    # The server refuses a request that is larger than max_batch_size, or than its queue.
+    executed = batching.max_execution_batch_size.value
+    assert 1 < executed < 1000 < batching.max_batch_size.value <= executed * batching.max_enqueued_batches.value
     service = yaml.safe_load((root / "compose.yaml").read_text())["services"]["serving"]
     assert service["image"] == f"tensorflow/serving:{deploy.OLDEST_SERVER}"
     assert service["ports"] == ["127.0.0.1:8500:8500", "127.0.0.1:8501:8501"]
-    assert "--enable_batching=true" in (root / "compose.batching.yaml").read_text()
+    batched = yaml.safe_load((root / "compose.batching.yaml").read_text())["services"]["serving"]
+    assert deploy.REST_TIMEOUT in service["command"]
+    # An override replaces the whole command.
+    assert {"--enable_batching=true", *service["command"]} <= set(batched["command"])
+
+
+def test_the_printed_docker_command_lifts_the_servers_time_limit(tmp_path):
+    assert deploy.instructions(tmp_path / "model")[1].endswith(f"serving:2.20.0 {deploy.REST_TIMEOUT}")

@@ -8,11 +8,10 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 import keras_resnet as kr
-from keras_resnet.data.decoding import decode
 from keras_resnet.serving import verify
-from keras_resnet.serving.frozen import as_probabilities, freeze, in_float32
+from keras_resnet.serving.frozen import freeze, in_float32
 from keras_resnet.serving.session import ServedModel, replay
-from tests.helpers import picture, randomise, saved
+from tests.helpers import picture, randomise
 from tests.image_forms import bad_forms, good_forms
 
 GOOD = [content for form, (content, _) in good_forms().items() if "tiff" not in form]
@@ -20,9 +19,11 @@ FILES = np.array([*bad_forms().values(), *GOOD, b"BM"], object)
 OK = np.array([content in GOOD for content in FILES])
 
 
-def test_good_rows_get_predicts_answer_and_bad_rows_nothing(served, photo_run):
+def test_good_rows_get_predicts_answer_and_bad_rows_nothing(served, photo_run, tmp_path):
     classifier, answer = kr.load(photo_run), served(image_bytes=FILES)
-    expected = classifier.predict([decode(content) for content in GOOD])
+    for number, content in enumerate(GOOD):
+        (tmp_path / str(number)).write_bytes(content)
+    expected = classifier.predict([tmp_path / str(number) for number in range(len(GOOD))])
     np.testing.assert_array_equal(answer["ok"], OK)
     np.testing.assert_allclose(answer["probabilities"][OK], expected, atol=0.02)
     np.testing.assert_array_equal(answer["scores"], -np.sort(-answer["probabilities"]))
@@ -102,6 +103,7 @@ def test_pixels_that_nothing_reads_are_not_computed(side):
 
 
 def test_a_users_mixed_precision_model_on_our_backbone(tmp_path, capsys):
+    keras.utils.set_random_seed(0)
     backbone = randomise(kr.ResNet(8, include_top=False, pooling="avg", precision="mixed_bfloat16"))
     layers = [keras.layers.RandomFlip(), backbone, keras.layers.Dense(7, "relu"), keras.layers.Dense(2)]
     model = keras.Sequential([keras.Input((20, 30, 3)), *layers])
@@ -110,22 +112,17 @@ def test_a_users_mixed_precision_model_on_our_backbone(tmp_path, capsys):
     assert backbone.get_layer("stem_conv").compute_dtype == "bfloat16"
 
     (tmp_path / "photos").mkdir()
-    (tmp_path / "photos/a.png").write_bytes(content := saved(picture(77, 51), "PNG"))
-    (batch,) = keras.utils.image_dataset_from_directory(tmp_path / "photos", None, image_size=(20, 30), verbose=False)
-    served = ServedModel(version)
-    with in_float32(model):
-        np.testing.assert_allclose(
-            served(image_bytes=[content])["probabilities"], tf.nn.softmax(model(batch)), atol=1e-4
-        )
-    assert served("embed", image_bytes=[content])["features"].shape == (1, 7)
-
-
-def test_one_sigmoid_unit_becomes_two_classes():
-    model = kr.ResNet(8, classes=1, classifier_activation="sigmoid")
-    positive = float(model(np.ones((1, 32, 32, 3)))[0, 0])
-    np.testing.assert_allclose(
-        as_probabilities(model, (32, 32, 3))(tf.ones((1, 32, 32, 3))), [[1 - positive, positive]], atol=1e-6
+    files = [tmp_path / "photos" / name for name in ("a.png", "b.jpg", "c.jpg", "d.jpg")]
+    for seed, file in enumerate(files):
+        picture(77, 51, seed).save(file, quality=95)
+    (batch,) = keras.utils.image_dataset_from_directory(
+        tmp_path / "photos", None, image_size=(20, 30), shuffle=False, verbose=False
     )
+    served, contents = ServedModel(version), [file.read_bytes() for file in files]
+    with in_float32(model):
+        expected = tf.nn.softmax(model(batch, training=False))
+    np.testing.assert_allclose(served(image_bytes=contents)["probabilities"], expected, atol=1e-5)
+    assert served("embed", image_bytes=contents)["features"].shape == (4, 7)
 
 
 @pytest.mark.parametrize(
