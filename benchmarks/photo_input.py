@@ -9,6 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from PIL import Image
+
 from benchmarks.contest import Contestant, ours
 
 
@@ -17,11 +19,12 @@ def input_rates(folder: Path, cache: Path) -> str:
     from keras_resnet.config.settings import TrainSettings
     from keras_resnet.data.sources import open_data
     from keras_resnet.training.batches import AugmentedBatches
-    from keras_resnet.training.job import choose_network, make_job, prepare_data
+    from keras_resnet.training.job import choose_network, make_job
+    from keras_resnet.training.preparation import prepare_data
 
     settings, data = TrainSettings(weights="none"), open_data(folder)
     network, start = choose_network(settings, data), time.process_time()
-    data = prepare_data(data, network, settings, cache)
+    data = prepare_data(data, network, settings, cache, cache)
     decoding = sum(map(len, data.splits.values())) / (time.process_time() - start)
     batches = AugmentedBatches(data.splits["train"], len(data.class_names), make_job(network, data, settings).plan)
     start = time.process_time()
@@ -41,8 +44,8 @@ def main() -> None:
             for number, file in zip(range(count), itertools.cycle(sorted(arguments.photos.glob("*/*.jpg")))):
                 copy = Path(scratch, "photos", file.parent.name, f"{number}.jpg")
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                # Bytes after a JPEG's end make it another file with the same picture.
-                copy.write_bytes(file.read_bytes() + str(number).encode())
+                # A turn of its own keeps each from being a copy of another.
+                Image.open(file).rotate(7 * number % 359).save(copy)
             _, seconds, memory = ours("train", Path(scratch, "photos"), "--out", Path(scratch, "run"), *flags)
         print(f"{count} photos: peak {memory:.2f} GB, {seconds:.0f} s", flush=True)
 

@@ -3,17 +3,20 @@
 import csv
 import io
 import os
+import re
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from keras_resnet.errors import Busy
+from keras_resnet.errors import Busy, UserError
 
 LOCK = ".lock"
-PARTIAL = ".partial-"
+# No one else names a file like this, so whatever does is ours to remove.
+PARTIAL = ".keras-resnet-partial-"
+PREDICTION_COLUMNS = ("file", "label", "index", "score", "error")
 
 
 def flush(path: Path) -> None:
@@ -39,6 +42,17 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
+def remove_own(folder: Path, *patterns: str) -> None:
+    """Remove the files whose whole names match, and then the folder if that leaves it empty."""
+    pattern = re.compile("|".join([*patterns, f"{re.escape(PARTIAL)}.*"]))
+    own = [path for path in folder.glob("*") if path.is_file() and pattern.fullmatch(path.name)]
+    for path in own:
+        path.unlink()
+    if own:
+        with suppress(OSError):
+            folder.rmdir()
+
+
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     text = io.StringIO()
     csv.writer(text).writerows([header, *(map(_as_text, row) for row in rows)])
@@ -54,6 +68,8 @@ def _as_text(cell: object) -> object:
 def locked(folder: Path, wait_seconds: float = 0, name: str = LOCK) -> Iterator[None]:
     """Hold the folder's lock. A negative `wait_seconds` waits without limit."""
     folder.mkdir(parents=True, exist_ok=True)
+    if (folder / name).is_dir() or ((folder / name).exists() and (folder / name).stat().st_size):
+        raise UserError(f"{folder / name} is not a lock of keras-resnet's. Choose another folder.")
     lock = FileLock(folder / name)
     try:
         lock.acquire(timeout=wait_seconds)

@@ -1,6 +1,8 @@
 """Run and search folders on disk."""
 
+import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,14 +12,20 @@ from typing import Any
 from keras_resnet.config.record import differences
 from keras_resnet.config.stored import RunRecord
 from keras_resnet.errors import UserError
-from keras_resnet.files import LOCK, PARTIAL, locked
+from keras_resnet.files import LOCK, PARTIAL, locked, remove_own
 
 RUN_FILE = "run.json"
 SEARCH_FILE = "search.json"
+STUDY_FILE = "study.json"
 MODEL_FILE = "model.keras"
 SPLIT_FILE = "split.json"
 WINNER = "best"
-CACHE = ".cache"
+MANIFEST_FILE = "files.json"
+TRAINING_IMAGES_FILE = "training_images.npz"
+CACHE = ".keras-resnet-cache"
+# The standard mark of a cache folder, which backup tools skip.
+CACHE_TAG = "CACHEDIR.TAG"
+CACHE_TAG_TEXT = "Signature: 8a477f597d28d172789f06886806bc55\n# Written by keras-resnet.\n"
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,22 @@ class Run(os.PathLike[str]):
         if record.status != "finished":
             raise UserError(f"The run in {folder} has not finished. Run the same train command to finish it.")
         return cls(folder, record)
+
+    @classmethod
+    def begun(cls, folder: Path) -> "Run | None":
+        """The run in a folder, finished or not. In a search or study, any of its runs: they share their data."""
+        for pattern in SPLIT_FILE, f"trials/*/{SPLIT_FILE}", f"*/{SPLIT_FILE}":
+            for path in sorted(folder.glob(pattern)):
+                if path.with_name(RUN_FILE).is_file():
+                    return cls(path.parent, RunRecord.read(path.with_name(RUN_FILE)))
+            if not any((folder / name).is_file() for name in (SEARCH_FILE, STUDY_FILE)):
+                break
+        return None
+
+    @property
+    def split(self) -> dict[str, list[str]]:
+        """The names of the training and validation images."""
+        return json.loads((self.folder / SPLIT_FILE).read_bytes())
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -70,8 +94,8 @@ def is_run(path: str | os.PathLike[str]) -> bool:
 def claimed(folder: Path, marker: str, wait_seconds: float = 0) -> Iterator[None]:
     """Lock a folder that is new, empty, or marked as the same kind of job."""
     if folder.exists() and not (folder / marker).is_file():
-        ours = (LOCK, CACHE, PARTIAL, ".DS_Store")
-        if not folder.is_dir() or any(not entry.name.startswith(ours) for entry in folder.iterdir()):
+        harmless = (LOCK, CACHE, PARTIAL, ".cache", ".partial-", ".DS_Store")
+        if not folder.is_dir() or any(not entry.name.startswith(harmless) for entry in folder.iterdir()):
             raise UserError(f"{folder} already holds other files. Give --out a new or empty folder.")
     fresh = not folder.exists()
     with locked(folder, wait_seconds):
@@ -85,8 +109,29 @@ def claimed(folder: Path, marker: str, wait_seconds: float = 0) -> Iterator[None
                 folder.rmdir()
 
 
+@contextmanager
+def scratch(folder: Path) -> Iterator[Path]:
+    """A cache beside the results, not in /tmp: that is often memory, and a killed job's cache is found again here."""
+    cache, tag = folder / CACHE, folder / CACHE / CACHE_TAG
+    cache.mkdir(parents=True, exist_ok=True)
+    if any(cache.iterdir()) and not (tag.is_file() and CACHE_TAG_TEXT.startswith(tag.read_text(errors="replace"))):
+        raise UserError(f"{cache} was not written by keras-resnet. Move it, or give --out another folder.")
+    try:
+        tag.write_text(CACHE_TAG_TEXT)
+        if (folder / RUN_FILE).is_file() or (folder / SEARCH_FILE).is_file():
+            # Where a killed job of format version 1 left its cache.
+            remove_own(folder / ".cache", r"(train|val|test)\.(pixels|maps)", r"space\.pickle")
+        yield cache
+    finally:
+        shutil.rmtree(cache, ignore_errors=True)
+
+
 def refuse_changes(folder: Path, before: dict[str, Any], now: dict[str, Any]) -> None:
-    if changes := differences(before, now):
+    refuse(folder, differences(before, now))
+
+
+def refuse(folder: Path, changes: list[str]) -> None:
+    if changes:
         raise UserError(
             f"{folder} holds a job with other data or settings: {'; '.join(changes[:5])}. "
             "Give --out a new folder, or repeat the first command to resume."

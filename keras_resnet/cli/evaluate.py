@@ -3,13 +3,14 @@
 import argparse
 import json
 
-from keras_resnet.cli.options import DATA_HELP, MODEL_HELP, add_json, print_table, say
+from keras_resnet.cli.options import DATA_HELP, MODEL_HELP, add_json, add_settings, given, print_table, say
+from keras_resnet.config.data import DataOptions
 from keras_resnet.startup import load_backend_quietly
 
 SPLITS = {
     "test": "the test split",
     "val": "the validation split",
-    "all": "all images, any that the model trained on included, as the data has no splits",
+    "all": "all images, as the data has no splits",
 }
 
 
@@ -18,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", required=True, metavar="DATA", help=DATA_HELP)
     parser.add_argument("--crops", type=int, choices=(1, 10), default=1, help="the centre crop, or the paper's ten")
     parser.add_argument("--multi-scale", action="store_true", help="whole images at the paper's five scales")
+    add_settings(parser, DataOptions)
     add_json(parser)
 
 
@@ -26,13 +28,21 @@ def run(arguments: argparse.Namespace) -> None:
     from keras_resnet.inference.evaluate import evaluate
     from keras_resnet.inference.scores import describe
 
-    result = evaluate(arguments.models, arguments.data, crops=arguments.crops, multi_scale=arguments.multi_scale)
+    views = {"crops": arguments.crops, "multi_scale": arguments.multi_scale}
+    result = evaluate(arguments.models, arguments.data, **views, **given(arguments, DataOptions))
     if arguments.json:
         print(json.dumps(result))
         return
     say(f"Scored {SPLITS[result['split']]}: {result['count']} images")
     say(f"Top-1: {describe(result)}")
     say(f"Top-5: {describe(result, 'top5')}")
+    if result["ensemble"]:
+        say(f"These are the scores of one ensemble, which averages {result['models']} models.")
+    if result["trained_on"] is None:
+        say("Whether the model trained on any of these images is not known.")
+    else:
+        inflated = ", so the scores are too high" if result["trained_on"] else ""
+        say(f"The model trained on {result['trained_on']} of these images{inflated}.")
     print_table(
         ("class", "precision", "recall", "images"),
         (

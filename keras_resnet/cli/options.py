@@ -7,7 +7,7 @@ from typing import Any
 from keras_resnet.config.record import Record
 from keras_resnet.console import printable
 
-DATA_HELP = "a folder of class folders, a CSV list, an .npz file, tfds:NAME or digits"
+DATA_HELP = "a folder of images, a CSV or text list, a .zip or .npz file, tfds:NAME or digits"
 MODEL_HELP = "a run, a search, an export, or a hub name such as timm/resnet18.a1_in1k"
 
 

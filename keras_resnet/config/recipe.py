@@ -6,6 +6,8 @@ from keras_resnet.config.architecture import SMALL_IMAGE, Architecture
 from keras_resnet.config.record import Record
 from keras_resnet.config.settings import RecipeName, RecipeOptions
 
+USUAL_MIN_AREA, WHOLE_MIN_AREA = 0.35, 0.85
+
 
 class Recipe(Record):
     name: RecipeName
@@ -20,6 +22,8 @@ class Recipe(Record):
     cuts: tuple[int, ...] | None = None
     crop: Literal["shift", "resized", "scale_jitter"]
     shift: int = 0
+    # The least share of a picture that a resized crop keeps.
+    min_area: float = USUAL_MIN_AREA
     flip: bool
     label_smoothing: float = 0
     mixup: float = 0
@@ -48,6 +52,7 @@ def settle_recipe(
     images: int,
     side: int,
     flip: bool,
+    keep_whole: bool = False,
     kernel_scale: float = 0,
 ) -> Recipe:
     small = side <= SMALL_IMAGE
@@ -66,6 +71,8 @@ def settle_recipe(
         values["learning_rate"] = float(f"{0.005 * kernel_scale:.2g}")
         values["batch_size"] = 16 if images < 5_000 else 64
     values = {"name": name, "flip": flip, "crop": "shift" if small else "resized"} | values | options.given(Recipe)
+    if keep_whole:
+        values |= {"crop": "shift" if values["crop"] == "shift" else "resized", "min_area": WHOLE_MIN_AREA}
 
     values["batch_size"] = min(values["batch_size"], images)
     per_epoch = values["steps_per_epoch"] = images // values["batch_size"]

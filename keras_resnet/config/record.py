@@ -19,6 +19,11 @@ CommaList = BeforeValidator(_as_list)
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 
+def _distinct(problems: list[Any]) -> list[Any]:
+    """The first for each field. A union reports one for each of its members."""
+    return list({problem["loc"][:1]: problem for problem in reversed(problems)}.values())[::-1]
+
+
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -28,7 +33,7 @@ class Record(BaseModel):
         try:
             return cls.model_validate(dict(values))
         except ValidationError as error:
-            raise UserError(" ".join(cls._explain(problem) for problem in error.errors())) from None
+            raise UserError(" ".join(cls._explain(problem) for problem in _distinct(error.errors()))) from None
 
     def but(self, **changes: Any) -> Self:
         return self.of({**dict(self), **changes})
@@ -39,7 +44,8 @@ class Record(BaseModel):
 
     @classmethod
     def _explain(cls, problem: Mapping[str, Any]) -> str:
-        name = ".".join(part for part in problem["loc"] if isinstance(part, str))
+        # After the field's name come positions, and the members of a union that were tried.
+        name = ".".join(part for part in problem["loc"] if isinstance(part, str) and part.isidentifier())
         if problem["type"] == "extra_forbidden":
             close = difflib.get_close_matches(name, cls.model_fields, n=1)
             hint = f"Did you mean {close[0]!r}?" if close else f"The settings are: {', '.join(cls.model_fields)}."
@@ -47,6 +53,10 @@ class Record(BaseModel):
         if problem["type"] == "missing":
             return f"The setting {name!r} is required."
         return f"Invalid {name} {problem['input']!r}: {problem['msg'].removeprefix('Value error, ')}."
+
+
+def _shown(value: Any) -> str:
+    return "not set" if value is None else str(value)[-80:]
 
 
 def differences(
@@ -59,5 +69,5 @@ def differences(
         if isinstance(before, dict) and isinstance(after, dict):
             found += differences(before, after, wording)
         elif before != after:
-            found.append(wording.format(name=name, before=str(before)[:60], after=str(after)[:60]))
+            found.append(wording.format(name=name, before=_shown(before), after=_shown(after)))
     return found

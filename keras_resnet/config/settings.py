@@ -1,5 +1,7 @@
 """What a user can ask of `train`. The same fields are flags, config keys and keyword arguments."""
 
+import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -8,12 +10,19 @@ import yaml
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from keras_resnet.config.architecture import NetworkOptions, Rate
+from keras_resnet.config.data import SplitOptions
 from keras_resnet.config.record import AnyCase, Record
 from keras_resnet.errors import UserError
 
 RecipeName = Annotated[Literal["fast", "paper", "finetune"], AnyCase]
 Precision = Annotated[Literal["float32", "mixed", "mixed_bfloat16", "mixed_float16"], AnyCase]
-PathText = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
+PathText = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value)]
+Side = Annotated[int, Field(ge=4, le=2048)]
+
+
+def _sides(value: Any) -> Any:
+    sides = re.split(r"\s*[x\u00d7,]\s*", value.strip().lower()) if isinstance(value, str) else value
+    return sides[0] if isinstance(sides, list | tuple) and len(set(sides)) == 1 else sides
 
 
 class RecipeOptions(Record):
@@ -37,17 +46,24 @@ class RecipeOptions(Record):
     small_steps: Rate | None = Field(default=None, description="share of steps, at the start, on images of 3/4 size")
 
 
-class TrainSettings(RecipeOptions, NetworkOptions):
+class TrainSettings(SplitOptions, RecipeOptions, NetworkOptions):
     weights: PathText | None = Field(
         default=None, description="imagenet, none, a hub name, a safetensors file or a run"
     )
-    size: int | None = Field(default=None, ge=4, le=2048, description="side of the network's input, in pixels")
+    size: Annotated[Side | tuple[Side, Side], BeforeValidator(_sides)] | None = Field(
+        default=None, description="the network's input in pixels: a side, or height and width such as 96x480"
+    )
+    resize: Annotated[Literal["crop", "stretch", "pad"], AnyCase] | None = Field(
+        default=None, description="crop, stretch or pad (default: crop, but stretch where that would lose much)"
+    )
     seed: int = Field(default=0, ge=0, lt=2**31, description="seed of the split, the first weights and the data order")
-    val_fraction: Rate | None = Field(default=None, description="share held out where the data has no validation split")
-    train_images: PositiveInt | None = Field(default=None, description="train on a stratified part of this many images")
     precision: Precision | None = Field(default=None, description="float32, mixed, mixed_bfloat16 or mixed_float16")
     xla: bool | None = Field(default=None, description="compile the step with XLA (default on a GPU)")
     checkpoint_seconds: NonNegativeInt = Field(default=60, description="time between checkpoints inside an epoch")
+
+    @property
+    def height_and_width(self) -> tuple[int, int] | None:
+        return (self.size, self.size) if isinstance(self.size, int) else self.size
 
     def starting_weights(self, *, photos: bool) -> str:
         """By default photos start from ImageNet, unless a recipe that trains from scratch is asked for."""

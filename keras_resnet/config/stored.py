@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 from keras_resnet import __version__
 from keras_resnet.config.architecture import Architecture
+from keras_resnet.config.data import SplitOptions
 from keras_resnet.config.preprocessing import Normalisation, Preprocessing
 from keras_resnet.config.recipe import Recipe
 from keras_resnet.config.record import Record
@@ -15,7 +16,7 @@ from keras_resnet.config.runtime import Runtime
 from keras_resnet.errors import UserError
 from keras_resnet.files import write_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def library_versions() -> dict[str, str]:
@@ -56,13 +57,23 @@ class Plan(Record):
     def identity(self) -> dict[str, Any]:
         return {"depth": self.architecture.depth, **self.model_dump(mode="json")}
 
+    def as_settings(self) -> dict[str, Any]:
+        """Each setting of `train` that the plan shows, with the value that it got."""
+        how, recipe = self.preprocessing, self.recipe
+        values = {"depth": self.architecture.depth, **dict(self.architecture), **dict(recipe)}
+        values |= {"recipe": recipe.name, "epochs": recipe.epochs, "weights": self.weights or "none", "seed": self.seed}
+        return values | {"size": f"{how.height}x{how.width}", "resize": how.resize}
+
 
 class DataRecord(Record):
     source: str
+    # None in format version 1.
+    options: SplitOptions | None = None
     fingerprint: str
     counts: dict[str, int]
     left_out: dict[str, str] = {}
     copies: tuple[str, ...] = ()
+    conflicts: tuple[str, ...] = ()
 
     def identity(self) -> dict[str, Any]:
         """What the data is, wherever it lies."""
@@ -73,6 +84,8 @@ class DataRecord(Record):
 class RunRecord(Stored):
     status: Literal["running", "finished", "failed"] = "running"
     failure: str | None = None
+    # The names of the settings that the user gave.
+    given_settings: tuple[str, ...] = ()
     settings: Plan
     class_names: tuple[str, ...]
     preprocessing: Preprocessing

@@ -31,15 +31,15 @@ def shift_offsets(reach: int, draws: np.ndarray) -> np.ndarray:
     return (draws[:, :2] * (2 * reach + 1)).astype(int)
 
 
-def resized_crop(image: np.ndarray, how: Preprocessing, draws: np.ndarray) -> np.ndarray:
-    """A part with 35 to 100% of the area and an aspect from 3:4 to 4:3, resized to the input."""
-    area = image.shape[0] * image.shape[1] * (0.35 + 0.65 * draws[2])
-    aspect = (4 / 3) ** (2 * draws[3] - 1)
+def resized_crop(image: np.ndarray, how: Preprocessing, draws: np.ndarray, min_area: float) -> np.ndarray:
+    """A part with at least this share of the area, resized to the input. Its aspect is within 4:3 of the input's."""
+    area = image.shape[0] * image.shape[1] * (min_area + (1 - min_area) * draws[2])
+    aspect = min(4 / 3, 1 / min_area) ** (2 * draws[3] - 1) * how.width / how.height
     return _random_box(image, math.sqrt(area / aspect), math.sqrt(area * aspect), how, draws)
 
 
 def scale_jitter(image: np.ndarray, how: Preprocessing, draws: np.ndarray) -> np.ndarray:
-    zoom = min(image.shape[:2]) / (how.side * np.interp(draws[2], (0, 1), JITTER))
+    zoom = min(image.shape[0] / how.height, image.shape[1] / how.width) / np.interp(draws[2], (0, 1), JITTER)
     return _random_box(image, how.height * zoom, how.width * zoom, how, draws)
 
 

@@ -8,18 +8,15 @@ from typing import Any, Protocol
 import numpy as np
 
 from keras_resnet.config.architecture import SMALL_IMAGE
+from keras_resnet.config.data import DataOptions, SplitOptions
+from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.config.stored import DataRecord
+from keras_resnet.data.copies import SIGNATURE, TrainingImages
 from keras_resnet.data.decoding import ImageSource, load_pixels
 
-SPLIT_NAMES = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
-}
+PARTS = ("train", "val", "test")
+# Pictures count as elongated where a crop would lose this much of more than this share of them.
+CROP_LOSS, ELONGATED_SHARE = 0.4, 0.1
 
 
 class Images(Protocol):
@@ -42,15 +39,31 @@ class Split:
     rows: np.ndarray
     labels: np.ndarray
     names: np.ndarray
+    # Of each file's or array row's bytes.
     digests: np.ndarray
+    # Each image's patient or other group, or "".
+    groups: np.ndarray
+    # For finding copies: one for each image of the store, once those have been decoded.
+    store_signatures: np.ndarray = field(default_factory=lambda: np.zeros(0, SIGNATURE))
 
     @classmethod
-    def whole(cls, store: Images, labels: Iterable[int], names: Iterable[str], digests: Iterable[str]) -> "Split":
-        rows = np.arange(len(store))
-        return cls(store, rows, np.fromiter(labels, np.int64), np.fromiter(names, object), np.fromiter(digests, object))
+    def whole(
+        cls,
+        store: Images,
+        labels: Iterable[int],
+        names: Iterable[str],
+        digests: Iterable[str],
+        groups: Iterable[str] = (),
+    ) -> "Split":
+        texts = (np.fromiter(each, object) for each in (names, digests, list(groups) or [""] * len(store)))
+        return cls(store, np.arange(len(store)), np.fromiter(labels, np.int64), *texts)
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def signatures(self) -> np.ndarray:
+        return self.store_signatures[self.rows]
 
     def source(self, index: int) -> ImageSource:
         return self.store[self.rows[index]]
@@ -63,7 +76,13 @@ class Split:
         return self.store if isinstance(self.store, np.ndarray) and self.store.shape[1:] == shape else None
 
     def take(self, chosen: np.ndarray | Sequence[int]) -> "Split":
-        return Split(self.store, self.rows[chosen], self.labels[chosen], self.names[chosen], self.digests[chosen])
+        columns = ("rows", "labels", "names", "digests", "groups")
+        return replace(self, **{name: getattr(self, name)[chosen] for name in columns})
+
+    def named(self, names: Iterable[str]) -> "Split":
+        """The rows of these names that are here, in the order of the names."""
+        position = {name: index for index, name in enumerate(self.names)}
+        return self.take(np.array([position[name] for name in names if name in position], int))
 
     def sample(self, count: int, seed: int = 0) -> "Split":
         """Up to `count` rows, drawn the same way each time."""
@@ -75,44 +94,77 @@ class Dataset:
     source: str
     class_names: tuple[str, ...]
     splits: dict[str, Split]
-    # The shape that all images share, if they do.
-    shape: tuple[int, int, int] | None = None
+    # The images' heights and widths, as rows. One row serves where they are all alike.
+    sizes: np.ndarray
+    channels: int = 3
+    # Whether training starts from pretrained weights by default.
     photos: bool = False
+    # Whether any file has 16-bit pixels.
+    deep: bool = False
     # False where the labels are bare numbers, which stand for a model's classes by position.
     named: bool = True
-    flip: bool = True
+    options: DataOptions = field(default_factory=DataOptions)
+    # How the data was read, for the log.
+    notes: tuple[str, ...] = ()
     left_out: dict[str, str] = field(default_factory=dict)
+    # For each class with files that can't be read, the name of one.
+    unreadable: dict[int, str] = field(default_factory=dict)
+
+    # The rest is set when the data is prepared for training.
+    preprocessing: Preprocessing | None = None
+    flip: bool = True
+    # Whether random crops must leave nearly all of each picture.
+    keep_whole: bool = False
+    files: dict[str, str] = field(default_factory=dict)
+    inherited: TrainingImages = field(default_factory=TrainingImages)
+    # Scored images that training has seen, and pictures filed under two classes.
+    copies: tuple[str, ...] = ()
+    conflicts: tuple[str, ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, int, int] | None:
+        """The shape that all images share, if they do."""
+        height, width = self.sizes[0].tolist()
+        return (height, width, self.channels) if (self.sizes == self.sizes[0]).all() else None
 
     @property
     def is_large(self) -> bool:
         """Whether the images call for a four-stage net."""
         return self.shape is None or max(self.shape[:2]) > SMALL_IMAGE
 
+    def is_elongated(self, height: int, width: int) -> bool:
+        """Whether cropping the pictures to this input's aspect would lose much of them."""
+        aspects = self.sizes[:, 0] * width / (self.sizes[:, 1] * height)
+        return bool((np.minimum(aspects, 1 / aspects) < 1 - CROP_LOSS).mean() > ELONGATED_SHARE)
+
     def with_splits(self, **splits: Split) -> "Dataset":
         return replace(self, splits={name: split for name, split in (self.splits | splits).items() if len(split)})
 
-    def copies(self) -> list[str]:
-        """Images that stand in more than one split."""
-        first: dict[str, tuple[str, str]] = {}
-        found = []
+    def with_recorded_split(self, names: dict[str, list[str]]) -> "Dataset":
+        """Validation images are the data's own, or were held out from its training images."""
+        recorded = {part: split.take(split.rows[:0]) for part, split in self.splits.items() if part != "test"}
+        for part, wanted in names.items():
+            found = [self.splits[pool].named(wanted) for pool in (part, "train") if pool in self.splits]
+            recorded |= {part: max(found, key=len)} if found else {}
+        return self.with_splits(**recorded)
+
+    def manifest(self) -> dict[str, str]:
+        """A short digest of each file's split, class, group and content. A split of arrays counts as one file."""
+        files: dict[str, list[tuple[str, ...]]] = {}
         for part, split in self.splits.items():
-            for name, content in zip(split.names, split.digests, strict=True):
-                first_part, first_name = first.setdefault(content, (part, name))
-                if first_part != part:
-                    found.append(f"{name} ({part}) is a copy of {first_name} ({first_part})")
-        return found
+            for name, label, *rest in zip(split.names, split.labels, split.groups, split.digests, strict=True):
+                key = name.rpartition("[")[0] if name.endswith("]") else name
+                files.setdefault(key, []).append((part, self.class_names[label], *rest))
+        return {name: digest(ascii(facts).encode())[:12] for name, facts in files.items()}
 
     def record(self) -> DataRecord:
         content = [(part, s.labels.tolist(), s.digests.tolist()) for part, s in sorted(self.splits.items())]
         return DataRecord(
             source=self.source,
+            options=SplitOptions.of(self.options.given(SplitOptions)),
             fingerprint=digest(ascii((self.class_names, content)).encode()),
             counts={part: len(split) for part, split in self.splits.items()},
             left_out=self.left_out,
-            copies=tuple(self.copies()),
+            copies=self.copies,
+            conflicts=self.conflicts,
         )
-
-
-def are_glyphs(class_names: Iterable[str]) -> bool:
-    """Classes named by single digits or letters are taken for writing, which a mirror changes."""
-    return all(len(name) == 1 for name in class_names)

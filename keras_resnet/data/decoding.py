@@ -69,6 +69,11 @@ def is_16_bit(image: Any) -> bool:
     return image.mode.startswith("I;16") or (bits == 16 and image.mode in ("RGB", "RGBA"))
 
 
+def upright_size(image: Image.Image) -> tuple[int, int]:
+    turned = image.format not in ("TIFF", "HEIF") and _orientation(image.info.get("exif", b"")) > 4
+    return image.size if turned else (image.height, image.width)
+
+
 def pixels_of(image: Any, jpeg_dct: JpegDct = "accurate") -> np.ndarray:
     """Decode an image that `opened` gave."""
     # Pillow turns a TIFF upright as it loads it, and libheif a HEIC photo.
@@ -181,4 +186,5 @@ def _orientation(block: bytes) -> int:
     exif = Image.Exif()
     with suppress(SyntaxError, struct.error):
         exif.load(block)
-    return exif.get(ExifTags.Base.Orientation, 1)
+    value = exif.get(ExifTags.Base.Orientation)
+    return value if value in UPRIGHT else 1

@@ -1,22 +1,40 @@
 """Turn a DATA argument into a data set."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from keras_resnet.data.arrays import digits, from_arrays, read_npz
-from keras_resnet.data.csv_lists import read_csv
+from keras_resnet.config.data import DataOptions
 from keras_resnet.data.dataset import Dataset
-from keras_resnet.data.folders import read_folder
-from keras_resnet.data.tfds import read_tfds
+from keras_resnet.data.readers.archives import read_zip
+from keras_resnet.data.readers.arrays import digits, from_arrays, read_npz
+from keras_resnet.data.readers.folders import read_folder
+from keras_resnet.data.readers.lists import read_list
+from keras_resnet.data.readers.tfds import read_tfds
+from keras_resnet.data.readers.walking import LIST_SUFFIXES
 from keras_resnet.errors import UserError
 
 DataLike = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, Any]
-KINDS = "a folder of class folders, a .csv list, an .npz file, tfds:NAME or digits"
+KINDS = "a folder of images, a .csv or .txt list, a .zip or .npz file, tfds:NAME or digits"
 
 
-def open_data(data: DataLike) -> Dataset:
+def open_data(
+    data: DataLike, options: DataOptions | None = None, classes: Sequence[str] = (), usual: DataOptions | None = None
+) -> Dataset:
+    """Read DATA. For a trained model, `classes` and the `usual` options of its run settle what `options` leave open."""
+    given = options.given(DataOptions) if options else {}
+    if usual and (inherited := usual.given(DataOptions) | given) != given:
+        # This data may have other columns than the run's.
+        with suppress(UserError):
+            return open_data(data, DataOptions.of(inherited), classes)
+    options = DataOptions.of(given)
+    return replace(_read(data, options, classes), options=options)
+
+
+def _read(data: DataLike, options: DataOptions, classes: Sequence[str]) -> Dataset:
     if isinstance(data, Mapping):
         return from_arrays(data)
     if isinstance(data, tuple):
@@ -25,13 +43,15 @@ def open_data(data: DataLike) -> Dataset:
         return digits()
     if isinstance(data, str) and data.startswith("tfds:"):
         return read_tfds(data.removeprefix("tfds:"))
-    path = Path(data).expanduser()
+    path = Path(os.path.abspath(Path(data).expanduser()))  # noqa: PTH100  (a link keeps its name)
     if path.is_dir():
-        return read_folder(path)
+        return read_folder(path, options, classes)
     if not path.exists():
-        raise UserError(f"There is no {path}. DATA is {KINDS}.")
+        raise UserError(f"There is no {data}. DATA is {KINDS}.")
     if path.suffix.lower() == ".npz":
         return read_npz(path)
-    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        return read_csv(path)
-    raise UserError(f"{path} is not data that can be read. DATA is {KINDS}.")
+    if path.suffix.lower() == ".zip":
+        return read_zip(path, options, classes)
+    if path.suffix.lower() in LIST_SUFFIXES:
+        return read_list(path, options)
+    raise UserError(f"{data} is not data that can be read. DATA is {KINDS}.")

@@ -1,81 +1,170 @@
-"""Stratified, seeded splits that keep identical images on one side."""
+"""Honest splits: copies and groups stay on one side, and nothing that an earlier run trained on is validated on."""
 
-from collections import Counter
+import hashlib
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 import numpy as np
 
-from keras_resnet.data.dataset import Dataset, Split
+from keras_resnet.config.data import SplitOptions
+from keras_resnet.console import note
+from keras_resnet.data.copies import connected, picture_ids
+from keras_resnet.data.dataset import PARTS, Dataset, Split
 from keras_resnet.errors import UserError
 
 FEW_IMAGES = 2000
 ENOUGH_TO_FOLLOW, ENOUGH_PER_CLASS = 2000, 20
+NO_GROUPS = "If that column names no patients or sources, give --group-column none."
+
+# For each split, a number for each of its images.
+Ids = dict[str, np.ndarray]
 
 
-def stratified_part(split: Split, fraction: float, seed: int) -> np.ndarray:
-    """A mask of about `fraction` of each class. It never takes a class whole."""
-    rng = np.random.default_rng(seed)
-    _, groups = np.unique(split.digests.astype(str), return_inverse=True)
-    chosen = np.zeros(groups.max() + 1, bool)
-    kept = np.zeros_like(chosen)
-    for label in np.unique(split.labels):
-        members = groups[split.labels == label]
-        sizes = Counter(members.tolist())
-        # One image of each class stays, even where a copy of it is filed under a later class.
-        order = sorted(rng.permutation(sorted(sizes)), key=lambda group: chosen[group])
-        kept[order[0]] = True
-        wanted = max(1, round(fraction * len(members))) - chosen[members].sum()
-        for group in order:
-            if wanted > 0 and not (kept[group] or chosen[group]):
-                chosen[group] = True
-                wanted -= sizes[group]
-    return chosen[groups]
-
-
-def without_copies(data: Dataset) -> Dataset:
-    """Leave each image only in the last split that has it, so that nothing is scored on what it was fitted to."""
-    kept: dict[str, Split] = {}
-    later: dict[str, str] = {}
-    left_out = dict(data.left_out)
-    for part in filter(data.splits.__contains__, ("test", "val", "train")):
-        split = data.splits[part]
-        copied = np.array([content in later for content in split.digests], bool)
-        if part == "train":
-            # Where a whole class is scored on its training images, there is nothing else to learn it from.
-            copied &= np.isin(split.labels, split.labels[~copied])
-        left_out |= {split.names[row]: f"a copy of {later[split.digests[row]]}" for row in np.flatnonzero(copied)}
-        kept[part] = split.take(~copied)
-        later = {content: f"{name} ({part})" for name, content in zip(split.names, split.digests, strict=True)} | later
-    return replace(data, left_out=left_out).with_splits(**kept)
-
-
-def usual_val_fraction(images: int, classes: int, ranks: bool) -> float:
-    """One run is followed well enough on a few thousand images. Ranking close trials takes all that can be spared."""
-    if images < FEW_IMAGES:
-        return 0.15
-    return 0.1 if ranks else min(0.1, max(ENOUGH_TO_FOLLOW, ENOUGH_PER_CLASS * classes) / images)
-
-
-def for_training(
-    data: Dataset, seed: int, val_fraction: float | None = None, limit: int | None = None, *, ranks: bool = False
-) -> Dataset:
-    """Check that the data can be learnt from, and hold out a validation split where there is none."""
+def check_classes(data: Dataset) -> None:
     if "train" not in data.splits:
         raise UserError(f"{data.source} has no training images, only {' and '.join(data.splits) or 'unusable files'}.")
-    train = data.splits["train"]
-    trained = set(train.labels.tolist())
+    trained = set(data.splits["train"].labels.tolist())
+    for label in sorted(data.unreadable.keys() - trained):
+        name = data.unreadable[label]
+        raise UserError(
+            f"No image of {data.class_names[label]!r} can be read. For example, {name}: {data.left_out[name]}. "
+            "Mend those files, or take the class out."
+        )
     for part, split in data.splits.items():
         if unknown := set(split.labels.tolist()) - trained:
             raise UserError(f"The class {data.class_names[min(unknown)]!r} is in {part} but has no training images.")
     if len(trained) < 2:
         raise UserError(f"{data.source} has one class, {data.class_names[min(trained)]!r}. Training needs two or more.")
 
-    if "val" not in data.splits and val_fraction != 0:
-        held_out = stratified_part(train, val_fraction or usual_val_fraction(len(train), len(trained), ranks), seed)
-        if not held_out.any():
-            raise UserError("No class has two different images, so none can be held out for validation. Add images.")
+
+def split_for_training(data: Dataset, seed: int, options: SplitOptions, *, ranks: bool = False) -> Dataset:
+    """Hold out a validation split where there is none. `ranks` says that it will rank the trials of a search."""
+    check_classes(data)
+    pictures, units, inherited = _related(data)
+    data = replace(data, conflicts=_conflicts(data, pictures))
+    data, kept = _without_leaks(data, pictures, units, inherited)
+    train, own = data.splits["train"], units["train"][kept]
+
+    if "val" not in data.splits and options.val_fraction != 0:
+        fraction = options.val_fraction or usual_val_fraction(len(train), len(np.unique(train.labels)), ranks)
+        barred = np.isin(own, inherited)
+        held_out = stratified_part(train, fraction, seed, own, barred)
         data = data.with_splits(train=train.take(~held_out), val=train.take(held_out))
+        if not held_out.any():
+            _explain_no_validation(train, bool(barred.any()), ranks)
         train = data.splits["train"]
-    if limit and limit < len(train):
-        data = data.with_splits(train=train.take(stratified_part(train, limit / len(train), seed)))
+    if options.train_images and options.train_images < len(train):
+        data = data.with_splits(train=train.take(stratified_part(train, options.train_images / len(train), seed)))
     return data
+
+
+def usual_val_fraction(images: int, classes: int, ranks: bool) -> float:
+    """One run is followed well enough on a few thousand images. Ranking close trials takes all that can be spared."""
+    tenth = 0.1 * images if ranks else min(0.1 * images, max(ENOUGH_TO_FOLLOW, ENOUGH_PER_CLASS * classes))
+    # The split never shrinks as images are added.
+    return max(0.15 * min(images, FEW_IMAGES), tenth) / images
+
+
+def stratified_part(
+    split: Split, fraction: float, seed: int, units: np.ndarray | None = None, barred: np.ndarray | None = None
+) -> np.ndarray:
+    """A mask of about `fraction` of each class, in whole `units`, and never a whole class or a `barred` image.
+
+    Units are taken in the order of a hash of their content, so the part stays nearly the same as images are added.
+    """
+    units = np.arange(len(split)) if units is None else units
+    members: dict[int, Counter[int]] = defaultdict(Counter)
+    order: dict[int, bytes] = {}
+    for unit, label, group, content in zip(
+        units.tolist(), split.labels.tolist(), split.groups, split.digests, strict=True
+    ):
+        members[unit][label] += 1
+        key = hashlib.sha256(f"{seed} {group or content}".encode()).digest()
+        order[unit] = min(key, order.get(unit, key))
+    free = sorted(members.keys() - set(() if barred is None else units[barred].tolist()), key=order.__getitem__)
+
+    total, taken, chosen = Counter(split.labels.tolist()), Counter[int](), set()
+    wanted = {label: max(1, round(fraction * count)) for label, count in total.items()}
+
+    def take(unit: int) -> None:
+        if all(taken[label] + count < total[label] for label, count in members[unit].items()):
+            chosen.add(unit)
+            taken.update(members[unit])
+
+    for unit in free:
+        # A unit is taken if at least half of it is still wanted.
+        useful = sum(min(count, max(0, wanted[label] - taken[label])) for label, count in members[unit].items())
+        if 2 * useful >= members[unit].total():
+            take(unit)
+    # A class whose units are all too large gives its smallest.
+    for unit in sorted(free, key=lambda unit: members[unit].total()) if len(taken) < len(total) else ():
+        if any(label not in taken for label in members[unit]):
+            take(unit)
+    return np.isin(units, list(chosen))
+
+
+def _related(data: Dataset) -> tuple[Ids, Ids, np.ndarray]:
+    """Number the pictures, and the units that copies and groups join them into. Add the units trained on before."""
+    splits = list(data.splits.values())
+    count, ends = sum(map(len, splits)), np.cumsum([len(split) for split in splits])[:-1]
+    ids = picture_ids(np.concatenate([*(split.signatures for split in splits), data.inherited.signatures]))
+    groups, names = (np.concatenate([getattr(split, key) for split in splits]) for key in ("groups", "names"))
+    grouped = np.flatnonzero(groups != "")
+    _, first, group_ids = np.unique(groups[grouped], return_index=True, return_inverse=True)
+    units = connected(len(ids), ids[grouped], ids[grouped[first]][group_ids])[ids]
+    known = [g in data.inherited.groups or n in data.inherited.names for g, n in zip(groups, names, strict=True)]
+    pictures, own = (dict(zip(data.splits, np.split(each[:count], ends), strict=True)) for each in (ids, units))
+    return pictures, own, np.concatenate([units[count:], units[:count][known]])
+
+
+def _conflicts(data: Dataset, pictures: Ids) -> tuple[str, ...]:
+    first: dict[int, tuple[str, int]] = {}
+    found = []
+    for part, split in data.splits.items():
+        for picture, name, label in zip(pictures[part].tolist(), split.names, split.labels.tolist(), strict=True):
+            other, other_label = first.setdefault(picture, (name, label))
+            if other_label != label:
+                classes = f"{data.class_names[other_label]!r} and {data.class_names[label]!r}"
+                found.append(f"{other} and {name} are the same image under two classes, {classes}")
+    return tuple(found)
+
+
+def _without_leaks(data: Dataset, pictures: Ids, units: Ids, inherited: np.ndarray) -> tuple[Dataset, np.ndarray]:
+    """Leave each unit only in the last split that has it. Also give the mask of training images that stay."""
+    splits, left_out, copies = {}, dict(data.left_out), []
+    later_pictures: dict[int, str] = {}
+    later_units: dict[int, str] = {}
+    for part in filter(data.splits.__contains__, reversed(PARTS)):
+        split, ids = data.splits[part], list(zip(pictures[part].tolist(), units[part].tolist(), strict=True))
+        reasons = [later_pictures.get(picture) or later_units.get(unit) for picture, unit in ids]
+        seen = np.isin(units[part], inherited)
+        if part == "val":
+            reasons = ["an earlier run trained on it" if was else why for why, was in zip(reasons, seen, strict=True)]
+        if part == "test":
+            copies += [f"{name} (test) was trained on by an earlier run" for name in split.names[seen]]
+        leaks = np.array([reason is not None for reason in reasons], bool)
+        if part == "train":
+            if sum(unit in later_units and picture not in later_pictures for picture, unit in ids) > len(split) / 2:
+                raise UserError(f"Most training images share a group with validation or test images. {NO_GROUPS}")
+            # Where a whole class is scored on its training images, there is nothing else to learn it from.
+            needed = ~np.isin(split.labels, split.labels[~leaks])
+            copies += [f"{split.names[row]} (train) is {reasons[row]}" for row in np.flatnonzero(needed)]
+            leaks &= ~needed
+        left_out |= {split.names[row]: str(reasons[row]) for row in np.flatnonzero(leaks)}
+        splits[part] = split.take(~leaks)
+        for row in np.flatnonzero(~leaks) if part != "train" else ():
+            later_pictures.setdefault(ids[row][0], f"a copy of {split.names[row]} ({part})")
+            later_units.setdefault(ids[row][1], f"in one group with {split.names[row]} ({part})")
+    return replace(data, left_out=left_out, copies=tuple(copies)).with_splits(**splits), ~leaks
+
+
+def _explain_no_validation(train: Split, inherited: bool, needed: bool) -> None:
+    if inherited:
+        cause = "An earlier run trained on all images that could be held out, so none is left for validation."
+        if needed:
+            raise UserError(f"{cause} Add new images.")
+        note(f"{cause} Add new images to get a validation score.")
+    elif any(train.groups):
+        raise UserError(f"No group can be held out for validation without taking a whole class. {NO_GROUPS}")
+    else:
+        raise UserError("No class has two different images, so none can be held out for validation. Add images.")

@@ -2,6 +2,8 @@
 
 import math
 import shutil
+import tempfile
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,14 @@ MAX_CACHE_BYTES = 16 * 2**30
 def cache_budget(folder: Path) -> int:
     folder.mkdir(parents=True, exist_ok=True)
     return min(MAX_CACHE_BYTES, shutil.disk_usage(folder).free // 2)
+
+
+class TemporaryFolder:
+    """Removed with the last reference to it. A copy in a child process leaves it alone."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="keras-resnet-"))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
 class ArrayStore:

@@ -55,7 +55,7 @@ def whole_view(image: np.ndarray, how: Preprocessing, side: int | None = None) -
     height, width = least = how.covered(side)
     if how.resize == "crop":
         # Ends go in steps of four pixels, so that the crop's offset rounds as it would have.
-        sizes = zip(how.resized(*image.shape[:2], side), least, strict=True)
+        sizes = zip(how.resized(image.shape[0], image.shape[1], side), least, strict=True)
         height, width = (full - max(0, full - MAX_ASPECT * needed) // 4 * 4 for full, needed in sizes)
     return _central(image, side, height, width, how)
 

@@ -10,12 +10,13 @@ import keras
 import numpy as np
 
 from keras_resnet.config.preprocessing import Preprocessing
-from keras_resnet.data.arrays import as_pixels
 from keras_resnet.data.dataset import Split
 from keras_resnet.data.decoding import ImageSource, load_pixels
 from keras_resnet.data.parallel import each_image, in_batches
-from keras_resnet.data.views import centre_view
+from keras_resnet.data.readers.arrays import as_pixels
+from keras_resnet.data.views import centre_view, to_8_bit
 from keras_resnet.errors import UnreadableImage
+from keras_resnet.runs import Run
 
 Item = TypeVar("Item")
 
@@ -33,6 +34,9 @@ def run_batch(model: keras.Model, images: np.ndarray, size: int) -> Any:
 
 
 class Classifier(ABC):
+    # The run that trained the model, where that is known.
+    run: Run | None = None
+
     def __init__(self, class_names: Sequence[str], preprocessing: Preprocessing) -> None:
         self.class_names = list(class_names)
         self.preprocessing = preprocessing
@@ -63,8 +67,8 @@ class Classifier(ABC):
             images = [images]
         elif isinstance(images, np.ndarray) and images.dtype.kind not in "UO":
             # One picture in colour, which would otherwise read as grey images three pixels wide.
-            images = as_pixels(images[None] if images.ndim == 3 and images.shape[-1] == 3 else images, "The batch")
-        read = images.source if isinstance(images, Split) else lambda index: _pixels(images[index])
+            images = self._checked(images[None] if images.ndim == 3 and images.shape[-1] == 3 else images, "The batch")
+        read = images.source if isinstance(images, Split) else lambda index: self._source(images[index])
         rows = []
         for index, row in enumerate(self.stream(read, range(len(images)))):
             if isinstance(row, UnreadableImage):
@@ -72,13 +76,17 @@ class Classifier(ABC):
             rows.append(row)
         return np.reshape(rows, (len(rows), len(self.class_names)))
 
+    def _source(self, image: Any) -> ImageSource:
+        if isinstance(image, str | os.PathLike):
+            return Path(image)
+        if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.ndim == 3 and image.shape[-1] in (1, 3):
+            return image
+        return self._checked(np.asarray(image)[None], "An image")[0]
 
-def _pixels(image: Any) -> ImageSource:
-    if isinstance(image, str | os.PathLike):
-        return Path(image)
-    if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.ndim == 3 and image.shape[-1] in (1, 3):
-        return image
-    return as_pixels(np.asarray(image)[None], "An image")[0]
+    def _checked(self, batch: np.ndarray, name: str) -> np.ndarray:
+        """A model that was trained on 16-bit files also takes their raw values."""
+        ranged = self.preprocessing.pixel_range and batch.dtype == np.uint16
+        return as_pixels(to_8_bit(batch, self.preprocessing.pixel_range) if ranged else batch, name)
 
 
 class KerasClassifier(Classifier):

@@ -6,26 +6,41 @@ from typing import Any
 
 import numpy as np
 
+from keras_resnet.config.data import DataOptions
 from keras_resnet.console import note, progress
 from keras_resnet.data.class_names import model_labels
+from keras_resnet.data.copies import has_copy_in
 from keras_resnet.data.dataset import Dataset, Split
+from keras_resnet.data.decoded import signed
 from keras_resnet.data.sources import DataLike, open_data
 from keras_resnet.errors import UnreadableImage, UserError
 from keras_resnet.inference.classifier import Classifier
 from keras_resnet.inference.load import ModelLike, load
 from keras_resnet.inference.multi_view import MultiScale, TenCrops
+from keras_resnet.inference.run_data import training_images
 from keras_resnet.inference.scores import score
+from keras_resnet.runs import Run
 
 
 def evaluate(
-    models: ModelLike | Sequence[ModelLike], data: DataLike, *, crops: int = 1, multi_scale: bool = False
+    models: ModelLike | Sequence[ModelLike],
+    data: DataLike,
+    *,
+    crops: int = 1,
+    multi_scale: bool = False,
+    **options: Any,
 ) -> dict[str, Any]:
-    """Score the test split, else the validation split, else all images. Several models are averaged."""
+    """Score the test split, else the validation split, else all images. Several models are averaged.
+
+    `options` say how DATA is read, as for `train`: `label_columns`, `image_column`, `class_level` and so on.
+    """
     if crops not in (1, 10) or (crops == 10 and multi_scale):
         raise UserError("Choose one of: 1 crop, 10 crops, or multi-scale.")
-    dataset = open_data(data)
     listed = [models] if isinstance(models, str | os.PathLike | Classifier) else models
     classifiers = [load(model) for model in listed]
+    runs = [each.run for each in classifiers]
+    usual = runs[0].record.data.options if runs[0] else None
+    dataset = open_data(data, DataOptions.of(options), classifiers[0].class_names, usual)
     if crops == 10 or multi_scale:
         classifiers = [(MultiScale if multi_scale else TenCrops)(each) for each in classifiers]
     names = classifiers[0].class_names
@@ -46,11 +61,21 @@ def evaluate(
                 else:
                     summed[index] += row[order]
                 bar.update()
-    for name, reason in left_out.items():
-        note(f"Left out {name}: {reason}")
+    for line in [*dataset.notes, *(f"Left out {name}: {reason}" for name, reason in left_out.items())]:
+        note(line)
     if not usable.any():
         raise UserError(f"No image of {dataset.source} could be decoded.")
-    return score(summed[usable] / len(classifiers), labels[usable], names) | {"split": part, "left_out": left_out}
+    result = score(summed[usable] / len(classifiers), labels[usable], names) | {"split": part, "left_out": left_out}
+    trained_on = _count_trained_on(runs, split.take(usable))
+    return result | {"trained_on": trained_on, "models": len(classifiers), "ensemble": len(classifiers) > 1}
+
+
+def _count_trained_on(runs: Sequence[Run | None], scored: Split) -> int | None:
+    """The scored images that any of the models trained on, also as a copy. None where that can't be known."""
+    known = [training_images(run) for run in runs if run]
+    if len(known) < len(runs) or any(each.names for each in known):
+        return None
+    return int(has_copy_in(signed(scored).signatures, np.concatenate([each.signatures for each in known])).sum())
 
 
 def scored_split(dataset: Dataset) -> tuple[str, Split]:

@@ -1,6 +1,7 @@
 """Exports as classifiers."""
 
 import re
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -13,6 +14,7 @@ from keras_resnet.data.parallel import THREADS
 from keras_resnet.data.views import resample
 from keras_resnet.errors import UserError
 from keras_resnet.inference.classifier import Classifier
+from keras_resnet.runs import Run
 
 METADATA = "assets.extra/metadata.json"
 FILES = {"onnx": "model.onnx", "litert": "model.tflite"}
@@ -42,7 +44,13 @@ def find_export(path: Path) -> Path | None:
 def open_export(folder: Path) -> Classifier:
     record = ExportRecord.read(folder / METADATA)
     kinds: dict[str, Any] = {"savedmodel": SavedModelClassifier, "onnx": OnnxClassifier, "litert": LiteRtClassifier}
-    return kinds[record.format](folder, record)
+    classifier = kinds[record.format](folder, record)
+    with suppress(UserError, OSError):
+        run = Run.open(record.source) if record.source else None
+        # The folder may hold another run by now.
+        if run and run.metrics["train_seconds"] == record.metrics.get("train_seconds"):
+            classifier.run = run
+    return classifier
 
 
 class SavedModelClassifier(Classifier):

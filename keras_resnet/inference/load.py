@@ -19,7 +19,9 @@ def load(model: ModelLike) -> Classifier:
     path = Path(model).expanduser()
     if is_run(folder := path.parent if path.name == MODEL_FILE else path):
         run = Run.open(folder)
-        return KerasClassifier(run.load_model(), run.class_names, run.record.preprocessing)
+        classifier = KerasClassifier(run.load_model(), run.class_names, run.record.preprocessing)
+        classifier.run = run
+        return classifier
     if export := find_export(path):
         return open_export(export)
     weights = open_weights(model)

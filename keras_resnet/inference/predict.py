@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keras_resnet.data.folders import files_under
+from keras_resnet.data.readers.walking import files_under
 from keras_resnet.errors import UnreadableImage, UserError
-from keras_resnet.files import write_csv
+from keras_resnet.files import PREDICTION_COLUMNS, write_csv
 
 if TYPE_CHECKING:
     from keras_resnet.inference.classifier import Classifier
 
 Answer = dict[str, Any]
-CSV_COLUMNS = ("file", "label", "index", "score", "error")
 
 
 def image_files(paths: Sequence[Path]) -> list[Path]:
@@ -40,7 +39,11 @@ def refusal(file: Path, reason: str) -> Answer:
 
 def check_csv_target(path: Path) -> None:
     """Only earlier predictions are replaced: the file next to the photos may well be their labels."""
-    if path.exists() and path.stat().st_size and not path.read_bytes().startswith(",".join(CSV_COLUMNS).encode()):
+    if (
+        path.exists()
+        and path.stat().st_size
+        and not path.read_bytes().startswith(",".join(PREDICTION_COLUMNS).encode())
+    ):
         raise UserError(f"{path} exists and is not a list of predictions. Give --csv another name.")
 
 
@@ -49,4 +52,4 @@ def write_answers(path: Path, rows: Sequence[Answer]) -> None:
         best = [row[key][0] if row[key] else None for key in ("labels", "indices", "scores")]
         return row["file"], *best, row.get("error")
 
-    write_csv(path, CSV_COLUMNS, map(cells, rows))
+    write_csv(path, PREDICTION_COLUMNS, map(cells, rows))

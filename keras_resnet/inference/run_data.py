@@ -1,29 +1,41 @@
 """The images that a run was trained and validated on, found again."""
 
-import json
-
-import numpy as np
+from contextlib import suppress
 
 from keras_resnet.data.class_names import relabelled
+from keras_resnet.data.copies import TrainingImages
 from keras_resnet.data.dataset import Dataset
+from keras_resnet.data.decoded import signed
 from keras_resnet.data.sources import DataLike, open_data
 from keras_resnet.errors import UserError
-from keras_resnet.runs import SPLIT_FILE, Run
+from keras_resnet.runs import TRAINING_IMAGES_FILE, Run, is_run
 
 
 def run_data(run: Run, data: DataLike | None = None) -> Dataset:
     """The run's data with its recorded split. Give `data` if it has moved, or came from arrays in memory."""
+    return relabelled(_recorded(run, data), run.class_names)
+
+
+def training_images(run: Run) -> TrainingImages:
+    """What the run and its ancestors trained on."""
+    if (run.folder / TRAINING_IMAGES_FILE).is_file():
+        return TrainingImages.read(run.folder / TRAINING_IMAGES_FILE)
+    # Format version 1 stored only names, so the images are read again where they still are.
+    found = TrainingImages(names=frozenset(run.split["train"]))
+    with suppress(UserError):
+        train = signed(_recorded(run).splits["train"])
+        found = TrainingImages(train.signatures, frozenset(train.groups), found.names - set(train.names))
+    parent = run.record.settings.weights
+    return found | training_images(Run.open(parent)) if parent and is_run(parent) else found
+
+
+def _recorded(run: Run, data: DataLike | None = None) -> Dataset:
+    record = run.record.data
     try:
-        dataset = open_data(run.record.data.source if data is None else data)
+        dataset = open_data(record.source if data is None else data, None, run.class_names, record.options)
     except UserError as error:
         raise UserError(f"{error} Give the data of {run.folder} with --data.") from None
-    dataset, recorded = relabelled(dataset, run.class_names), {}
-    for part, names in json.loads((run.folder / SPLIT_FILE).read_bytes()).items():
-        wanted = set(names)
-        # Validation images are the data's own, or were held out from its training images.
-        pools = (dataset.splits[each] for each in (part, "train") if each in dataset.splits)
-        found = (pool.take(np.array([name in wanted for name in pool.names])) for pool in pools)
-        if (split := next(filter(len, found), None)) is None:
-            raise UserError(f"{dataset.source} has none of the {part} images of {run.folder}. Give those with --data.")
-        recorded[part] = split
-    return dataset.with_splits(**recorded)
+    dataset = dataset.with_recorded_split(run.split)
+    for part in run.split.keys() - dataset.splits.keys():
+        raise UserError(f"{dataset.source} has none of the {part} images of {run.folder}. Give those with --data.")
+    return dataset

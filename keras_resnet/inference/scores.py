@@ -24,7 +24,9 @@ def score(probabilities: np.ndarray, labels: np.ndarray, class_names: Sequence[s
     for name, correct in ("top1", int(hits[:, 0].sum())), ("top5", int(hits.sum())):
         result |= {name: correct / count, f"{name}_interval": interval(correct, count)}
     seen = np.union1d(labels, ranked[:, 0])
-    precisions, recalls, _, counts = precision_recall_fscore_support(labels, ranked[:, 0], zero_division=np.nan)
+    precisions, recalls, _, counts = precision_recall_fscore_support(
+        labels, ranked[:, 0], average=None, zero_division=np.nan
+    )
     classes = [
         {"name": class_names[index], "precision": _known(precision), "recall": _known(recall), "count": int(images)}
         for index, precision, recall, images in zip(seen, precisions, recalls, counts, strict=True)

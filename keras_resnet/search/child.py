@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from keras_resnet.config.search import Cost, Outcome
 from keras_resnet.console import note
 from keras_resnet.errors import Busy, UserError, is_disk_full
-from keras_resnet.runs import RUN_FILE, claimed
+from keras_resnet.runs import RUN_FILE, claimed, scratch
 from keras_resnet.startup import load_backend_quietly
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def _price(space: "Space", ledger: "Ledger", *, timed: bool) -> None:
 
 
 def _train(space: "Space", ledger: "Ledger", task: "Task") -> None:
-    from keras_resnet.training.train import run_trial, scratch, steps_at
+    from keras_resnet.training.train import run_trial, steps_at
 
     folder, share = ledger.run_folder(task), task.percent / 100
     # The trial of a search that was just killed may still be saving its last step.

@@ -11,7 +11,7 @@ from keras_resnet.config.settings import TrainSettings
 from keras_resnet.console import note
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.errors import UserError
-from keras_resnet.pretrained.sources import has_imagenet_weights
+from keras_resnet.pretrained.sources import has_imagenet_weights, open_weights
 from keras_resnet.training.job import Job, Network, choose_network, make_job
 
 MAX_POINTS = 5000
@@ -42,8 +42,7 @@ class Space:
 
     def job(self, point: Point, repeat: int = 0, **changes: Any) -> Job:
         settings = point.settings.but(seed=point.settings.seed + repeat, **changes)
-        network = replace(choose_network(settings, self.data), preprocessing=self.reference.preprocessing)
-        return make_job(network, self.data, settings)
+        return make_job(choose_network(settings, self.data), self.data, settings)
 
 
 def make_space(settings: SearchSettings, data: Dataset) -> Space:
@@ -54,7 +53,7 @@ def make_space(settings: SearchSettings, data: Dataset) -> Space:
     reference = choose_network((pretrained or points)[0].settings, data)
     if settings.strategy == "halving" and reference.recipe == "finetune":
         raise UserError("Halving needs one long schedule, and fine-tuning has none. Use the grid strategy.")
-    return Space(points, replace(reference, weights=None), data)
+    return Space(points, replace(reference, weights=reference.weights and replace(reference.weights, tensors={})), data)
 
 
 def _points(settings: SearchSettings, data: Dataset) -> list[Point]:
@@ -64,6 +63,8 @@ def _points(settings: SearchSettings, data: Dataset) -> list[Point]:
         "depth": ((18, 34, 50) if weights == "imagenet" else (18, 34)) if four_stage else (20, 32),
         "shortcut": ("A", "B", "C") if weights == "none" else ("B",),
     }
+    if weights not in ("none", "imagenet"):
+        defaults["shortcut"] = (open_weights(weights).architecture.shortcut,)
     if settings.stages or weights not in ("none", "imagenet"):
         del defaults["depth"]
     axes = {}

@@ -1,6 +1,7 @@
 """Run a search into a folder, or go on with the one that is there."""
 
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -13,10 +14,10 @@ from typing import Any
 from keras_resnet.config.search import SearchRecord, SearchSettings
 from keras_resnet.config.stored import library_versions
 from keras_resnet.console import note
-from keras_resnet.data.sources import DataLike, open_data
-from keras_resnet.files import locked
+from keras_resnet.data.sources import DataLike
+from keras_resnet.files import LOCK, locked, remove_own
 from keras_resnet.reports.search_report import write_search_report
-from keras_resnet.runs import RUN_FILE, SEARCH_FILE, WINNER, Run, claimed, refuse_changes
+from keras_resnet.runs import MODEL_FILE, RUN_FILE, SEARCH_FILE, WINNER, Run, claimed, refuse_changes, scratch
 from keras_resnet.search import child
 from keras_resnet.search.estimate import estimate
 from keras_resnet.search.launcher import Launcher
@@ -27,10 +28,10 @@ from keras_resnet.search.space import Space, make_space
 from keras_resnet.search.strategy import Strategy
 from keras_resnet.search.workers import POLL_SECONDS, run_workers
 from keras_resnet.serving.export import export, require_tensorflow
+from keras_resnet.training import checkpoint
 from keras_resnet.training.history import read_history
-from keras_resnet.training.job import prepare_data
-from keras_resnet.training.loop import CHECKPOINTS
-from keras_resnet.training.train import run_job, scratch
+from keras_resnet.training.preparation import open_for, prepare_data
+from keras_resnet.training.train import run_job
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def tune(
     if chosen.export:
         require_tensorflow()
     role = _cluster_role()
-    space = make_space(chosen, open_data(data))
+    space = make_space(chosen, open_for(folder, data, chosen))
     if dry_run:
         with tempfile.TemporaryDirectory() as temporary, _prepared(space, chosen, Path(temporary)) as (space, cache):
             ledger = Ledger(Path(temporary))
@@ -107,9 +108,12 @@ def _is_exported(result: dict[str, Any], base: str) -> bool:
 
 
 @contextmanager
-def _prepared(space: Space, settings: SearchSettings, folder: Path) -> Iterator[tuple[Space, Path]]:
-    with scratch(folder) as cache:
-        yield replace(space, data=prepare_data(space.data, space.reference, settings, cache, ranks=True)), cache
+def _prepared(
+    space: Space, settings: SearchSettings, folder: Path, home: Path | None = None
+) -> Iterator[tuple[Space, Path]]:
+    """A worker keeps its cache in a `home` of its own."""
+    with scratch(home or folder) as cache:
+        yield replace(space, data=prepare_data(space.data, space.reference, settings, folder, cache, ranks=True)), cache
 
 
 def _resumed(space: Space, settings: SearchSettings, ledger: Ledger) -> SearchRecord:
@@ -119,8 +123,12 @@ def _resumed(space: Space, settings: SearchSettings, ledger: Ledger) -> SearchRe
     if not (ledger.folder / SEARCH_FILE).exists():
         return record
     earlier = ledger.read()
-    refuse_changes(ledger.folder, earlier.settings | earlier.data, record.settings | record.data)
-    return earlier
+    refuse_changes(ledger.folder, earlier.settings, record.settings)
+    if Run.begun(ledger.folder):
+        refuse_changes(ledger.folder, earlier.data, record.data)
+    # The winner is finished again if its model has gone.
+    lost = earlier.status == "finished" and not (ledger.folder / WINNER / MODEL_FILE).exists()
+    return earlier.but(data=record.data, status="choosing" if lost else earlier.status)
 
 
 def _conduct(launcher: Launcher, settings: SearchSettings, record: SearchRecord, *, is_chief: bool) -> SearchRecord:
@@ -144,8 +152,10 @@ def _conduct(launcher: Launcher, settings: SearchSettings, record: SearchRecord,
     write_search_report(ledger.folder / "report.html", result, histories, winner.record)
     record = record.but(status="finished", result=result)
     ledger.write(record)
-    for leftover in [*ledger.folder.glob(f"trials/*/{CHECKPOINTS}"), ledger.folder / ".claims"]:
-        shutil.rmtree(leftover, ignore_errors=True)
+    for trial in ledger.folder.glob("trials/*"):
+        checkpoint.remove_all(trial)
+    for claim in ledger.folder.glob(".claims/*"):
+        remove_own(claim, re.escape(LOCK))
     return record
 
 
@@ -154,10 +164,10 @@ def _finish_winner(space: Space, settings: SearchSettings, ledger: Ledger, name:
     note(f"Finishing the winner, {name}:")
     point, folder = space.point(name), ledger.folder / WINNER
     job = space.job(point, epochs=settings.final_epochs or settings.epochs)
-    trial = ledger.run_folder(Task(name)) / CHECKPOINTS
+    trial = ledger.run_folder(Task(name)) / checkpoint.CHECKPOINTS
     with locked(folder), scratch(folder) as cache:
         if not (folder / RUN_FILE).exists() and trial.exists() and job.plan == space.job(point).plan:
-            shutil.copytree(trial, folder / CHECKPOINTS, dirs_exist_ok=True)
+            shutil.copytree(trial, folder / checkpoint.CHECKPOINTS, dirs_exist_ok=True)
         return run_job(job, folder, cache)
 
 
@@ -167,7 +177,7 @@ def _work_for_chief(space: Space, settings: SearchSettings, ledger: Ledger, role
     while not (ledger.folder / SEARCH_FILE).exists():
         time.sleep(POLL_SECONDS)
     home = ledger.folder / ".workers" / Path(role).name
-    with locked(home), _prepared(space, settings, home) as (space, cache):
+    with locked(home), _prepared(space, settings, ledger.folder, home) as (space, cache):
         _resumed(space, settings, ledger)
         oracle = LedgerOracle(Strategy(space.points, settings, ledger), ledger)
         run_workers(oracle, Launcher(space, ledger, cache), settings.workers, role)

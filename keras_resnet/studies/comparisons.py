@@ -13,10 +13,12 @@ from keras_resnet.data.dataset import Dataset
 from keras_resnet.errors import Diverged, UserError
 from keras_resnet.inference.load import load
 from keras_resnet.reports.figures import Panel, series
+from keras_resnet.runs import scratch
 from keras_resnet.studies.notebook import notebook
 from keras_resnet.training.history import read_history
-from keras_resnet.training.job import Job, choose_network, make_job, prepare_data
-from keras_resnet.training.train import run_job, scratch
+from keras_resnet.training.job import Job, choose_network, make_job
+from keras_resnet.training.preparation import prepare_data
+from keras_resnet.training.train import run_job
 
 DEFAULT_EPOCHS = 5
 TRAINING_IMAGES_SCORED = 2000
@@ -58,7 +60,7 @@ def shortcuts(data: Dataset, folder: Path, settings: TrainingStudySettings) -> d
 
 
 def _is_small(data: Dataset, settings: TrainSettings) -> bool:
-    return settings.size <= SMALL_IMAGE if settings.size else not data.is_large
+    return max(sides) <= SMALL_IMAGE if (sides := settings.height_and_width) else not data.is_large
 
 
 def _compare(
@@ -73,7 +75,7 @@ def _compare(
     networks = {name: choose_network(own, data) for name, own in each.items()}
     asked = {"data": data.record().fingerprint, "variants": list(variants), **shared.given(TrainSettings)}
     with notebook(folder, study, asked) as book, scratch(folder) as cache:
-        data = prepare_data(data, next(iter(networks.values())), shared, cache)
+        data = prepare_data(data, next(iter(networks.values())), shared, folder, cache)
         rows = []
         for name, own in each.items():
             job = make_job(networks[name], data, own)

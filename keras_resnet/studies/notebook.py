@@ -10,9 +10,7 @@ from typing import Any
 from keras_resnet.config.stored import Stored, library_versions
 from keras_resnet.reports.figures import Panel, chart
 from keras_resnet.reports.page import save_figure, write_page
-from keras_resnet.runs import claimed, refuse_changes
-
-STUDY_FILE = "study.json"
+from keras_resnet.runs import STUDY_FILE, claimed, refuse_changes
 
 
 class StudyRecord(Stored):

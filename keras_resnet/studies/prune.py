@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +15,17 @@ from keras_resnet.data.decoded import centre_views, decode_once
 from keras_resnet.data.sources import DataLike
 from keras_resnet.errors import UserError
 from keras_resnet.files import write_text
-from keras_resnet.inference.run_data import run_data
+from keras_resnet.inference.run_data import run_data, training_images
 from keras_resnet.models.cost import total
 from keras_resnet.models.names import Place
 from keras_resnet.pretrained.sources import open_weights
 from keras_resnet.pretrained.surgery import removable_blocks, without_blocks
 from keras_resnet.pretrained.weights import Weights
-from keras_resnet.runs import Run, claimed, is_run, refuse_changes
+from keras_resnet.runs import Run, claimed, is_run, refuse_changes, scratch
 from keras_resnet.serving.latency import serving_latency_ms
 from keras_resnet.studies.instruments import Switchboard
 from keras_resnet.training.job import Job
-from keras_resnet.training.train import run_job, scratch
+from keras_resnet.training.train import run_job
 
 PRUNING_FILE = "pruning.json"
 RANKING_IMAGES = 500
@@ -47,7 +48,7 @@ def prune(
     asked = {"parent": weights.source, **dict(settings)}
     # The choice of blocks is kept before the run starts: latency would measure differently on a resume.
     with claimed(folder, PRUNING_FILE), scratch(folder) as cache:
-        dataset = decode_once(dataset, weights.preprocessing, cache)
+        dataset = replace(decode_once(dataset, weights.preprocessing, cache), inherited=training_images(parent))
         if not (folder / PRUNING_FILE).exists():
             steps = _choose(weights, dataset.splits["val"], settings)
             write_text(folder / PRUNING_FILE, json.dumps({"asked": asked, "steps": steps}, indent=2))
@@ -105,4 +106,4 @@ def _recovery(before: Recipe, pruned: Weights, images: int, epochs: int) -> Reci
         kernel_scale=pruned.kernel_scale,
     )
     rate = recipe.learning_rate / (1 if name == "finetune" else 4)
-    return recipe.but(name="fast", learning_rate=rate, shift=before.shift)
+    return recipe.but(name="fast", learning_rate=rate, shift=before.shift, min_area=before.min_area)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import keras
@@ -97,7 +98,9 @@ class AugmentedBatches(Batches):
                 images = np.stack([centre_view(self.split.image(index), how) for index in chosen])
             return augmentation.shift(images, self.recipe.shift, self.fill, draws)
         jitter = self.recipe.crop == "scale_jitter"
-        crop = augmentation.scale_jitter if jitter else augmentation.resized_crop
+        crop = (
+            augmentation.scale_jitter if jitter else partial(augmentation.resized_crop, min_area=self.recipe.min_area)
+        )
         with ThreadPoolExecutor(THREADS) as pool:
             images = np.stack(list(pool.map(lambda index, own: crop(self.split.image(index), how, own), chosen, draws)))
         if not jitter:

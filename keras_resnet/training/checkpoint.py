@@ -10,10 +10,11 @@ import numpy as np
 import safetensors.numpy
 
 from keras_resnet.errors import Diverged, UserError
-from keras_resnet.files import replacing
+from keras_resnet.files import remove_own, replacing
 from keras_resnet.models.network import leaf_layers
 from keras_resnet.training.resident import ResidentImages
 
+CHECKPOINTS = "checkpoints"
 DIVERGED = (
     "Training diverged at step {step}: the loss is no longer finite. Try a lower --learning-rate and a new --out."
 )
@@ -46,6 +47,10 @@ def restore(path: Path, trainer: keras.Model) -> Progress:
             return Progress(**json.loads(file.metadata()["progress"]))
     except (safetensors.SafetensorError, ValueError) as error:
         raise UserError(f"{path} is damaged ({error}). Delete it to train again from the start.") from None
+
+
+def remove_all(run_folder: Path) -> None:
+    remove_own(run_folder / CHECKPOINTS, r"(training|last stage|all layers)\.safetensors")
 
 
 def _state(trainer: keras.Model) -> list[keras.Variable]:

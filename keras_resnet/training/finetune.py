@@ -14,7 +14,7 @@ import numpy as np
 from keras_resnet.console import note, progress
 from keras_resnet.data.dataset import Split
 from keras_resnet.data.parallel import each_image, in_batches
-from keras_resnet.data.store import ArrayStore, cache_budget
+from keras_resnet.data.store import MAX_CACHE_BYTES, ArrayStore, cache_budget
 from keras_resnet.inference.classifier import run_batch
 from keras_resnet.inference.scores import losses
 from keras_resnet.models.network import freeze_norms, leaf_layers
@@ -33,10 +33,30 @@ LEAST_GAIN, CLEAR_GAIN = 0.002, 3
 
 @dataclass(frozen=True)
 class Encoded:
-    """A split after one pass: pooled features, and the last stage's inputs where the cache has room."""
+    """A split after one pass: pooled features, and the last stage's inputs unless they are too large to keep."""
 
     features: np.ndarray
     maps: Split | None
+
+
+@dataclass(frozen=True)
+class FeatureMaps:
+    """The frozen stages' output for each image: from the cache as far as the disk had room, computed beyond that."""
+
+    session: Session
+    trunk: keras.Model
+    split: Split
+    cache: ArrayStore
+
+    def __len__(self) -> int:
+        return len(self.split)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        if index < len(self.cache):
+            return self.cache[index]
+        with self.session.devices.alone():
+            view = self.session.classifier.view(self.split.image(index))
+            return run_batch(self.trunk, view[None], 1)[0].astype(np.float16)
 
 
 def finetune(session: Session, cache: Path) -> float:
@@ -136,17 +156,21 @@ def _unfreeze(first_stage: int, entry: str | None, model: keras.Model) -> Any:
 
 def _encode(session: Session, encoder: keras.Model, split: Split, cache: Path) -> Encoded:
     classifier = session.classifier
-    fits = 2 * len(split) * math.prod(encoder.outputs[0].shape[1:]) <= cache_budget(cache.parent)
+    # A fixed limit chooses the way of training. Free disk space changes only its speed.
+    kept = 2 * len(split) * math.prod(encoder.outputs[0].shape[1:]) <= MAX_CACHE_BYTES
+    budget = cache_budget(cache.parent) if kept else 0
     store, features = ArrayStore(cache.with_suffix(".maps"), np.float16), []
     views = each_image(lambda index: classifier.view(split.image(index)), range(len(split)))
     with progress("Computing features", len(split)) as bar:
         for batch in in_batches(views, classifier.batch_size):
             maps, pooled = run_batch(encoder, np.stack(batch), classifier.batch_size)  # type: ignore[arg-type]
             features.append(pooled)
-            for each in maps if fits else ():
-                store.append(each)
+            for each in maps:
+                if store.size < budget:
+                    store.append(each)
             bar.update(len(batch))
-    return Encoded(np.concatenate(features), replace(split, store=store, rows=np.arange(len(split))) if fits else None)
+    stored = FeatureMaps(session, keras.Model(encoder.input, encoder.outputs[0]), split, store)
+    return Encoded(np.concatenate(features), replace(split, store=stored, rows=np.arange(len(split))) if kept else None)
 
 
 def _run_tail(tail: keras.Model, maps: Split) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Each epoch's figures, as a line of progress, CSV and TensorBoard events."""
 
 import csv
-import shutil
 import time
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from keras_resnet.console import note
-from keras_resnet.files import write_csv
+from keras_resnet.files import remove_own, write_csv
 
 Row = dict[str, Any]
 FIGURES = ("loss", "accuracy", "val_loss", "val_accuracy", "learning_rate")
@@ -31,8 +30,8 @@ class HistoryLog:
         self.folder = folder
         self.rows: list[Row] = []
         if folder:
-            shutil.rmtree(folder / "logs", ignore_errors=True)
-            (folder / "logs").mkdir()
+            remove_own(folder / "logs", r"events\.out\.tfevents\.\d+")
+            (folder / "logs").mkdir(exist_ok=True)
             self.events = folder / "logs" / f"events.out.tfevents.{int(time.time())}"
             self._append(Event(wall_time=time.time(), file_version="brain.Event:2"))
 

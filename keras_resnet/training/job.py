@@ -1,26 +1,22 @@
 """From settings and data to a job in which nothing is left to choose."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import keras
 
 from keras_resnet.config.architecture import SMALL_IMAGE, Architecture
+from keras_resnet.config.model import ModelRecord
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.config.recipe import settle_recipe
 from keras_resnet.config.settings import RecipeName, TrainSettings
 from keras_resnet.config.stored import Plan
 from keras_resnet.console import note
-from keras_resnet.data.augmentation import JITTER
 from keras_resnet.data.dataset import Dataset
-from keras_resnet.data.decoded import decode_once, measure_normalisation
-from keras_resnet.data.splitting import for_training, without_copies
+from keras_resnet.data.decoded import measure_normalisation
 from keras_resnet.errors import UserError
 from keras_resnet.models.network import build
 from keras_resnet.pretrained.sources import has_imagenet_weights, weights_for
 from keras_resnet.pretrained.weights import Weights
-
-MAX_NOTES = 200
 
 
 @dataclass(frozen=True)
@@ -42,9 +38,14 @@ class Job:
 
     def build(self, precision: str = "float32") -> keras.Model:
         plan, classes = self.plan, len(self.data.class_names)
-        return build(
-            plan.architecture, plan.preprocessing.shape, classes, normalisation=plan.normalisation, precision=precision
+        record = ModelRecord(
+            architecture=plan.architecture,
+            class_names=self.data.class_names,
+            preprocessing=plan.preprocessing,
+            licence=self.weights.licence if self.weights else None,
         )
+        options = {"normalisation": plan.normalisation, "precision": precision, "record": record}
+        return build(plan.architecture, plan.preprocessing.shape, classes, **options)  # type: ignore[arg-type]
 
 
 def with_defaults(settings: TrainSettings, data: Dataset) -> TrainSettings:
@@ -66,13 +67,11 @@ def choose_network(settings: TrainSettings, data: Dataset) -> Network:
     if settings.weights is None or settings.weights == "none":
         if settings.recipe == "finetune":
             raise UserError("The finetune recipe needs pretrained weights. Give --weights, or use the fast recipe.")
-        how = _scratch_preprocessing(settings, data)
+        how = _fitted_to(data, _scratch_preprocessing(settings, data), settings)
         return Network(settings.architecture(how.side), None, how, settings.recipe or "fast")
     keras.utils.set_random_seed(settings.seed)
     weights = weights_for(settings.weights, settings)
-    how = weights.preprocessing
-    if settings.size:
-        how = how.but(height=settings.size, width=settings.size)
+    how = _fitted_to(data, weights.preprocessing, settings)
     # A run that has grown, or a small net that goes on with its own classes, trains all its layers.
     continues = weights.class_names == data.class_names and weights.architecture.family == "cifar"
     return Network(
@@ -83,31 +82,32 @@ def choose_network(settings: TrainSettings, data: Dataset) -> Network:
 def _scratch_preprocessing(settings: TrainSettings, data: Dataset) -> Preprocessing:
     usual = 224 if settings.architecture().family == "imagenet" else SMALL_IMAGE
     if data.shape and settings.size is None and (not data.photos or max(data.shape[:2]) <= usual):
-        return Preprocessing(height=data.shape[0], width=data.shape[1], channels=1 if data.shape[2] == 1 else 3)
-    side = settings.size or usual
-    crop_fraction = 0.875 if side > SMALL_IMAGE else None if data.shape and data.shape[0] == data.shape[1] else 1
-    channels = data.shape[2] if data.shape else 3
-    return Preprocessing.of({"height": side, "width": side, "channels": channels, "crop_fraction": crop_fraction})
+        return Preprocessing.of({"height": data.shape[0], "width": data.shape[1], "channels": data.channels})
+    height, width = settings.height_and_width or (usual, usual)
+    same_aspect = data.shape and data.shape[0] * width == data.shape[1] * height
+    crop_fraction = 0.875 if max(height, width) > SMALL_IMAGE else None if same_aspect else 1
+    return Preprocessing.of(
+        {"height": height, "width": width, "channels": data.channels, "crop_fraction": crop_fraction}
+    )
 
 
-def prepare_data(
-    data: Dataset, network: Network, settings: TrainSettings, cache: Path, *, ranks: bool = False
-) -> Dataset:
-    """Decode, name what is unusable or a copy, and split. `ranks` says that validation will rank trials."""
-    how = network.preprocessing
-    jitters = network.recipe == "paper" and network.architecture.family == "imagenet" and how.side > SMALL_IMAGE
-    data = without_copies(decode_once(data, how, cache, round(how.side * JITTER[1]) if jitters else None))
-    copies = data.copies()
-    problems = [f"Left out {name}: {reason}" for name, reason in data.left_out.items()]
-    for problem in problems[:MAX_NOTES] + copies[:10]:
-        note(problem)
-    if len(problems) > MAX_NOTES or copies:
-        note(f"{len(problems)} images are left out, and {len(copies)} copies inflate the scores. run.json lists all.")
-    return for_training(data, settings.seed, settings.val_fraction, settings.train_images, ranks=ranks)
+def _fitted_to(data: Dataset, usual: Preprocessing, settings: TrainSettings) -> Preprocessing:
+    """The usual preprocessing at the size asked for, keeping whole pictures where a crop would lose much of them."""
+    height, width = settings.height_and_width or (usual.height, usual.width)
+    resize = settings.resize or usual.resize
+    if settings.resize is None and resize == "crop" and data.is_elongated(height, width):
+        resize = "stretch"
+    return usual.but(
+        height=height,
+        width=width,
+        crop_fraction=(usual.crop_fraction or 1) if resize == "crop" else None,
+        crop_covers="square" if height == width else "input",
+        pad=resize == "pad",
+    )
 
 
 def make_job(network: Network, data: Dataset, settings: TrainSettings) -> Job:
-    how, weights, train = network.preprocessing, network.weights, data.splits["train"]
+    how, weights, train = data.preprocessing or network.preprocessing, network.weights, data.splits["train"]
     plan = Plan(
         architecture=network.architecture,
         recipe=settle_recipe(
@@ -117,6 +117,7 @@ def make_job(network: Network, data: Dataset, settings: TrainSettings) -> Job:
             images=len(train),
             side=how.side,
             flip=data.flip,
+            keep_whole=data.keep_whole,
             kernel_scale=weights.kernel_scale if weights else 0,
         ),
         normalisation=weights.normalisation if weights else measure_normalisation(train, how),

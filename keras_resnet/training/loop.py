@@ -13,8 +13,6 @@ from keras_resnet.training.optimizers import make_optimizer
 from keras_resnet.training.session import Session
 from keras_resnet.training.statistics import estimate_statistics, statistics_lag
 
-CHECKPOINTS = "checkpoints"
-
 
 def fit(
     session: Session,
@@ -28,7 +26,7 @@ def fit(
     """Train to step `stop`. `entry` may freeze layers, and gives the tensor that the batches stand for."""
     recipe, devices = batches.recipe, session.devices
     stop = stop or recipe.steps
-    path = session.folder / CHECKPOINTS / f"{name}.safetensors"
+    path = session.folder / checkpoint.CHECKPOINTS / f"{name}.safetensors"
     with devices.building():
         working = session.model
         if devices.count > 1 or session.runtime.precision != "float32":

@@ -15,6 +15,8 @@ from keras_resnet.training.batches import class_weights
 STRENGTHS = (1, 3, 10, 30, 100, 300, 1000)
 FOLDS = 5
 MANY_IMAGES = 3000
+# Low enough never to win. Much lower, and label smoothing would make its share of the loss huge.
+ABSENT_LOGIT = -12
 
 
 def fit_head(
@@ -37,7 +39,7 @@ def fit_head(
     if len(fitted.classes_) == 2:
         rows, intercepts = np.concatenate([-rows, rows]) / 2, np.concatenate([-intercepts, intercepts]) / 2
     # A class without training images is never predicted.
-    kernel, bias = np.zeros((x.shape[1], classes), np.float32), np.full(classes, -1e4, np.float32)
+    kernel, bias = np.zeros((x.shape[1], classes), np.float32), np.full(classes, ABSENT_LOGIT, np.float32)
     kernel[:, fitted.classes_] = rows.T / scale
     bias[fitted.classes_] = intercepts - rows @ centre / scale
     return [kernel, bias]

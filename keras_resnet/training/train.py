@@ -2,8 +2,8 @@
 
 import json
 import os
-import shutil
 import tempfile
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,21 +12,34 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_resnet.config.record import differences
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.config.stored import RunRecord, library_versions
 from keras_resnet.console import note
-from keras_resnet.data.sources import DataLike, open_data
+from keras_resnet.data.copies import TrainingImages
+from keras_resnet.data.sources import DataLike
 from keras_resnet.errors import Diverged, UserError
-from keras_resnet.files import write_text
+from keras_resnet.files import replacing, write_text
 from keras_resnet.models.precision import choose_runtime
-from keras_resnet.runs import CACHE, RUN_FILE, SPLIT_FILE, Run, claimed, refuse_changes
-from keras_resnet.training import results
+from keras_resnet.runs import (
+    MANIFEST_FILE,
+    MODEL_FILE,
+    RUN_FILE,
+    SPLIT_FILE,
+    TRAINING_IMAGES_FILE,
+    Run,
+    claimed,
+    refuse,
+    scratch,
+)
+from keras_resnet.training import checkpoint, results
 from keras_resnet.training.batches import AugmentedBatches
 from keras_resnet.training.devices import find_devices
 from keras_resnet.training.head_start import give_head_start
 from keras_resnet.training.history import HistoryLog
-from keras_resnet.training.job import Job, choose_network, make_job, prepare_data
-from keras_resnet.training.loop import CHECKPOINTS, fit
+from keras_resnet.training.job import Job, choose_network, make_job
+from keras_resnet.training.loop import fit
+from keras_resnet.training.preparation import open_for, prepare_data
 from keras_resnet.training.session import Session
 
 
@@ -37,25 +50,18 @@ def train(data: DataLike, out: str | os.PathLike[str], *, config: str | Path | N
     """
     chosen = TrainSettings.gather(config, settings)
     folder, devices = Path(out).expanduser(), find_devices()
-    dataset = open_data(data)
+    dataset = open_for(folder, data, chosen)
     network = choose_network(chosen, dataset)
     if devices.host > 0:
         with tempfile.TemporaryDirectory() as cache:
-            job = make_job(network, prepare_data(dataset, network, chosen, Path(cache)), chosen)
+            job = make_job(network, prepare_data(dataset, network, chosen, folder, Path(cache)), chosen)
             return _follow(job, folder, Path(cache))
     with claimed(folder, RUN_FILE), scratch(folder) as own_cache:
-        run = run_job(make_job(network, prepare_data(dataset, network, chosen, own_cache), chosen), folder, own_cache)
+        run = run_job(
+            make_job(network, prepare_data(dataset, network, chosen, folder, own_cache), chosen), folder, own_cache
+        )
     devices.wait_for_all_hosts("finished")
     return run
-
-
-@contextmanager
-def scratch(folder: Path) -> Iterator[Path]:
-    """A cache beside the results, not in /tmp: that is often memory, and a killed job's cache is found again here."""
-    try:
-        yield folder / CACHE
-    finally:
-        shutil.rmtree(folder / CACHE, ignore_errors=True)
 
 
 def run_job(job: Job, folder: Path, cache: Path) -> Run:
@@ -70,7 +76,7 @@ def run_job(job: Job, folder: Path, cache: Path) -> Run:
         results.save_model(session)
         results.write_report(session, record, guesses)
         record.write(folder / RUN_FILE)
-    shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
+    checkpoint.remove_all(folder)
     return Run(folder, record)
 
 
@@ -96,6 +102,7 @@ def _describe(job: Job) -> RunRecord:
             f"A batch of {job.plan.recipe.batch_size} can't be shared by {devices.count} devices. Set --batch-size."
         )
     return RunRecord(
+        given_settings=tuple(job.settings.given(TrainSettings)),
         settings=job.plan,
         class_names=job.data.class_names,
         preprocessing=job.plan.preprocessing,
@@ -112,10 +119,18 @@ def _begin(job: Job, folder: Path) -> RunRecord:
     record = _describe(job)
     if (folder / RUN_FILE).exists():
         earlier = RunRecord.read(folder / RUN_FILE)
-        refuse_changes(folder, *(each.settings.identity() | each.data.identity() for each in (earlier, record)))
-        if earlier.status == "finished":
+        refuse(folder, _changes(earlier, record))
+        if earlier.status == "finished" and (folder / MODEL_FILE).exists():
+            if not zipfile.is_zipfile(folder / MODEL_FILE):
+                raise UserError(f"{folder / MODEL_FILE} is damaged. Delete it, and the same command trains it again.")
             return earlier
+        if earlier.status == "finished":
+            note(f"{folder / MODEL_FILE} is missing, so the run is trained again.")
     record.write(folder / RUN_FILE)
+    train = job.data.splits["train"]
+    with replacing(folder / TRAINING_IMAGES_FILE) as path:
+        (TrainingImages(train.signatures, frozenset(train.groups)) | job.data.inherited).write(path)
+    write_text(folder / MANIFEST_FILE, json.dumps(job.data.files))
     names = {part: split.names.tolist() for part, split in job.data.splits.items() if part != "test"}
     write_text(folder / SPLIT_FILE, json.dumps(names, ensure_ascii=False))
     plan, recipe = job.plan, job.plan.recipe
@@ -127,6 +142,18 @@ def _begin(job: Job, folder: Path) -> RunRecord:
     )
     note(f"Running {record.runtime.describe()}")
     return record
+
+
+def _changes(earlier: RunRecord, now: RunRecord) -> list[str]:
+    """What keeps a run from resuming: the settings that the user changed, or else the values derived from them."""
+    derived = differences(
+        earlier.settings.identity() | earlier.data.identity(), now.settings.identity() | now.data.identity()
+    )
+    before, after = earlier.settings.as_settings(), now.settings.as_settings()
+    given = [name for name in before if name in earlier.given_settings + now.given_settings]
+    return derived and (
+        differences({name: before[name] for name in given}, {name: after[name] for name in given}) or derived
+    )
 
 
 @contextmanager

@@ -18,7 +18,7 @@ def test_results_and_progress_keep_apart_with_no_chatter(tmp_path, monkeypatch):
     data = stripes_file(tmp_path / "data.npz")
     output, errors = finish(start("train", data, "--out", tmp_path / "run", "--epochs", "1", "--json", *TINY_FLAGS))
     assert json.loads(output)["test"]["count"] == 20
-    assert [line.split()[0] for line in errors.splitlines()] == ["Data:", "Training", "Running", "Epoch"]
+    assert [line.split()[0] for line in errors.splitlines()] == ["Classes,", "Data:", "Training", "Running", "Epoch"]
 
 
 def test_summary(capsys):

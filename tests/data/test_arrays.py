@@ -1,24 +1,18 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from keras_resnet import UserError
-from keras_resnet.data.dataset import Split
 from keras_resnet.data.sources import open_data
-from keras_resnet.data.splitting import for_training, stratified_part, usual_val_fraction
+from keras_resnet.data.splitting import check_classes
 from tests.helpers import stripes
 
 X, Y = stripes(20)
 
 
-def test_digits_are_scaled_split_and_never_flipped():
-    data = for_training(open_data("digits"), seed=0)
-    assert sum(map(len, data.splits.values())) == 1797
-    assert (data.splits["train"].store.max(), data.flip, data.copies()) == (255, False, [])
-    other = for_training(open_data("digits"), seed=1)
-    assert list(other.splits["test"].names) == list(data.splits["test"].names)
-    assert list(other.splits["val"].names) != list(data.splits["val"].names)
+def test_digits_are_scaled_and_keep_the_test_split_of_the_first_release():
+    data = open_data("digits")
+    assert (data.splits["train"].store.max(), data.record().counts) == (255, {"train": 1438, "test": 359})
+    assert data.record().fingerprint == "322b6ff36a89037eb8a3c6c3afa030b2"
 
 
 @pytest.mark.parametrize(
@@ -57,30 +51,4 @@ def test_other_forms_of_the_same_arrays(arrays, tmp_path):
 def test_bad_arrays_are_named(arrays, message, tmp_path):
     np.savez(tmp_path / "data.npz", **{"x_train": X, "y_train": Y, **arrays})
     with pytest.raises(UserError, match=message):
-        for_training(open_data(tmp_path / "data.npz"), 0)
-
-
-@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 25)), min_size=1, max_size=80), st.integers(0, 9))
-def test_a_split_keeps_copies_together_and_every_class_in_training(items, seed):
-    labels, contents = np.array([label for label, _ in items]), np.array([f"{a}-{b}" for a, b in items])
-    held = stratified_part(Split.whole(labels, labels, contents, contents), 0.3, seed)
-    assert not set(contents[held]) & set(contents[~held])
-    assert set(labels[~held]) == set(labels)
-
-
-def test_a_split_is_stratified():
-    labels = np.repeat([0, 1, 2], [100, 50, 10])
-    names = np.arange(160).astype(str)
-    assert np.bincount(labels[stratified_part(Split.whole(labels, labels, names, names), 0.2, 0)]).tolist() == [
-        20,
-        10,
-        2,
-    ]
-
-
-@pytest.mark.parametrize(
-    ("images", "classes", "ranks", "held_out"),
-    [(400, 5, False, 60), (50_000, 10, False, 2000), (50_000, 10, True, 5000), (1_000_000, 1000, False, 20_000)],
-)
-def test_a_large_set_gives_up_no_more_than_validation_needs(images, classes, ranks, held_out):
-    assert round(usual_val_fraction(images, classes, ranks) * images) == held_out
+        check_classes(open_data(tmp_path / "data.npz"))

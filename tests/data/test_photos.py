@@ -1,4 +1,3 @@
-import shutil
 import unicodedata
 
 import pytest
@@ -7,7 +6,6 @@ from keras_resnet import UserError
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.data import decoded
 from keras_resnet.data.sources import open_data
-from keras_resnet.data.splitting import for_training, without_copies
 from tests.helpers import COLOURS, picture, saved, write_photos
 from tests.image_forms import bad_forms
 
@@ -27,27 +25,6 @@ def test_clutter_changes_nothing_and_bad_files_are_named(tmp_path):
     found, expected = (decoded.decode_once(open_data(folder), HOW, tmp_path / "cache") for folder in (messy, clean))
     assert found.record().fingerprint == expected.record().fingerprint
     assert set(found.left_out) == {f"green/{form}.jpg" for form in BAD}
-
-
-@pytest.mark.parametrize("name", ["val", "valid", "Validation"])
-def test_split_folders_and_copies_between_them(tmp_path, name):
-    write_photos(tmp_path / "Train", 3)
-    write_photos(tmp_path / name, 2, seed=1)
-    (tmp_path / name / "green").rename(tmp_path / name / "Green")
-    shutil.copy(tmp_path / "Train/green/0.jpg", tmp_path / name / "Green/copy.jpg")
-    data = for_training(open_data(tmp_path), 0)
-    assert (data.class_names, data.record().counts) == (tuple(sorted(COLOURS)), {"train": 9, "val": 7})
-    assert data.copies() == [f"{name}/Green/copy.jpg (val) is a copy of Train/green/0.jpg (train)"]
-    apart = without_copies(data)
-    assert (apart.record().counts, apart.copies()) == ({"train": 8, "val": 7}, [])
-    assert apart.left_out == {"Train/green/0.jpg": f"a copy of {name}/Green/copy.jpg (val)"}
-
-
-def test_a_class_that_is_all_copies_keeps_its_training_images_and_is_reported(tmp_path):
-    write_photos(tmp_path / "train", 2)
-    shutil.copytree(tmp_path / "train/green", tmp_path / "test/green")
-    data = without_copies(open_data(tmp_path))
-    assert (data.record().counts, len(data.copies()), data.left_out) == ({"train": 6, "test": 2}, 2, {})
 
 
 def test_a_class_may_be_called_train(tmp_path):
@@ -88,11 +65,11 @@ def test_a_csv_as_people_save_it(tmp_path, start, line):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a,b,c\n1,2,3\n", "needs a header"),
+        ("a,b,c\n1,2,3\n", "No column"),
         ("path,label\npics/green/0.jpg,green\npics/green/0.jpg,red\n", "Line 3"),
         ("path,label\npics/green/0.jpg,green, light\n", "more cells"),
-        ("path,label,split\npics/green/0.jpg,green,holdout\n", "'holdout'"),
-        ("path,label\ngone.jpg,green\n", "gone.jpg: no such file"),
+        ("path,label,split\npics/green/0.jpg,green,spare\n", "'spare'"),
+        ("path,label\ngone.jpg,green\n", "no such file.*gone.jpg"),
     ],
 )
 def test_an_ambiguous_csv_is_refused(tmp_path, text, message):

@@ -43,6 +43,15 @@ def test_training_on_a_builder(tmp_path):
     assert (run.class_names, run.metrics["test"]["count"], run.metrics["test_top1"]) == (("up", "flat"), 40, 1)
 
 
+def test_the_size_of_a_set_changes_neither_network_nor_recipe(tmp_path, monkeypatch):
+    in_memory = kr.train("tfds:local_stripes", tmp_path / "memory", epochs=1, **TINY)
+    monkeypatch.setattr("keras_resnet.data.readers.tfds.MAX_BYTES_IN_MEMORY", 0)
+    on_disk = kr.train("tfds:local_stripes", tmp_path / "disk", epochs=1, **TINY)
+    assert (
+        on_disk.record.settings.but(normalisation=in_memory.record.settings.normalisation) == in_memory.record.settings
+    )
+
+
 def test_images_of_many_sizes_are_read_one_by_one():
     data = open_data("tfds:local_photos")
     assert data.photos

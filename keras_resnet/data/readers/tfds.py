@@ -1,31 +1,32 @@
 """Data sets from tensorflow-datasets."""
 
 import sys
-import tempfile
-import weakref
 from contextlib import redirect_stdout
 from dataclasses import replace
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from keras_resnet.data.arrays import from_arrays
-from keras_resnet.data.dataset import SPLIT_NAMES, Dataset, Split, are_glyphs, digest
-from keras_resnet.data.store import ArrayStore
+from keras_resnet.config.architecture import SMALL_IMAGE
+from keras_resnet.data.dataset import Dataset, Split, digest
+from keras_resnet.data.decoding import opened, upright_size
+from keras_resnet.data.parallel import each_image
+from keras_resnet.data.readers.arrays import from_arrays
+from keras_resnet.data.readers.names import SPLIT_WORDS
+from keras_resnet.data.store import ArrayStore, TemporaryFolder
 from keras_resnet.errors import UserError
 
 MAX_BYTES_IN_MEMORY = 2**30
+SIZED_IMAGES = 1000
 
 
 class EncodedImages:
     """Encoded images in one temporary file, because TFRecords have no random access."""
 
     def __init__(self) -> None:
-        folder = tempfile.TemporaryDirectory(prefix="keras-resnet-")
-        weakref.finalize(self, folder.cleanup)
-        self.files = ArrayStore(Path(folder.name) / "images", np.uint8)
+        self.folder = TemporaryFolder()
+        self.files = ArrayStore(self.folder.path / "images", np.uint8)
 
     def __len__(self) -> int:
         return len(self.files)
@@ -53,27 +54,39 @@ def read_tfds(name: str) -> Dataset:
         raise UserError(f"{source} is not a data set of images with one class each.")
 
     names = tuple(label.names)
-    flip = not (are_glyphs(names) or builder.name in ("emnist", "kmnist"))
-    in_memory = None not in image.shape and np.prod(image.shape) * info.splits.total_num_examples <= MAX_BYTES_IN_MEMORY
+    # Of two splits for one purpose, such as `train` and `trainval`, the first in our list of words is used.
+    used = {part: split for split, part in reversed(SPLIT_WORDS.items()) if split in info.splits}
+    # The images' shape decides how they are trained. Their number decides only where they are kept.
+    photos = None in image.shape or max(image.shape[:2]) > SMALL_IMAGE
+    count = sum(info.splits[split].num_examples for split in used.values())
+    in_memory = None not in image.shape and np.prod(image.shape) * count <= MAX_BYTES_IN_MEMORY
     decoders = None if in_memory else {keys[0]: tfds.decode.SkipDecoding()}
     # Test splits whose labels are withheld have -1 in their place.
     parts = {
-        SPLIT_NAMES[split]: (
+        part: (
             (row[keys[0]], row[keys[1]])
             for row in builder.as_dataset(split=split, decoders=decoders).as_numpy_iterator()
             if row[keys[1]] >= 0
         )
-        for split in info.splits
-        if split in SPLIT_NAMES
+        for part, split in reversed(used.items())
     }
     if not in_memory:
         splits = {part: _encoded_split(part, rows) for part, rows in parts.items()}
-        return Dataset(source, names, splits, photos=True, flip=flip).with_splits()
+        if None not in image.shape:
+            return Dataset(source, names, splits, np.array([image.shape[:2]]), image.shape[2], photos).with_splits()
+        sample = max(splits.values(), key=len).sample(SIZED_IMAGES)
+        sizes = [size for size in each_image(_size, map(sample.source, range(len(sample)))) if isinstance(size, tuple)]
+        return Dataset(source, names, splits, np.array(sizes), photos=True).with_splits()
     arrays: dict[str, Any] = {"class_names": names}
     for part, rows in parts.items():
         if pairs := list(rows):
             arrays[f"x_{part}"], arrays[f"y_{part}"] = zip(*pairs, strict=True)
-    return replace(from_arrays(arrays, source), flip=flip)
+    return replace(from_arrays(arrays, source), photos=photos)
+
+
+def _size(content: Any) -> tuple[int, int]:
+    with opened(content) as image:
+        return upright_size(image)
 
 
 def _encoded_split(part: str, rows: Any) -> Split:

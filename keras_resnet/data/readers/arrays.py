@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_resnet.data.dataset import SPLIT_NAMES, Dataset, Split, are_glyphs, digest
-from keras_resnet.data.splitting import stratified_part
+from keras_resnet.data.dataset import Dataset, Split, digest
+from keras_resnet.data.readers.names import SPLIT_WORDS
 from keras_resnet.errors import UserError
 
 EXPECTED = "x_train and y_train, and optionally x_val, y_val, x_test, y_test and class_names"
@@ -21,8 +21,11 @@ def digits() -> Dataset:
     source = load_digits()
     data = from_arrays({"x_train": source.images * (255 / 16), "y_train": source.target}, "digits")
     everything = data.splits["train"]
-    # The test split is the same for every seed.
-    test = stratified_part(everything, 0.2, seed=0)
+    # A fifth of each class, which is the same for every seed and in every release.
+    rng, test = np.random.default_rng(0), np.zeros(len(everything), bool)
+    for label in range(10):
+        rows = np.flatnonzero(everything.labels == label)
+        test[rng.permutation(rows[np.argsort(everything.digests[rows])])[1 : 1 + round(0.2 * len(rows))]] = True
     return replace(data.with_splits(train=everything.take(~test), test=everything.take(test)), named=True)
 
 
@@ -38,10 +41,12 @@ def read_npz(path: Path) -> Dataset:
 def from_arrays(given: Mapping[str, Any], source: str = "arrays") -> Dataset:
     arrays = {key.lower(): np.asarray(value) for key, value in given.items()}
     images, labels = {}, {}
-    for suffix, part in SPLIT_NAMES.items():
+    for suffix, part in SPLIT_WORDS.items():
         x, y = f"x_{suffix}", f"y_{suffix}"
         if (x in arrays) != (y in arrays):
             raise UserError(f"{source} has only one of {x} and {y}. It needs {EXPECTED}.")
+        if x in arrays and part in images:
+            raise UserError(f"{source} has two arrays of {part} images, one of them {x}. Keep one.")
         if x in arrays:
             images[part], labels[part] = as_pixels(arrays[x], x), _as_labels(arrays[y], y)
             if len(images[part]) != len(labels[part]):
@@ -59,9 +64,7 @@ def from_arrays(given: Mapping[str, Any], source: str = "arrays") -> Dataset:
         for part, x in images.items()
     }
     height, width, channels = next(iter(shapes.values()))
-    # Grey images with bare numbers for labels are most often digits.
-    flip = not are_glyphs(class_names) if named else channels == 3
-    return Dataset(source, class_names, splits, (height, width, channels), named=named, flip=flip)
+    return Dataset(source, class_names, splits, np.array([[height, width]]), channels, named=named)
 
 
 def as_pixels(x: np.ndarray, name: str) -> np.ndarray:

@@ -1,0 +1,31 @@
+"""What a user can say about how DATA is read and split."""
+
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field, PositiveInt
+
+from keras_resnet.config.architecture import Rate
+from keras_resnet.config.record import CommaList, Record
+
+Column = Annotated[str, BeforeValidator(str)]
+
+
+class DataOptions(Record):
+    image_column: Column | None = Field(default=None, description="a list's column of image paths or ids")
+    label_columns: Annotated[tuple[Column, ...], CommaList] | None = Field(
+        default=None, description="a list's column of labels, or its 0/1 columns such as cat,dog"
+    )
+    label_separator: Annotated[str, Field(pattern="^(none|space|.)$")] | None = Field(
+        default=None, description="what stands between several labels in a cell: a character, space or none"
+    )
+    group_column: Column | None = Field(
+        default=None, description="a list's column whose groups each stay on one side of a split, or none"
+    )
+    class_level: Annotated[tuple[PositiveInt, ...], CommaList] | None = Field(
+        default=None, description="which folders of a tree are the classes: 1 for the top ones, 1,2 to join two levels"
+    )
+
+
+class SplitOptions(DataOptions):
+    val_fraction: Rate | None = Field(default=None, description="share held out where the data has no validation split")
+    train_images: PositiveInt | None = Field(default=None, description="train on a stratified part of this many images")

@@ -1,0 +1,111 @@
+"""Prepare data for training: decode it, split it, and say what was found. A job that resumes keeps its choices."""
+
+import json
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from keras_resnet.config.architecture import SMALL_IMAGE
+from keras_resnet.config.data import SplitOptions
+from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.config.recipe import WHOLE_MIN_AREA
+from keras_resnet.config.record import differences
+from keras_resnet.config.settings import TrainSettings
+from keras_resnet.console import note
+from keras_resnet.data.augmentation import JITTER
+from keras_resnet.data.dataset import Dataset
+from keras_resnet.data.decoded import decode_once, measure_pixel_range
+from keras_resnet.data.mirroring import may_mirror
+from keras_resnet.data.sources import DataLike, open_data
+from keras_resnet.data.splitting import check_classes, split_for_training
+from keras_resnet.inference.run_data import training_images
+from keras_resnet.runs import MANIFEST_FILE, Run, is_run, refuse
+from keras_resnet.training.job import Network
+
+MAX_NOTES, MAX_CLASSES_NAMED = 200, 200
+
+
+def open_for(folder: Path, data: DataLike, settings: TrainSettings) -> Dataset:
+    """Read DATA for the job in `folder`. If that has begun, the same folders of a tree are the classes."""
+    earlier = Run.begun(folder)
+    return open_data(data, settings, earlier.class_names if earlier else ())
+
+
+def prepare_data(
+    data: Dataset, network: Network, settings: TrainSettings, folder: Path, cache: Path, *, ranks: bool = False
+) -> Dataset:
+    """`ranks` says that validation will rank the trials of a search."""
+    check_classes(data)
+    options, earlier = SplitOptions.of(settings.given(SplitOptions)), Run.begun(folder)
+    data = replace(data, options=options, files=data.manifest())
+    if earlier:
+        refuse(folder, _changes(earlier, data, options))
+    if network.weights and is_run(network.weights.source):
+        data = replace(data, inherited=training_images(Run.open(network.weights.source)))
+
+    how = _preprocessing(data, network.preprocessing, settings, earlier)
+    keep_whole = how.resize != "crop" and (settings.resize is not None or data.is_elongated(how.height, how.width))
+    keep_whole = earlier.record.settings.recipe.min_area == WHOLE_MIN_AREA if earlier else keep_whole
+    jitters = network.recipe == "paper" and network.architecture.family == "imagenet" and how.side > SMALL_IMAGE
+    data = decode_once(data, how, cache, round(how.side * JITTER[1]) if jitters and not keep_whole else None)
+    if earlier:
+        recorded, flip = earlier.record.data, earlier.record.settings.recipe.flip
+        data = data.with_recorded_split(earlier.split)
+        data = replace(data, left_out=recorded.left_out, copies=recorded.copies, conflicts=recorded.conflicts)
+    else:
+        # Judged before the split, so that the answer is the same for every seed.
+        flip = may_mirror(data.splits["train"], large=data.is_large) if "train" in data.splits else False
+        data = split_for_training(data, settings.seed, options, ranks=ranks)
+    _describe(data)
+    return replace(data, flip=flip, keep_whole=keep_whole)
+
+
+def _preprocessing(data: Dataset, chosen: Preprocessing, settings: TrainSettings, earlier: Run | None) -> Preprocessing:
+    if earlier:
+        recorded = earlier.record.preprocessing
+        if recorded.shape == chosen.shape and settings.resize in (None, recorded.resize):
+            return recorded
+    return chosen.but(pixel_range=measure_pixel_range(data.splits["train"])) if data.deep else chosen
+
+
+def _changes(earlier: Run, data: Dataset, options: SplitOptions) -> list[str]:
+    """The settings and files that differ from those that the job began with."""
+    recorded, manifest = earlier.record.data, earlier.folder / MANIFEST_FILE
+    changes = differences(dict(recorded.options), dict(options)) if recorded.options else []
+    if manifest.is_file():
+        before = json.loads(manifest.read_bytes())
+        now, changed = (
+            set(data.files),
+            [name for name in data.files if before.get(name, data.files[name]) != data.files[name]],
+        )
+    else:
+        # Format version 1 has only the names in its splits. The fingerprint shows any other change.
+        before, changed = {name for names in earlier.split.values() for name in names}, []
+        now = {name for part, split in data.splits.items() if part != "test" for name in split.names}
+        now = now & before if options.train_images else now - set(recorded.left_out)
+    files = {"added": sorted(now - set(before)), "missing": sorted(set(before) - now), "changed or relabelled": changed}
+    for kind, names in files.items():
+        if names:
+            changes.append(f"{kind}: {', '.join(names[:3])}" + (f" and {len(names) - 3} more" if names[3:] else ""))
+    return changes
+
+
+def _describe(data: Dataset) -> None:
+    for line in data.notes:
+        note(line)
+    problems = [f"Left out {name}: {reason}" for name, reason in data.left_out.items()]
+    for problem in [*problems[:MAX_NOTES], *data.conflicts[:MAX_NOTES], *data.copies[:10]]:
+        note(problem)
+    if max(len(problems), len(data.conflicts)) > MAX_NOTES:
+        note(
+            f"{len(problems)} images are left out, and {len(data.conflicts)} are under two classes. run.json lists all."
+        )
+    if data.copies:
+        note(f"{len(data.copies)} scored images were trained on, which inflates the scores. run.json lists all.")
+    counts = Counter(label for part, split in data.splits.items() if part != "test" for label in split.labels.tolist())
+    named = [f"{name} ({counts[label]})" for label, name in enumerate(data.class_names[:MAX_CLASSES_NAMED])]
+    more = len(data.class_names) - len(named)
+    note(
+        f"Classes, with their training and validation images: {', '.join(named)}"
+        + (f" and {more} more" if more else "")
+    )

@@ -1,0 +1,256 @@
+"""Data sets as they are published. Every layout holds the same photos: per class, three to train on and one more."""
+
+import gc
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from keras_resnet import UserError
+from keras_resnet.config.data import DataOptions
+from keras_resnet.data.readers import archives
+from keras_resnet.data.sources import open_data
+from keras_resnet.data.splitting import check_classes
+from tests.helpers import picture, saved
+
+CLASSES = ("cat", "dog", "sea lion")
+PHOTOS = [
+    (name, number, saved(picture(seed=4 * k + number), "JPEG")) for k, name in enumerate(CLASSES) for number in range(4)
+]
+
+
+def fields(name, number):
+    k, held = CLASSES.index(name), number == 3
+    values = {
+        "c": name,
+        "k": k,
+        "n": number,
+        "id": 4 * k + number,
+        "odd": number % 2,
+        "kind": ("pet", "pet", "wild")[k],
+    }
+    values["hot"] = ",".join(str(int(each == name)) for each in CLASSES)
+    return values | {"s": ("train", "test")[held], "S": ("Train", "Test")[held], "own": k if held else 3 * k + number}
+
+
+def write(root, files, lists=()):
+    """`files` and each list's name and row are templates."""
+    for name, number, content in PHOTOS:
+        values = fields(name, number)
+        path = root / (files if isinstance(files, str) else files[number == 3]).format(**values)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        for list_name, header, row, *only in lists:
+            if not only or only[0] == values["s"]:
+                path = root / list_name.format(**values)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_text((path.read_text() if path.exists() else header) + row.format(**values) + "\n")
+    return root
+
+
+def read(data, **options):
+    data = open_data(data, DataOptions.of(options))
+    return sorted(
+        (split.source(row).read_bytes(), part, data.class_names[split.labels[row]])
+        for part, split in data.splits.items()
+        for row in range(len(split))
+    )
+
+
+def expected(held="test"):
+    rows = [(content, held if number == 3 else "train", name) for name, number, content in PHOTOS]
+    return sorted(row for row in rows if row[1])
+
+
+WITH_SPLITS = {
+    "split folders": ("{s}/{c}/{n}.jpg",),
+    "other names": ("{S}ing Set/{c}/{n}.jpg",),
+    "joined names": ("{s}set/{c}/{n}.jpg",),
+    "a prefix, twice": ("seg_{s}/seg_{s}/{c}/{n}.jpg",),
+    "years": ("images/{s}2017/{c}/{n}.jpg",),
+    "wrapped": ("download/pets/{s}/{c}/{n}.jpg",),
+    "splits inside classes": ("{c}/{s}/{n}.jpg",),
+    "a tree in each split": ("{s}/{kind}/{c}/{n}.jpg",),
+    "images inside classes": (("train/{c}/images/{n}.jpg", "test/{c}/{n}.jpg"),),
+    "file names": ("{s}/{c}_{n}.jpg",),
+    "a list for one flat split": (
+        ("train/{c}/{n}.jpg", "test/{id}.jpg"),
+        [("test.csv", "ImageId,Class\n", "{id},{c}", "test")],
+    ),
+    "boxes in its list": (
+        ("train/{c}/{n}.jpg", "test/images/{id}.jpg"),
+        [("test/test_annotations.txt", "", "{id}.jpg\t{c}\t0\t{n}\t{id}\t9", "test")],
+    ),
+    "a list for each split": ("images/{id}.jpg", [("{s}.csv", "path,label\n", "images/{id}.jpg,{c}")]),
+    "ids that start again": ("{s}/{own}.jpg", [("{s}_labels.csv", "id;breed\n", "{own};{c}")]),
+    "one list over split folders": ("{s}/{id}.jpg", [("labels.csv", "file,label\n", "{id}.jpg,{c}")]),
+    "a split column": ("all/{id}.jpg", [("metadata.csv", "file,label,split\n", "{id}.jpg,{c},{S}")]),
+    "numbered text lists": ("{c}/{n}.jpg", [("{s}_list.txt", "", "./{c}/{n}.jpg {k}")]),
+    "named text lists": ("img/my {id}.jpg", [("{s}.txt", "", "img/my {id}.jpg {c}")]),
+    "lists without labels": ("images/{c}/{id}.jpg", [("meta/{s}.txt", "", "{c}/{id}")]),
+    "0/1 lists inside splits": (
+        "{s}/{id}.jpg",
+        [("{s}/_classes.csv", "filename, cat, dog, sea lion\n", "{id}.jpg,{hot}")],
+    ),
+}
+WITHOUT_SPLITS = {
+    "a tree": ("{kind}/{c}/{n}.jpg",),
+    "batches": ("{c}/day{odd}/{n}.jpg",),
+    "named batches": ("{c}/{S}ed indoors/{n}.jpg",),
+    "dated batches": ("{c}/2026-0{k}-1{odd}/{n}.jpg",),
+    "classes inside batches": ("batch_{odd}/{c}/{n}.jpg",),
+    "patients": ("{c}/patient{k}{odd}/{n}.jpg",),
+    "a class's own subfolder": (("{c}/{n}.jpg", "{c}/more {k}/{n}.jpg"),),
+    "file names": ("{c}.{n}.jpg",),
+    "copied file names": ("photos/{c} ({n}).jpg",),
+    "labels after numbers": ("{id:04d}_{c}.jpg",),
+    "ids without zeros": ("train/{id:04d}.jpg", [("labels.csv", "id,species\n", "{id},{c}")]),
+    "folders that are parts": (
+        "skin_part_{odd}/{id}.jpg",
+        [("meta.csv", "image_id,dx,age\n", "{id},{c},{id}")],
+        {"label_columns": "dx"},
+    ),
+    "parts": ("images_part_{odd}/{id}.jpg", [("meta.csv", "image_id,dx,age\n", "{id},{c},{id}")]),
+    "unknown titles": ("x/{id}.jpg", [("a.csv", ",Bild,Tier\n", "{n},{id}.jpg,{c}")]),
+    "a table of notes": ("{c}/{id}.jpg", [("notes.csv", "file,comment\n", "{id}.jpg,seen {id} times")]),
+    "our own predictions": (
+        "{c}/{id}.jpg",
+        [("answers.csv", "file,label,index,score,error\n", "{c}/{id}.jpg,cat,0,1,")],
+    ),
+    "a licence": ("{c}/{id}.jpg", [("LICENSE.txt", "", "{c}/{id}.jpg CC-BY")]),
+}
+
+
+@pytest.mark.parametrize("layout", WITH_SPLITS)
+def test_layouts_with_splits(tmp_path, layout):
+    assert read(write(tmp_path, *WITH_SPLITS[layout])) == expected()
+
+
+@pytest.mark.parametrize("layout", WITHOUT_SPLITS)
+def test_layouts_without_splits(tmp_path, layout):
+    files, lists, options = (*WITHOUT_SPLITS[layout], (), {})[:2] + (WITHOUT_SPLITS[layout][2:] or ({},))
+    assert read(write(tmp_path, files, lists), **options) == expected("train")
+
+
+@pytest.mark.parametrize(
+    ("files", "header", "row", "options"),
+    [
+        ("train/{id:04d}.jpg", "id,species\n", "{id:04d},{c}", {}),
+        ("{id}.jpg", "image,cat,dog,sea lion\n", "{id}.jpg,{hot}", {}),
+        ("{c}/{n}.jpg", "id,label\n", "{n},{c}", {}),
+        ("{c}/{n}.jpg", "", "{c}/{n}.jpg", {}),
+        ("a/{id}.jpg", "id,age,animal,cat,dog,sea lion\n", "{id},{n},{c},{hot}", {"label_columns": "Animal"}),
+        ("a/{id}.jpg", "id,age,cat,dog,sea lion\n", "{id},{n},{hot}", {"label_columns": "cat,dog,sea lion"}),
+        ("a/{id}.jpg", "id,shot,label\n", "{n},{id},{c}", {"image_column": "shot"}),
+    ],
+)
+def test_a_list_given_as_data(tmp_path, files, header, row, options):
+    assert read(write(tmp_path, files, [("list.csv", header, row)]) / "list.csv", **options) == expected("train")
+
+
+@pytest.mark.parametrize(
+    ("files", "lists", "message"),
+    [
+        ("farm{odd}/{c}/{n}.jpg", [], "--class-level 1 for the first, 2 for the second"),
+        ("{kind}/{c}/{n}.jpg", [("labels.csv", "path,label\n", "{kind}/{c}/{n}.jpg,{odd}")], "--class-level 1 to use"),
+        ("IMG_{id}.jpg", [], "Nothing in"),
+        ("a/{id}.jpg", [("labels.csv", "id,age,animal\n", "{id},{n},{c}")], "--label-columns with one of age, animal"),
+        ("{id}.jpg", [("labels.csv", "image,tags\n", "{id}.jpg,{kind};{odd}")], "several labels"),
+        ("{id}.jpg", [("labels.csv", "image,a,b\n", "{id}.jpg,1,{odd}")], "several labels"),
+    ],
+)
+def test_two_readings_name_the_flag_that_decides(tmp_path, files, lists, message):
+    with pytest.raises(UserError, match=message):
+        read(write(tmp_path, files, lists))
+
+
+def test_the_class_level_or_a_models_classes_decide_a_tree(tmp_path):
+    write(tmp_path, "farm{odd}/{c}/{n}.jpg")
+    assert read(tmp_path, class_level=2) == expected("train")
+    assert open_data(tmp_path, DataOptions(class_level=(1, 2))).class_names[:2] == ("farm0/cat", "farm0/dog")
+    assert open_data(tmp_path, classes=["farm0", "farm1"]).class_names == ("farm0", "farm1")
+
+
+@pytest.mark.parametrize(
+    ("cells", "several"),
+    [
+        (["cat", "dog", "cat dog"], True),
+        (["clear primary", "haze primary", "clear primary road", "haze primary road", "cloudy"], True),
+        (["['cat']", "['cat', 'dog']"], True),
+        (['"cat, dog"', "cat", '"dog, owl"'], True),
+        (["red apple", "green apple", "red pepper", "green pepper"], False),
+        (["dog", "hot dog", "golden retriever"], False),
+        (['"tench, Tinca tinca"', '"goldfish, Carassius auratus"'], False),
+    ],
+)
+def test_several_labels_in_a_cell_never_become_a_class(tmp_path, cells, several):
+    write(tmp_path, "{id}.jpg")
+    quoted = [f'"{cell}"' if cell.startswith("[") else cell for cell in cells]
+    (tmp_path / "a.csv").write_text("path,label\n" + "".join(f"{n}.jpg,{cell}\n" for n, cell in enumerate(quoted)))
+    if several:
+        with pytest.raises(UserError, match="several labels"):
+            open_data(tmp_path / "a.csv")
+    else:
+        assert len(open_data(tmp_path / "a.csv").class_names) == len(cells)
+
+
+def test_runs_links_and_unlabelled_images_are_no_classes(tmp_path):
+    root = write(tmp_path / "pets", "{c}/{n}.jpg")
+    for name in "runs/first/curves.png", "runs/search/best/curves.png", "cover.jpg":
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        picture().save(root / name)
+    for name in "runs/first/run.json", "runs/search/search.json", "docs/notes.md":
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_text("{}")
+    for link, target in ("dog/all", ".."), ("dog/above", "../.."), ("dog/cats", "../cat"), ("alias", "dog"):
+        (root / link).symlink_to(target)
+    assert read(root) == expected("train")
+
+
+def test_a_test_folder_without_labels_is_named_and_left_out(tmp_path):
+    write(
+        tmp_path, ("train/{c}.{n}.jpg", "test1/{id}.jpg"), [("sample_submission.csv", "id,label\n", "{id},0", "test")]
+    )
+    assert read(tmp_path) == expected(None)
+    assert list(open_data(tmp_path).left_out) == ["test1/"]
+
+
+@pytest.mark.parametrize("content", [b"", b"II*\0 raw"])
+def test_a_class_with_no_readable_image_stops_training(tmp_path, content):
+    for path in write(tmp_path, "{c}/{n}.jpg").glob("dog/*"):
+        path.write_bytes(content)
+    with pytest.raises(UserError, match="No image of 'dog' can be read"):
+        check_classes(open_data(tmp_path))
+
+
+def test_a_zip_stays_inside_its_own_folder_and_leaves_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with zipfile.ZipFile(tmp_path / "pets.zip", "w") as archive:
+        for name, number, content in PHOTOS:
+            archive.writestr(f"{'../../' * (number == 0)}train/{name}.{number}.jpg", content)
+    data = open_data(tmp_path / "pets.zip")
+    assert {path.parents[3] for path in tmp_path.parent.rglob("train/sea lion.0.jpg") if "pets.zip" in str(path)} == {
+        tmp_path
+    }
+    assert (read(tmp_path / "pets.zip"), data.source) == (expected("train"), str(tmp_path / "pets.zip"))
+    del data
+    gc.collect()
+    assert list(tmp_path.iterdir()) == [tmp_path / "pets.zip"]
+
+
+def test_a_zip_past_the_limit_is_refused_before_it_is_unpacked(tmp_path, monkeypatch):
+    monkeypatch.setattr(archives, "HARMLESS_BYTES", 1000)
+    monkeypatch.setattr(zipfile.ZipFile, "extract", None)
+    with zipfile.ZipFile(tmp_path / "zeros.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a/0.bmp", bytes(10**7))
+    with pytest.raises(UserError, match="100 times"):
+        open_data(tmp_path / "zeros.zip")
+
+
+LEAVES = Path(__file__).parents[3] / "shared/data/leaves"
+
+
+@pytest.mark.skipif(not LEAVES.exists(), reason="needs the coffee leaves")
+def test_a_published_list_with_bare_ids():
+    data = open_data(LEAVES / "train.csv", DataOptions(label_columns=("predominant_stress",)))
+    assert (len(data.splits["train"]), data.class_names[:2], data.left_out) == (450, ("0", "1"), {})
