@@ -6,7 +6,7 @@ from typing import Any as _Any
 
 import wrapt as _wrapt
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # TensorFlow turns oneDNN on by itself only on some processors, and reads this once.
 _os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

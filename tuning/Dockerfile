@@ -1,4 +1,4 @@
-# docker build -f tuning/Dockerfile -t keras-resnet:0.1.0 .
+# docker build -f tuning/Dockerfile -t keras-resnet:0.2.0 .
 FROM python:3.11-slim
 WORKDIR /app
 COPY setup.py setup.cfg pyproject.toml README.md LICENSE ./

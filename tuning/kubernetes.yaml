@@ -50,7 +50,7 @@ spec:
         - {name: search, persistentVolumeClaim: {claimName: resnet-search}}
       containers:
         - name: chief
-          image: keras-resnet:0.1.0
+          image: keras-resnet:0.2.0
           args: [tune, "tfds:cifar10", --config, tuning/cifar10-depth-shortcut.job.yaml, --out, /search/cifar10]
           env:
             - {name: KERASTUNER_TUNER_ID, value: chief}
@@ -75,7 +75,7 @@ spec:
         - {name: search, persistentVolumeClaim: {claimName: resnet-search}}
       containers:
         - name: worker
-          image: keras-resnet:0.1.0
+          image: keras-resnet:0.2.0
           args: [tune, "tfds:cifar10", --config, tuning/cifar10-depth-shortcut.job.yaml, --out, /search/cifar10]
           env:
             - {name: KERASTUNER_TUNER_ID, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
