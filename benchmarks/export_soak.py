@@ -37,9 +37,9 @@ def main() -> None:
 
     def wrong_rows(seed: int) -> int:
         chosen = np.random.default_rng(seed).integers(len(files), size=PER_REQUEST)
-        answer = served(image_bytes=files[chosen])
-        off = np.abs(answer["probabilities"] - expected[chosen]).max(1) > 1e-3
-        return int((off | (answer["ok"] != (chosen < len(good)))).sum())
+        prediction = served(image_bytes=files[chosen])
+        off = np.abs(prediction["probabilities"] - expected[chosen]).max(1) > 1e-3
+        return int((off | (prediction["ok"] != (chosen < len(good)))).sum())
 
     with ThreadPoolExecutor(8) as pool:
         for seeds in np.split(np.arange(REQUESTS), REPORTS):

@@ -1,6 +1,6 @@
 """Compare pretrained weights with timm and transformers.
 
-python -m benchmarks.parity PHOTOS [--store tests/pretrained/peer_outputs.json]
+python -m benchmarks.parity PHOTOS [--store tests/models/pretrained/peer_outputs.json]
 """
 
 import argparse

@@ -17,16 +17,17 @@ from benchmarks.contest import Contestant, ours
 def input_rates(folder: Path, cache: Path) -> str:
     """Per second of processor time, so per core."""
     from keras_resnet.config.settings import TrainSettings
+    from keras_resnet.data.loader import Loader
     from keras_resnet.data.sources import open_data
-    from keras_resnet.training.batches import AugmentedBatches
-    from keras_resnet.training.job import choose_network, make_job
+    from keras_resnet.training.job import make_job, starting_weights
     from keras_resnet.training.preparation import prepare_data
 
     settings, data = TrainSettings(weights="none"), open_data(folder)
-    network, start = choose_network(settings, data), time.process_time()
-    data = prepare_data(data, network, settings, cache, cache)
+    weights, start = starting_weights(settings, data), time.process_time()
+    data = prepare_data(data, weights, settings, cache, cache)
     decoding = sum(map(len, data.splits.values())) / (time.process_time() - start)
-    batches = AugmentedBatches(data.splits["train"], len(data.class_names), make_job(network, data, settings).plan)
+    job = make_job(weights, data, settings)
+    batches = Loader(data.splits["train"], job.task.targets, job.plan)
     start = time.process_time()
     cropping = sum(len(x) for x, _, _ in batches.between(0, 30)) / (time.process_time() - start)
     return f"Per core and second: {decoding:.0f} photos decoded and cached, {cropping:.0f} cropped into batches"

@@ -25,7 +25,7 @@ def machine(variants: bool) -> tuple["Runtime", dict[bool, float]]:
     """The runtime of `train`, and matrix multiplication's operations per second, by whether precision is mixed."""
     import keras
 
-    from keras_resnet.models.precision import choose_runtime
+    from keras_resnet.runtime.precision import choose_runtime
     from keras_resnet.serving.latency import median_ms
 
     runtime = choose_runtime()

@@ -1,45 +1,52 @@
 """Residual networks on Keras 3: build, train, search and export."""
 
-import os as _os
 from importlib import import_module as _import_module
-from typing import Any as _Any
+from typing import TYPE_CHECKING
 
 import wrapt as _wrapt
 
 __version__ = "0.2.0"
 
-# TensorFlow turns oneDNN on by itself only on some processors, and reads this once.
-_os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-
 # Saved models need our layers registered, but `--help` must not wait for Keras.
 _wrapt.register_post_import_hook(lambda _: _import_module("keras_resnet.models.layers"), "keras")
 
-_HOMES = {
-    "Backbone": "api",
-    "ResNet": "api",
-    "ResNet18": "api",
-    "ResNet34": "api",
-    "ResNet50": "api",
-    "ResNet101": "api",
-    "ResNet152": "api",
-    "ResNetHyperModel": "search.hypermodel",
-    "UserError": "errors",
-    "detection_split": "api",
-    "evaluate": "inference.evaluate",
-    "export": "serving.export",
-    "load": "inference.load",
-    "prune": "studies.prune",
-    "train": "training.train",
-    "tune": "search.tune",
+_MODULES = {
+    "builders": ("Backbone", "ResNet", "ResNet18", "ResNet34", "ResNet50", "ResNet101", "ResNet152", "detection_split"),
+    "errors": ("UserError",),
+    "inference.evaluate": ("evaluate",),
+    "inference.load": ("load",),
+    "search.hypermodel": ("ResNetHyperModel",),
+    "search.tune": ("tune",),
+    "serving.export": ("export",),
+    "studies.prune": ("prune",),
+    "training.train": ("train",),
 }
-__all__ = list(_HOMES)
 
+if TYPE_CHECKING:
+    from keras_resnet.builders import Backbone as Backbone
+    from keras_resnet.builders import ResNet as ResNet
+    from keras_resnet.builders import ResNet18 as ResNet18
+    from keras_resnet.builders import ResNet34 as ResNet34
+    from keras_resnet.builders import ResNet50 as ResNet50
+    from keras_resnet.builders import ResNet101 as ResNet101
+    from keras_resnet.builders import ResNet152 as ResNet152
+    from keras_resnet.builders import detection_split as detection_split
+    from keras_resnet.errors import UserError as UserError
+    from keras_resnet.inference.evaluate import evaluate as evaluate
+    from keras_resnet.inference.load import load as load
+    from keras_resnet.search.hypermodel import ResNetHyperModel as ResNetHyperModel
+    from keras_resnet.search.tune import tune as tune
+    from keras_resnet.serving.export import export as export
+    from keras_resnet.studies.prune import prune as prune
+    from keras_resnet.training.train import train as train
+else:
+    __all__ = sorted(name for names in _MODULES.values() for name in names)
 
-def __getattr__(name: str) -> _Any:
-    if name not in _HOMES:
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(_import_module(f"{__name__}.{module}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(_import_module(f"{__name__}.{_HOMES[name]}"), name)
 
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

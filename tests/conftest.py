@@ -3,6 +3,7 @@ import os
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # The networks are tiny and the tests run side by side, so more threads would only wait for each other.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import pytest
@@ -38,14 +39,14 @@ def photo_run(photos, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def hub():
-    """Skips where the weights are neither cached nor to be had."""
-    from keras_resnet.pretrained.sources import open_weights
+    """Where the weights are neither cached nor to be had, a test skips, but in CI it fails."""
+    from keras_resnet.models.pretrained.sources import open_weights
 
     def weights(name):
         try:
             return open_weights(name)
         except kr.UserError as error:
-            if "can't be had" not in str(error):
+            if "can't be had" not in str(error) or os.environ.get("CI"):
                 raise
             pytest.skip(str(error))
 

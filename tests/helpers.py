@@ -52,6 +52,28 @@ def stripes_file(path, count=96):
     return path
 
 
+def classify(classes):
+    from keras_resnet.tasks.classify import Classify
+
+    return Classify([str(number) for number in range(classes)] if isinstance(classes, int) else classes)
+
+
+def model_of(weights):
+    from keras_resnet.tasks import task_of
+
+    return task_of(weights.record).model_with(weights)
+
+
+def logits_of(model):
+    import keras
+
+    return keras.Model(model.input, model.get_layer("logits").output)
+
+
+def first_labels(split):
+    return np.array([row[0] for row in split.labels])
+
+
 def randomise(model, seed=0):
     """Give batch norm real statistics, so that a test can't pass by their being neutral."""
     rng = np.random.default_rng(seed)

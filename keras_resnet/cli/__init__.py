@@ -10,6 +10,7 @@ from importlib import import_module
 from keras_resnet import __version__
 from keras_resnet.console import note
 from keras_resnet.errors import UserError, is_disk_full
+from keras_resnet.runtime.startup import configure_process
 
 VERBS = ("train", "tune", "evaluate", "predict", "export", "summary", "study", "prune")
 
@@ -28,6 +29,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = make_parser().parse_args(argv)
+    configure_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -5,7 +5,7 @@ import json
 
 from keras_resnet.cli.options import DATA_HELP, MODEL_HELP, add_json, add_settings, given, print_table, say
 from keras_resnet.config.data import DataOptions
-from keras_resnet.startup import load_backend_quietly
+from keras_resnet.runtime.startup import load_backend_quietly
 
 SPLITS = {
     "test": "the test split",
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     load_backend_quietly()
     from keras_resnet.inference.evaluate import evaluate
-    from keras_resnet.inference.scores import describe
+    from keras_resnet.tasks import TASKS
 
     views = {"crops": arguments.crops, "multi_scale": arguments.multi_scale}
     result = evaluate(arguments.models, arguments.data, **views, **given(arguments, DataOptions))
@@ -34,8 +34,9 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps(result))
         return
     say(f"Scored {SPLITS[result['split']]}: {result['count']} images")
-    say(f"Top-1: {describe(result)}")
-    say(f"Top-5: {describe(result, 'top5')}")
+    task = TASKS[result["task"]]
+    for line in task.summary(result):
+        say(line)
     if result["ensemble"]:
         say(f"These are the scores of one ensemble, which averages {result['models']} models.")
     if result["trained_on"] is None:
@@ -43,14 +44,4 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         inflated = ", so the scores are too high" if result["trained_on"] else ""
         say(f"The model trained on {result['trained_on']} of these images{inflated}.")
-    print_table(
-        ("class", "precision", "recall", "images"),
-        (
-            (
-                row["name"],
-                *(None if row[key] is None else f"{row[key]:.1%}" for key in ("precision", "recall")),
-                row["count"],
-            )
-            for row in result["classes"]
-        ),
-    )
+    print_table(*task.class_table(result))

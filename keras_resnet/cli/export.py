@@ -6,7 +6,7 @@ from pathlib import Path
 
 from keras_resnet.cli.options import MODEL_HELP, say
 from keras_resnet.config.stored import ExportRecord
-from keras_resnet.startup import load_backend_quietly
+from keras_resnet.runtime.startup import load_backend_quietly
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,15 +27,19 @@ def run(arguments: argparse.Namespace) -> None:
 def describe(version: Path, show: Callable[[str], None] = say) -> None:
     from keras_resnet.inference.exported import METADATA
     from keras_resnet.serving.deploy import instructions
+    from keras_resnet.tasks import task_of
 
     show(f"Exported {version}")
-    figures = ExportRecord.read(version / METADATA).metrics.get("export")
-    if figures is None:
+    record = ExportRecord.read(version / METADATA)
+    measured, task = record.metrics.get("export"), task_of(record)
+    if measured is None:
         for line in instructions(version.parent):
             show(line)
         return
-    show(f"Size: {figures['megabytes']:.1f} MB (float32 in TensorFlow: {figures['float32_megabytes']:.1f})")
-    show(f"Latency: {figures['latency_ms']:.2f} ms (float32 in TensorFlow: {figures['float32_latency_ms']:.2f})")
-    if "top1" in figures:
-        show(f"Accuracy: {figures['top1']:.1%} (float32: {figures['float32_top1']:.1%})")
-    show(f"Same top class as float32 on {figures['agreement']:.1%} of {figures['images']} images")
+    show(f"Size: {measured['megabytes']:.1f} MB (float32 in TensorFlow: {measured['float32_megabytes']:.1f})")
+    show(f"Latency: {measured['latency_ms']:.2f} ms (float32 in TensorFlow: {measured['float32_latency_ms']:.2f})")
+    if task.metric in measured:
+        show(
+            f"Its {task.metric_title}: {measured[task.metric]:.1%} (float32: {measured[f'float32_{task.metric}']:.1%})"
+        )
+    show(f"Same prediction as float32 on {measured['agreement']:.1%} of {measured['images']} images")

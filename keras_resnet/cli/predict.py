@@ -7,7 +7,7 @@ from pathlib import Path
 from keras_resnet.cli.options import MODEL_HELP, add_json, say
 from keras_resnet.console import note, progress
 from keras_resnet.errors import UserError
-from keras_resnet.startup import load_backend_quietly
+from keras_resnet.runtime.startup import load_backend_quietly
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,28 +32,31 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.csv:
         predict.check_csv_target(arguments.csv)
     if arguments.server:
-        from keras_resnet.serving.client import ask_server
+        from keras_resnet.serving.client import predict_remotely
 
-        answers = ask_server(arguments.server, model, files, arguments.top, arguments.timeout)
+        predictions = predict_remotely(arguments.server, model, files, arguments.top, arguments.timeout)
     else:
         load_backend_quietly()
         from keras_resnet.inference.load import load
 
-        answers = predict.answers(load(model), files, arguments.top)
+        predictions = predict.predictions(load(model), files, arguments.top)
 
     rows = []
     with progress("Predicting", len(files)) as bar:
-        for answer in answers:
-            rows.append(answer)
+        for prediction, task in predictions:
+            rows.append((prediction, task))
             bar.clear()
-            if "error" in answer:
-                note(f"error: {answer['file']}: {answer['error']}")
+            if "error" in prediction:
+                note(f"error: {prediction['file']}: {prediction['error']}")
             elif arguments.json:
-                print(json.dumps(answer), flush=True)
+                print(json.dumps(prediction), flush=True)
             else:
-                pairs = zip(answer["labels"], answer["scores"], strict=True)
-                say(f"{answer['file']}: " + "; ".join(f"{label} {score:.1%}" for label, score in pairs))
+                pairs = zip(prediction["labels"], prediction["scores"], strict=True)
+                say(
+                    f"{prediction['file']}: "
+                    + ("; ".join(f"{label} {score:.1%}" for label, score in pairs) or "no label")
+                )
             bar.update()
     if arguments.csv:
-        predict.write_answers(arguments.csv, rows)
-    return int(any("error" in row for row in rows))
+        predict.write_predictions(arguments.csv, rows)
+    return int(any("error" in row for row, _ in rows))

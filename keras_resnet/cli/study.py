@@ -7,7 +7,7 @@ from typing import Any
 
 from keras_resnet.cli.options import DATA_HELP, add_json, add_settings, given, print_table, say
 from keras_resnet.config.study import ModelStudySettings, TrainingStudySettings
-from keras_resnet.startup import load_backend_quietly
+from keras_resnet.runtime.startup import load_backend_quietly
 
 TRAINING = {"degradation": "plain against residual nets, by depth", "shortcuts": "the kinds of shortcut, at one depth"}
 OF_MODELS = {
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    result = _conduct(arguments)
+    result = _run(arguments)
     if arguments.json:
         print(json.dumps(result))
         return
@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> None:
     say(f"Report: {arguments.out / 'report.html'}")
 
 
-def _conduct(arguments: argparse.Namespace) -> dict[str, Any]:
+def _run(arguments: argparse.Namespace) -> dict[str, Any]:
     name, kind = arguments.study, TrainingStudySettings if arguments.study in TRAINING else ModelStudySettings
     settings: Any = kind.of(given(arguments, kind))
     load_backend_quietly()

@@ -6,8 +6,9 @@ from dataclasses import asdict
 
 from keras_resnet.cli.options import add_json, add_settings, given, print_table, say
 from keras_resnet.config.architecture import NetworkOptions
+from keras_resnet.config.defaults import SUMMARY_DEPTH
 from keras_resnet.errors import UserError
-from keras_resnet.startup import load_backend_quietly
+from keras_resnet.runtime.startup import load_backend_quietly
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,11 +24,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.size is not None and arguments.size < 1:
         raise UserError(f"--size must be 1 or more, not {arguments.size}.")
-    options = NetworkOptions.of(({} if arguments.stages else {"depth": 50}) | given(arguments, NetworkOptions))
+    options = NetworkOptions.of(
+        ({} if arguments.stages else {"depth": SUMMARY_DEPTH}) | given(arguments, NetworkOptions)
+    )
     architecture = options.architecture(arguments.size)
     side = arguments.size or architecture.usual_side
     load_backend_quietly()
-    from keras_resnet.api import ResNet
+    from keras_resnet.builders import ResNet
     from keras_resnet.models.cost import parts, total
 
     model = ResNet(input_shape=(side, side, arguments.channels), classes=arguments.classes, **dict(architecture))

@@ -6,7 +6,7 @@ import json
 from keras_resnet.cli.options import DATA_HELP, add_job, given, say
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.runs import Run
-from keras_resnet.startup import load_backend_quietly
+from keras_resnet.runtime.startup import load_backend_quietly
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,9 +27,10 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def print_run(result: Run) -> None:
-    from keras_resnet.inference.scores import describe
+    from keras_resnet.tasks import task_of
 
+    task = task_of(result.record)
     for part, title in ("val", "Validation"), ("test", "Test"):
         if scores := result.metrics.get(part):
-            say(f"{title} accuracy: {describe(scores)} on {scores['count']} images")
+            say(f"{title} {task.metric_title}: {task.describe(scores)} on {scores['count']} images")
     say(f"Report: {result.folder / 'report.html'}")

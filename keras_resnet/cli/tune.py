@@ -9,7 +9,7 @@ from keras_resnet.cli.export import describe
 from keras_resnet.cli.options import DATA_HELP, add_job, given, print_table, say
 from keras_resnet.config.search import SearchSettings
 from keras_resnet.console import note
-from keras_resnet.startup import load_backend_quietly
+from keras_resnet.runtime.startup import load_backend_quietly
 
 # A column's key, title and format. It is shown if any trial has a value for it.
 COLUMNS = (
@@ -18,8 +18,8 @@ COLUMNS = (
     ("shortcut", "shortcut", "{}"),
     ("pretrained", "pretrained", "{}"),
     ("status", "status", "{}"),
-    ("val_top1", "val top-1", "{:.2%}"),
-    ("val_top1_interval", "95% interval", "{0[0]:.1%} to {0[1]:.1%}"),
+    ("val_{metric}", "val {title}", "{:.2%}"),
+    ("val_{metric}_interval", "95% interval", "{0[0]:.1%} to {0[1]:.1%}"),
     ("parameters", "parameters", "{:,}"),
     ("multiply_adds", "multiply-adds", "{:,}"),
     ("latency_ms", "latency ms", "{:.2f}"),
@@ -50,17 +50,22 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _print_result(result: dict[str, Any], folder: Path) -> None:
-    trials, best = result["trials"], result["best"]
-    if columns := [column for column in COLUMNS if any(row.get(column[0]) for row in trials)]:
+    from keras_resnet.tasks import TASKS
+
+    # The results of format version 1 name no task.
+    trials, best, task = result["trials"], result["best"], TASKS[result.get("task", "classify")]
+    metric, title = task.metric, task.metric_title
+    named = [(key.format(metric=metric), heading.format(title=title), style) for key, heading, style in COLUMNS]
+    if columns := [column for column in named if any(row.get(column[0]) for row in trials)]:
         print_table(
-            [title for _, title, _ in columns],
+            [heading for _, heading, _ in columns],
             ([None if row.get(key) is None else style.format(row[key]) for key, _, style in columns] for row in trials),
         )
     if "estimated_seconds" in result:
         say(f"About {result['estimated_seconds'] / 60:.1f} minutes of training steps, plus each trial's start-up.")
     if best:
-        test = "" if best["test_top1"] is None else f", test accuracy {best['test_top1']:.2%}"
-        say(f"Winner: {best['name']}, validation accuracy {best['val_top1']:.2%}{test}, kept in {best['run']}")
+        test = "" if best[f"test_{metric}"] is None else f", test {title} {best[f'test_{metric}']:.2%}"
+        say(f"Winner: {best['name']}, validation {title} {best[f'val_{metric}']:.2%}{test}, kept in {best['run']}")
         say(f"Report: {folder / 'report.html'}")
     for line in result["notes"]:
         say(line)

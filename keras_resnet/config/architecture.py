@@ -75,7 +75,7 @@ class Architecture(Record):
 
     def canonical(self) -> "Architecture":
         """One record for all that build the same network: v1.5 only moves a bottleneck's stride."""
-        return self.but(version="v1") if self.version == "v1.5" and self.block != "bottleneck" else self
+        return self.replace(version="v1") if self.version == "v1.5" and self.block != "bottleneck" else self
 
 
 class NetworkOptions(Record):

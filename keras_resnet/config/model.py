@@ -1,13 +1,31 @@
-"""What a network knows of itself. Saved inside its .keras file."""
+"""What a model knows of itself."""
 
 from keras_resnet.config.architecture import Architecture
-from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.config.preprocessing import Normalisation, Preprocessing
 from keras_resnet.config.record import Record
 
 
-class ModelRecord(Record):
+class ModelInterface(Record):
+    """What a model takes and what its outputs mean. Networks, runs and exports all store this."""
+
+    task: str = "classify"
+    # Empty where the classifier is new or absent.
+    class_names: tuple[str, ...] = ()
+    # The least score at which each class is predicted, for tasks that use one.
+    thresholds: tuple[float, ...] | None = None
+    preprocessing: Preprocessing
+
+    @property
+    def interface(self) -> "ModelInterface":
+        return ModelInterface.of(self.given(ModelInterface))
+
+
+class ModelRecord(ModelInterface):
+    """All that is needed to build a network again. It is saved inside the .keras file."""
+
     architecture: Architecture
-    # Both describe the network's own classifier, so they are None where that is new or absent.
-    class_names: tuple[str, ...] | None = None
-    preprocessing: Preprocessing | None = None
+    normalisation: Normalisation
     licence: str | None = None
+
+    def without_classifier(self) -> "ModelRecord":
+        return self.replace(task="classify", class_names=(), thresholds=None)

@@ -23,6 +23,7 @@ class Normalisation(Record):
 
 
 IMAGENET = Normalisation(mean=(123.675, 116.28, 103.53), deviation=(58.395, 57.12, 57.375))
+IMAGENET_GREY = Normalisation(mean=(114.5,), deviation=(57.6,))
 
 
 class Preprocessing(Record):

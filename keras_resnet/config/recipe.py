@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from pydantic import model_validator
+
 from keras_resnet.config.architecture import SMALL_IMAGE, Architecture
 from keras_resnet.config.record import Record
 from keras_resnet.config.settings import RecipeName, RecipeOptions
@@ -9,8 +11,42 @@ from keras_resnet.config.settings import RecipeName, RecipeOptions
 USUAL_MIN_AREA, WHOLE_MIN_AREA = 0.35, 0.85
 
 
+class Phase(Record):
+    """One stretch of training."""
+
+    name: str
+    # "probe" fits the classifier alone, on features that are computed once. "descent" runs the optimizer's schedule.
+    method: Literal["probe", "descent"] = "descent"
+    # The first stage that trains: 0 is the stem, and -1 the last stage.
+    first_stage: int = 0
+    frozen_batch_norm: bool = False
+    rate_factor: float = 1
+    # Discard its weights unless validation loss falls.
+    must_improve: bool = False
+    # Skip it unless the phase before it gained clearly.
+    needs_clear_gain: bool = False
+
+
+ALL_AT_ONCE = (Phase(name="training"),)
+FINE_TUNING = (
+    Phase(name="head", method="probe"),
+    Phase(name="last stage", first_stage=-1, frozen_batch_norm=True, must_improve=True),
+    # Early layers hold the most general features, so they move more slowly.
+    Phase(name="all layers", frozen_batch_norm=True, rate_factor=0.3, must_improve=True, needs_clear_gain=True),
+)
+# What each name stands for, beside its numbers. Format version 1 stored the name alone.
+_BY_NAME: dict[str, dict[str, Any]] = {
+    "fast": {"phases": ALL_AT_ONCE},
+    "paper": {"phases": ALL_AT_ONCE, "padding": "mean", "mirroring": "random"},
+    "finetune": {"phases": FINE_TUNING},
+}
+
+
 class Recipe(Record):
+    """The name is only a label. Training follows the other fields."""
+
     name: RecipeName
+    phases: tuple[Phase, ...]
     optimizer: Literal["sgd", "muon", "adamw"]
     learning_rate: float
     weight_decay: float
@@ -24,7 +60,9 @@ class Recipe(Record):
     shift: int = 0
     # The least share of a picture that a resized crop keeps.
     min_area: float = USUAL_MIN_AREA
+    padding: Literal["reflect", "mean"] = "reflect"
     flip: bool
+    mirroring: Literal["alternating", "random"] = "alternating"
     label_smoothing: float = 0
     mixup: float = 0
     cutmix: float = 0
@@ -33,6 +71,11 @@ class Recipe(Record):
     balance_classes: bool = False
     small_steps: float = 0
     head_start: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _filled_in_by_name(cls, values: Any) -> Any:
+        return _BY_NAME.get(values.get("name", ""), {}) | values if isinstance(values, dict) else values
 
     @property
     def epochs(self) -> int:
@@ -60,7 +103,6 @@ def settle_recipe(
     if name == "paper":
         values = {"optimizer": "sgd", "learning_rate": 0.1, "weight_decay": 1e-4}
         values["batch_size"] = 128 if architecture.family == "cifar" else 256
-        values["crop"] = "shift" if small or architecture.family == "cifar" else "scale_jitter"
     elif name == "fast":
         values = {"optimizer": "muon", "learning_rate": 0.08, "weight_decay": 0.04, "label_smoothing": 0.1}
         values["batch_size"] = 64 if small else 32
@@ -70,9 +112,12 @@ def settle_recipe(
         # Kernels differ tenfold in scale between sets of weights, and Adam's steps don't adapt to that.
         values["learning_rate"] = float(f"{0.005 * kernel_scale:.2g}")
         values["batch_size"] = 16 if images < 5_000 else 64
-    values = {"name": name, "flip": flip, "crop": "shift" if small else "resized"} | values | options.given(Recipe)
-    if keep_whole:
-        values |= {"crop": "shift" if values["crop"] == "shift" else "resized", "min_area": WHOLE_MIN_AREA}
+    values = (
+        {"name": name, "flip": flip, "crop": usual_crop(name, architecture, side, keep_whole)}
+        | values
+        | options.given(Recipe)
+    )
+    values["min_area"] = WHOLE_MIN_AREA if keep_whole else USUAL_MIN_AREA
 
     values["batch_size"] = min(values["batch_size"], images)
     per_epoch = values["steps_per_epoch"] = images // values["batch_size"]
@@ -83,6 +128,16 @@ def settle_recipe(
     shift = 0 if epochs <= 3 else max(1, side // (32 if epochs <= 10 else 16 if epochs <= 40 else 8))
     steps = epochs * per_epoch
     return Recipe.of(values | {"steps": steps, "warmup_steps": min(steps // 10, 200), "shift": shift})
+
+
+def usual_phases(name: RecipeName) -> tuple[Phase, ...]:
+    return _BY_NAME[name]["phases"]
+
+
+def usual_crop(name: RecipeName, architecture: Architecture, side: int, keep_whole: bool) -> str:
+    if side <= SMALL_IMAGE or (name == "paper" and architecture.family == "cifar"):
+        return "shift"
+    return "scale_jitter" if name == "paper" and not keep_whole else "resized"
 
 
 def _paper_schedule(architecture: Architecture, epochs: int | None, per_epoch: int) -> dict[str, Any]:

@@ -35,7 +35,7 @@ class Record(BaseModel):
         except ValidationError as error:
             raise UserError(" ".join(cls._explain(problem) for problem in _distinct(error.errors()))) from None
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         return self.of({**dict(self), **changes})
 
     def given(self, part: type["Record"]) -> dict[str, Any]:

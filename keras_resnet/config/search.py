@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import AliasChoices, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from keras_resnet.config.architecture import Shortcut, Version, Width
 from keras_resnet.config.record import AnyCase, CommaList
@@ -61,7 +61,7 @@ class SearchSettings(TrainSettings):
 
 
 class Cost(Stored):
-    """A network's price, measured before any training."""
+    """A network's size and speed, measured before any training."""
 
     parameters: int | None = None
     multiply_adds: int | None = None
@@ -70,11 +70,13 @@ class Cost(Stored):
     failure: str | None = None
 
 
-class Outcome(Stored):
-    """How one stretch of one trial ended."""
+class TrialResult(Stored):
+    """How a trial ended, at one percentage of its schedule."""
 
     failure: str | None = None
-    val_top1: float = 0
+    # The task's ranking metric. Format version 1 had only accuracy, and no interval.
+    val_score: float = Field(default=0, validation_alias=AliasChoices("val_score", "val_top1"))
+    val_interval: tuple[float, float] | None = None
     val_loss: float = 0
     steps: int = 0
     train_seconds: float = 0

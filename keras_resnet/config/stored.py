@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 from keras_resnet import __version__
 from keras_resnet.config.architecture import Architecture
 from keras_resnet.config.data import SplitOptions
+from keras_resnet.config.model import ModelInterface, ModelRecord
 from keras_resnet.config.preprocessing import Normalisation, Preprocessing
 from keras_resnet.config.recipe import Recipe
 from keras_resnet.config.record import Record
@@ -54,15 +55,12 @@ class Plan(Record):
     weights: str | None
     seed: int
 
-    def identity(self) -> dict[str, Any]:
-        return {"depth": self.architecture.depth, **self.model_dump(mode="json")}
-
     def as_settings(self) -> dict[str, Any]:
         """Each setting of `train` that the plan shows, with the value that it got."""
-        how, recipe = self.preprocessing, self.recipe
+        preprocessing, recipe = self.preprocessing, self.recipe
         values = {"depth": self.architecture.depth, **dict(self.architecture), **dict(recipe)}
         values |= {"recipe": recipe.name, "epochs": recipe.epochs, "weights": self.weights or "none", "seed": self.seed}
-        return values | {"size": f"{how.height}x{how.width}", "resize": how.resize}
+        return values | {"size": f"{preprocessing.height}x{preprocessing.width}", "resize": preprocessing.resize}
 
 
 class DataRecord(Record):
@@ -81,26 +79,28 @@ class DataRecord(Record):
         return {**counts, "the data's fingerprint": self.fingerprint}
 
 
-class RunRecord(Stored):
+class RunRecord(ModelInterface, Stored):
     status: Literal["running", "finished", "failed"] = "running"
     failure: str | None = None
     # The names of the settings that the user gave.
     given_settings: tuple[str, ...] = ()
     settings: Plan
-    class_names: tuple[str, ...]
-    preprocessing: Preprocessing
     data: DataRecord
     weights_licence: str | None = None
     runtime: Runtime
     versions: dict[str, str]
     metrics: dict[str, Any] = {}
 
+    @property
+    def model_record(self) -> ModelRecord:
+        return ModelRecord.of(
+            self.settings.given(ModelRecord) | dict(self.interface) | {"licence": self.weights_licence}
+        )
 
-class ExportRecord(Stored):
+
+class ExportRecord(ModelInterface, Stored):
     format: Literal["savedmodel", "onnx", "litert"]
     int8: bool = False
-    class_names: tuple[str, ...]
-    preprocessing: Preprocessing
     source: str | None = None
     metrics: dict[str, Any] = {}
     versions: dict[str, str]

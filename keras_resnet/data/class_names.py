@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from keras_resnet.data.dataset import Dataset, Split
+from keras_resnet.data.labels import as_labels, classes_in
 from keras_resnet.errors import UserError
 
 
@@ -30,7 +31,7 @@ def model_labels(dataset: Dataset, split: Split, names: Sequence[str]) -> np.nda
     # ImageNet's names list synonyms after commas, and a folder is named by the first.
     short = [name.split(",")[0] for name in names]
     position = np.zeros(len(dataset.class_names), int)
-    for label in np.unique(split.labels):
+    for label in sorted(classes_in(split.labels)):
         name = dataset.class_names[label]
         if by_position and int(name) < len(names):
             position[label] = int(name)
@@ -41,7 +42,7 @@ def model_labels(dataset: Dataset, split: Split, names: Sequence[str]) -> np.nda
         else:
             some = ", ".join(map(repr, names[:10])) + (", ..." if len(names) > 10 else "")
             raise UserError(f"The model has no class {name!r}. Rename or remove it; the model's classes are {some}.")
-    return position[split.labels]
+    return as_labels(position[list(row)] for row in split.labels)
 
 
 def relabelled(dataset: Dataset, names: Sequence[str]) -> Dataset:

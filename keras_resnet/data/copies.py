@@ -64,7 +64,7 @@ def read_signed(source: ImageSource) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(source, np.ndarray):
         return source, signature_of(source, LOSSLESS)
     with opened(source) as image:
-        lossless = image.format in ("PNG", "BMP", "TIFF", "GIF") and image.info.get("compression") != "jpeg"
+        lossless = image.format in ("PNG", "BMP", "TIFF", "GIF", "PPM") and image.info.get("compression") != "jpeg"
         loss, pixels = PALETTE if image.mode == "P" else LOSSLESS if lossless else LOSSY, pixels_of(image)
     return pixels, signature_of(pixels, loss)
 

@@ -13,6 +13,7 @@ from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.config.stored import DataRecord
 from keras_resnet.data.copies import SIGNATURE, TrainingImages
 from keras_resnet.data.decoding import ImageSource, load_pixels
+from keras_resnet.data.labels import as_labels
 
 PARTS = ("train", "val", "test")
 # Pictures count as elongated where a crop would lose this much of more than this share of them.
@@ -37,6 +38,7 @@ class Split:
 
     store: Images
     rows: np.ndarray
+    # For each image, a tuple of its classes' numbers.
     labels: np.ndarray
     names: np.ndarray
     # Of each file's or array row's bytes.
@@ -50,13 +52,13 @@ class Split:
     def whole(
         cls,
         store: Images,
-        labels: Iterable[int],
+        labels: Iterable[int | Iterable[int]],
         names: Iterable[str],
         digests: Iterable[str],
         groups: Iterable[str] = (),
     ) -> "Split":
         texts = (np.fromiter(each, object) for each in (names, digests, list(groups) or [""] * len(store)))
-        return cls(store, np.arange(len(store)), np.fromiter(labels, np.int64), *texts)
+        return cls(store, np.arange(len(store)), as_labels(labels), *texts)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -97,6 +99,8 @@ class Dataset:
     # The images' heights and widths, as rows. One row serves where they are all alike.
     sizes: np.ndarray
     channels: int = 3
+    # The name of the task that the labels call for.
+    task: str = "classify"
     # Whether training starts from pretrained weights by default.
     photos: bool = False
     # Whether any file has 16-bit pixels.
@@ -152,13 +156,17 @@ class Dataset:
         """A short digest of each file's split, class, group and content. A split of arrays counts as one file."""
         files: dict[str, list[tuple[str, ...]]] = {}
         for part, split in self.splits.items():
-            for name, label, *rest in zip(split.names, split.labels, split.groups, split.digests, strict=True):
+            for name, labels, *rest in zip(split.names, split.labels, split.groups, split.digests, strict=True):
                 key = name.rpartition("[")[0] if name.endswith("]") else name
-                files.setdefault(key, []).append((part, self.class_names[label], *rest))
+                files.setdefault(key, []).append((part, *(self.class_names[label] for label in labels), *rest))
         return {name: digest(ascii(facts).encode())[:12] for name, facts in files.items()}
 
     def record(self) -> DataRecord:
-        content = [(part, s.labels.tolist(), s.digests.tolist()) for part, s in sorted(self.splits.items())]
+        # A lone label counts as its number, as in the fingerprints that stored runs hold.
+        content = [
+            (part, [row[0] if len(row) == 1 else row for row in split.labels], split.digests.tolist())
+            for part, split in sorted(self.splits.items())
+        ]
         return DataRecord(
             source=self.source,
             options=SplitOptions.of(self.options.given(SplitOptions)),

@@ -22,7 +22,7 @@ class CachedViews:
     """Resized photos: from the cache as far as its budget went, from the files beyond that."""
 
     originals: Split
-    how: Preprocessing
+    preprocessing: Preprocessing
     shorter_side: int | None
     cache: ArrayStore
 
@@ -32,16 +32,16 @@ class CachedViews:
     def __getitem__(self, index: int) -> np.ndarray:
         if index < len(self.cache):
             return self.cache[index]
-        return whole_view(self.originals.image(index), self.how, self.shorter_side)
+        return whole_view(self.originals.image(index), self.preprocessing, self.shorter_side)
 
     def render_signed(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         pixels, signature = read_signed(self.originals.source(index))
-        return whole_view(pixels, self.how, self.shorter_side), signature
+        return whole_view(pixels, self.preprocessing, self.shorter_side), signature
 
 
-def decode_once(data: Dataset, how: Preprocessing, folder: Path, shorter_side: int | None = None) -> Dataset:
+def decode_once(data: Dataset, preprocessing: Preprocessing, folder: Path, shorter_side: int | None = None) -> Dataset:
     """Fill the cache, take each image's signature, and leave out the files that turn out to be cut or damaged."""
-    data = replace(data, preprocessing=how)
+    data = replace(data, preprocessing=preprocessing)
     if all(isinstance(split.store, np.ndarray) for split in data.splits.values()):
         return data.with_splits(**{part: signed(split) for part, split in data.splits.items()})
     budget = cache_budget(folder)
@@ -49,12 +49,13 @@ def decode_once(data: Dataset, how: Preprocessing, folder: Path, shorter_side: i
     with progress("Decoding", sum(map(len, data.splits.values()))) as bar:
         for part, split in data.splits.items():
             cache = ArrayStore(folder / f"{part}.pixels", np.uint8)
-            views = CachedViews(split, how, shorter_side if part == "train" else None, cache)
+            views = CachedViews(split, preprocessing, shorter_side if part == "train" else None, cache)
             usable, signatures = np.ones(len(split), bool), np.zeros(len(split), SIGNATURE)
             for index, result in enumerate(each_image(views.render_signed, range(len(split)))):
                 if isinstance(result, UnreadableImage):
                     name, view = split.names[index], np.empty(0, np.uint8)
-                    usable[index], left_out[name], unreadable[int(split.labels[index])] = False, str(result), name
+                    usable[index], left_out[name] = False, str(result)
+                    unreadable |= dict.fromkeys(split.labels[index], name)
                 else:
                     view, signatures[index] = result
                 if cache.size < budget:
@@ -99,20 +100,22 @@ def measure_pixel_range(split: Split) -> tuple[int, int] | None:
     return (low, high) if low < high else None
 
 
-def centre_views(split: Split, how: Preprocessing) -> tuple[np.ndarray, Split]:
+def centre_views(split: Split, preprocessing: Preprocessing) -> tuple[np.ndarray, Split]:
     """The views of the images that can be decoded, and those images' rows."""
-    views = each_image(lambda index: centre_view(split.image(index), how), range(len(split)))
+    views = each_image(lambda index: centre_view(split.image(index), preprocessing), range(len(split)))
     usable = {index: view for index, view in enumerate(views) if not isinstance(view, UnreadableImage)}
     if not usable:
         raise UserError("None of the images could be decoded.")
     return np.stack(list(usable.values())), split.take(list(usable))
 
 
-def sample_views(split: Split, how: Preprocessing, count: int) -> np.ndarray:
-    return centre_views(split.sample(count), how)[0]
+def sample_views(split: Split, preprocessing: Preprocessing, count: int) -> np.ndarray:
+    return centre_views(split.sample(count), preprocessing)[0]
 
 
-def measure_normalisation(split: Split, how: Preprocessing) -> Normalisation:
-    pixels = sample_views(split, how, max(16, 5_000_000 // (how.height * how.width))).reshape(-1, how.channels)
+def measure_normalisation(split: Split, preprocessing: Preprocessing) -> Normalisation:
+    pixels = sample_views(
+        split, preprocessing, max(16, 5_000_000 // (preprocessing.height * preprocessing.width))
+    ).reshape(-1, preprocessing.channels)
     mean, deviation = pixels.mean(0), np.maximum(pixels.std(0), 1)
     return Normalisation.of({"mean": mean.round(2).tolist(), "deviation": deviation.round(2).tolist()})

@@ -5,6 +5,7 @@ import numpy as np
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.data.dataset import Split
 from keras_resnet.data.decoded import centre_views
+from keras_resnet.data.labels import images_by_class
 
 IMAGES_PER_CLASS, MAX_CLASSES, LEAST_IMAGES = 60, 50, 10
 DIRECTIONS = 8
@@ -17,9 +18,9 @@ ONE_SIDED_SMALL, ONE_SIDED_LARGE = 0.2, 0.5
 def may_mirror(train: Split, *, large: bool) -> bool:
     """No, where many classes differ from their mirror images, as digits, letters and arrows do."""
     small = Preprocessing(height=32, width=32, channels=1)
-    classes, counts = np.unique(train.labels, return_counts=True)
-    judged = np.random.default_rng(0).permutation(classes[counts >= LEAST_IMAGES])[:MAX_CLASSES]
-    samples = (train.take(train.labels == label).sample(IMAGES_PER_CLASS) for label in judged)
+    classes = [rows for rows in images_by_class(train.labels).values() if len(rows) >= LEAST_IMAGES]
+    judged = np.random.default_rng(0).permutation(len(classes))[:MAX_CLASSES]
+    samples = (train.take(classes[index]).sample(IMAGES_PER_CLASS) for index in judged)
     one_sided = [_is_one_sided(centre_views(sample, small)[0][..., 0]) for sample in samples]
     # With too few images to tell, small ones are more often writing than photos.
     return bool(np.mean(one_sided) < (ONE_SIDED_LARGE if large else ONE_SIDED_SMALL)) if one_sided else large

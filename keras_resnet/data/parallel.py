@@ -6,15 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-import joblib
-
 from keras_resnet.errors import UnreadableImage
+from keras_resnet.runtime.processor import CORES
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Unlike `os.cpu_count`, this respects a container's quota and the process's affinity.
-CORES = joblib.cpu_count()
 THREADS = min(CORES, 16)
 
 

@@ -10,6 +10,7 @@ from keras_resnet.config.data import SplitOptions
 from keras_resnet.console import note
 from keras_resnet.data.copies import connected, picture_ids
 from keras_resnet.data.dataset import PARTS, Dataset, Split
+from keras_resnet.data.labels import classes_in
 from keras_resnet.errors import UserError
 
 FEW_IMAGES = 2000
@@ -23,7 +24,7 @@ Ids = dict[str, np.ndarray]
 def check_classes(data: Dataset) -> None:
     if "train" not in data.splits:
         raise UserError(f"{data.source} has no training images, only {' and '.join(data.splits) or 'unusable files'}.")
-    trained = set(data.splits["train"].labels.tolist())
+    trained = classes_in(data.splits["train"].labels)
     for label in sorted(data.unreadable.keys() - trained):
         name = data.unreadable[label]
         raise UserError(
@@ -31,7 +32,7 @@ def check_classes(data: Dataset) -> None:
             "Mend those files, or take the class out."
         )
     for part, split in data.splits.items():
-        if unknown := set(split.labels.tolist()) - trained:
+        if unknown := classes_in(split.labels) - trained:
             raise UserError(f"The class {data.class_names[min(unknown)]!r} is in {part} but has no training images.")
     if len(trained) < 2:
         raise UserError(f"{data.source} has one class, {data.class_names[min(trained)]!r}. Training needs two or more.")
@@ -46,7 +47,7 @@ def split_for_training(data: Dataset, seed: int, options: SplitOptions, *, ranks
     train, own = data.splits["train"], units["train"][kept]
 
     if "val" not in data.splits and options.val_fraction != 0:
-        fraction = options.val_fraction or usual_val_fraction(len(train), len(np.unique(train.labels)), ranks)
+        fraction = options.val_fraction or usual_val_fraction(len(train), len(classes_in(train.labels)), ranks)
         barred = np.isin(own, inherited)
         held_out = stratified_part(train, fraction, seed, own, barred)
         data = data.with_splits(train=train.take(~held_out), val=train.take(held_out))
@@ -75,15 +76,13 @@ def stratified_part(
     units = np.arange(len(split)) if units is None else units
     members: dict[int, Counter[int]] = defaultdict(Counter)
     order: dict[int, bytes] = {}
-    for unit, label, group, content in zip(
-        units.tolist(), split.labels.tolist(), split.groups, split.digests, strict=True
-    ):
+    for unit, label, group, content in zip(units.tolist(), _strata(split), split.groups, split.digests, strict=True):
         members[unit][label] += 1
         key = hashlib.sha256(f"{seed} {group or content}".encode()).digest()
         order[unit] = min(key, order.get(unit, key))
     free = sorted(members.keys() - set(() if barred is None else units[barred].tolist()), key=order.__getitem__)
 
-    total, taken, chosen = Counter(split.labels.tolist()), Counter[int](), set()
+    total, taken, chosen = Counter(_strata(split)), Counter[int](), set()
     wanted = {label: max(1, round(fraction * count)) for label, count in total.items()}
 
     def take(unit: int) -> None:
@@ -103,6 +102,12 @@ def stratified_part(
     return np.isin(units, list(chosen))
 
 
+def _strata(split: Split) -> list[int]:
+    """Each image's rarest class, which is the one that a split could most easily miss. -1 where it has none."""
+    counts = Counter(label for row in split.labels for label in row)
+    return [min(row, key=lambda label: (counts[label], label), default=-1) for row in split.labels]
+
+
 def _related(data: Dataset) -> tuple[Ids, Ids, np.ndarray]:
     """Number the pictures, and the units that copies and groups join them into. Add the units trained on before."""
     splits = list(data.splits.values())
@@ -118,13 +123,13 @@ def _related(data: Dataset) -> tuple[Ids, Ids, np.ndarray]:
 
 
 def _conflicts(data: Dataset, pictures: Ids) -> tuple[str, ...]:
-    first: dict[int, tuple[str, int]] = {}
+    first: dict[int, tuple[str, tuple[int, ...]]] = {}
     found = []
     for part, split in data.splits.items():
         for picture, name, label in zip(pictures[part].tolist(), split.names, split.labels.tolist(), strict=True):
             other, other_label = first.setdefault(picture, (name, label))
             if other_label != label:
-                classes = f"{data.class_names[other_label]!r} and {data.class_names[label]!r}"
+                classes = " and ".join(repr(" ".join(data.class_names[n] for n in row)) for row in (other_label, label))
                 found.append(f"{other} and {name} are the same image under two classes, {classes}")
     return tuple(found)
 
@@ -147,7 +152,8 @@ def _without_leaks(data: Dataset, pictures: Ids, units: Ids, inherited: np.ndarr
             if sum(unit in later_units and picture not in later_pictures for picture, unit in ids) > len(split) / 2:
                 raise UserError(f"Most training images share a group with validation or test images. {NO_GROUPS}")
             # Where a whole class is scored on its training images, there is nothing else to learn it from.
-            needed = ~np.isin(split.labels, split.labels[~leaks])
+            left = classes_in(split.labels[~leaks])
+            needed = np.array([not left.issuperset(row) for row in split.labels], bool)
             copies += [f"{split.names[row]} (train) is {reasons[row]}" for row in np.flatnonzero(needed)]
             leaks &= ~needed
         left_out |= {split.names[row]: str(reasons[row]) for row in np.flatnonzero(leaks)}

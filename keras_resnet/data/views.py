@@ -21,16 +21,18 @@ def to_8_bit(image: np.ndarray, pixel_range: tuple[int, int] | None) -> np.ndarr
     return (levels + 0.5).astype(np.uint8)[image]
 
 
-def resample(image: np.ndarray, height: int, width: int, how: Preprocessing, box: Box | None = None) -> np.ndarray:
+def resample(
+    image: np.ndarray, height: int, width: int, preprocessing: Preprocessing, box: Box | None = None
+) -> np.ndarray:
     """Resize `box` (left, top, right, bottom) of an image, and give it the record's channels."""
-    image = to_8_bit(image, how.pixel_range)
-    if box is None and image.shape == (height, width, how.channels):
+    image = to_8_bit(image, preprocessing.pixel_range)
+    if box is None and image.shape == (height, width, preprocessing.channels):
         return image
-    if not how.antialias:
+    if not preprocessing.antialias:
         image = np.rint(bilinear(image[None], height, width)[0]).astype(np.uint8)
     picture = Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image)
-    picture = picture.resize((width, height), FILTERS[how.interpolation], box)
-    return np.asarray(picture.convert("L" if how.channels == 1 else "RGB")).reshape(height, width, -1)
+    picture = picture.resize((width, height), FILTERS[preprocessing.interpolation], box)
+    return np.asarray(picture.convert("L" if preprocessing.channels == 1 else "RGB")).reshape(height, width, -1)
 
 
 def bilinear(images: np.ndarray, height: int, width: int) -> np.ndarray:
@@ -45,39 +47,44 @@ def bilinear(images: np.ndarray, height: int, width: int) -> np.ndarray:
     return weights(columns, width) @ shorter.reshape(count, height, columns, channels)
 
 
-def centre_view(image: np.ndarray, how: Preprocessing) -> np.ndarray:
+def centre_view(image: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     """The network's input."""
-    return _central(image, None, how.height, how.width, how)
+    return _central(image, None, preprocessing.height, preprocessing.width, preprocessing)
 
 
-def whole_view(image: np.ndarray, how: Preprocessing, side: int | None = None) -> np.ndarray:
+def whole_view(image: np.ndarray, preprocessing: Preprocessing, side: int | None = None) -> np.ndarray:
     """The resized image before its crop. By default, its centre view is the original's. `side` sets another scale."""
-    height, width = least = how.covered(side)
-    if how.resize == "crop":
+    height, width = least = preprocessing.covered(side)
+    if preprocessing.resize == "crop":
         # Ends go in steps of four pixels, so that the crop's offset rounds as it would have.
-        sizes = zip(how.resized(image.shape[0], image.shape[1], side), least, strict=True)
+        sizes = zip(preprocessing.resized(image.shape[0], image.shape[1], side), least, strict=True)
         height, width = (full - max(0, full - MAX_ASPECT * needed) // 4 * 4 for full, needed in sizes)
-    return _central(image, side, height, width, how)
+    return _central(image, side, height, width, preprocessing)
 
 
-def ten_crops(image: np.ndarray, how: Preprocessing) -> np.ndarray:
+def ten_crops(image: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     """The four corners and the centre, each also mirrored, from a shorter side of 256 for a crop of 224."""
-    whole = whole_view(image, how, round(how.side * 256 / 224))
-    bottom, right = whole.shape[0] - how.height, whole.shape[1] - how.width
+    whole = whole_view(image, preprocessing, round(preprocessing.side * 256 / 224))
+    bottom, right = whole.shape[0] - preprocessing.height, whole.shape[1] - preprocessing.width
     corners = [(0, 0), (0, right), (bottom, 0), (bottom, right), (bottom // 2, right // 2)]
-    crops = np.stack([whole[top : top + how.height, left : left + how.width] for top, left in corners])
+    crops = np.stack(
+        [whole[top : top + preprocessing.height, left : left + preprocessing.width] for top, left in corners]
+    )
     return np.concatenate([crops, crops[:, :, ::-1]])
 
 
-def _central(image: np.ndarray, side: int | None, height: int, width: int, how: Preprocessing) -> np.ndarray:
+def _central(image: np.ndarray, side: int | None, height: int, width: int, preprocessing: Preprocessing) -> np.ndarray:
     """Resize, then pad or crop to this height and width. The pixels outside a crop are never made."""
     rows, columns = image.shape[:2]
-    full_height, full_width = how.resized(rows, columns, side)
-    if how.resize != "crop":
-        view, margins = resample(image, full_height, full_width, how), (height - full_height, width - full_width)
+    full_height, full_width = preprocessing.resized(rows, columns, side)
+    if preprocessing.resize != "crop":
+        view, margins = (
+            resample(image, full_height, full_width, preprocessing),
+            (height - full_height, width - full_width),
+        )
         bars = [(margin // 2, margin - margin // 2) for margin in margins]
         return np.pad(view, [*bars, (0, 0)], constant_values=PAD_GREY) if any(margins) else view
-    to_whole = round if how.crop_rounding == "even" else int
+    to_whole = round if preprocessing.crop_rounding == "even" else int
     top, left = to_whole((full_height - height) / 2), to_whole((full_width - width) / 2)
     box = (
         left * columns / full_width,
@@ -85,4 +92,4 @@ def _central(image: np.ndarray, side: int | None, height: int, width: int, how: 
         (left + width) * columns / full_width,
         (top + height) * rows / full_height,
     )
-    return resample(image, height, width, how, box)
+    return resample(image, height, width, preprocessing, box)

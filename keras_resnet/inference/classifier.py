@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import keras
 import numpy as np
 
+from keras_resnet.config.model import ModelInterface
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.data.dataset import Split
 from keras_resnet.data.decoding import ImageSource, load_pixels
@@ -17,12 +18,13 @@ from keras_resnet.data.readers.arrays import as_pixels
 from keras_resnet.data.views import centre_view, to_8_bit
 from keras_resnet.errors import UnreadableImage
 from keras_resnet.runs import Run
+from keras_resnet.tasks import task_of
 
 Item = TypeVar("Item")
 
 
-def batch_size(how: Preprocessing) -> int:
-    return max(1, min(256, 2**19 // (how.height * how.width)))
+def batch_size(preprocessing: Preprocessing) -> int:
+    return max(1, min(256, 2**19 // (preprocessing.height * preprocessing.width)))
 
 
 def run_batch(model: keras.Model, images: np.ndarray, size: int) -> Any:
@@ -34,13 +36,11 @@ def run_batch(model: keras.Model, images: np.ndarray, size: int) -> Any:
 
 
 class Classifier(ABC):
-    # The run that trained the model, where that is known.
-    run: Run | None = None
-
-    def __init__(self, class_names: Sequence[str], preprocessing: Preprocessing) -> None:
-        self.class_names = list(class_names)
-        self.preprocessing = preprocessing
-        self.batch_size = batch_size(preprocessing)
+    def __init__(self, interface: ModelInterface, run: Run | None = None) -> None:
+        """`run` is the one that trained the model, where that is known."""
+        self.interface, self.run, self.task = interface.interface, run, task_of(interface)
+        self.class_names, self.preprocessing = list(interface.class_names), interface.preprocessing
+        self.batch_size = batch_size(self.preprocessing)
 
     def view(self, image: np.ndarray) -> np.ndarray:
         """What the model is given of a decoded image."""
@@ -90,8 +90,8 @@ class Classifier(ABC):
 
 
 class KerasClassifier(Classifier):
-    def __init__(self, model: keras.Model, class_names: Sequence[str], preprocessing: Preprocessing) -> None:
-        super().__init__(class_names, preprocessing)
+    def __init__(self, model: keras.Model, interface: ModelInterface, run: Run | None = None) -> None:
+        super().__init__(interface, run)
         self.model = model
 
     def probabilities(self, views: list[np.ndarray]) -> np.ndarray:

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
+from keras_resnet.config.arguments import DataArguments
 from keras_resnet.config.data import DataOptions
 from keras_resnet.console import note, progress
 from keras_resnet.data.class_names import model_labels
@@ -18,17 +19,19 @@ from keras_resnet.inference.classifier import Classifier
 from keras_resnet.inference.load import ModelLike, load
 from keras_resnet.inference.multi_view import MultiScale, TenCrops
 from keras_resnet.inference.run_data import training_images
-from keras_resnet.inference.scores import score
 from keras_resnet.runs import Run
+from keras_resnet.runtime.seeds import own_random_state
+from keras_resnet.tasks import task_of_ensemble
 
 
+@own_random_state()
 def evaluate(
     models: ModelLike | Sequence[ModelLike],
     data: DataLike,
     *,
     crops: int = 1,
     multi_scale: bool = False,
-    **options: Any,
+    **options: Unpack[DataArguments],
 ) -> dict[str, Any]:
     """Score the test split, else the validation split, else all images. Several models are averaged.
 
@@ -43,18 +46,15 @@ def evaluate(
     dataset = open_data(data, DataOptions.of(options), classifiers[0].class_names, usual)
     if crops == 10 or multi_scale:
         classifiers = [(MultiScale if multi_scale else TenCrops)(each) for each in classifiers]
-    names = classifiers[0].class_names
-    for other in classifiers[1:]:
-        if odd := set(names) ^ set(other.class_names):
-            raise UserError(f"An ensemble's models need the same classes, but only some have {min(odd)!r}.")
-    part, split = scored_split(dataset)
-    labels = model_labels(dataset, split, names)
+    task = task_of_ensemble([each.task for each in classifiers])
+    names, (part, split) = task.class_names, scored_split(dataset)
+    targets = task.targets(model_labels(dataset, split, names))
 
     summed, usable = np.zeros((len(split), len(names))), np.ones(len(split), bool)
     left_out = dict(dataset.left_out)
     with progress("Evaluating", len(split) * len(classifiers)) as bar:
         for classifier in classifiers:
-            order = slice(None) if classifier.class_names == names else list(map(classifier.class_names.index, names))
+            order = classifier.task.columns_of(names)
             for index, row in enumerate(classifier.stream(split.source, range(len(split)))):
                 if isinstance(row, UnreadableImage):
                     usable[index], left_out[split.names[index]] = False, str(row)
@@ -65,7 +65,8 @@ def evaluate(
         note(line)
     if not usable.any():
         raise UserError(f"No image of {dataset.source} could be decoded.")
-    result = score(summed[usable] / len(classifiers), labels[usable], names) | {"split": part, "left_out": left_out}
+    result = task.score(summed[usable] / len(classifiers), targets[usable])
+    result |= {"task": task.name, "split": part, "left_out": left_out}
     trained_on = _count_trained_on(runs, split.take(usable))
     return result | {"trained_on": trained_on, "models": len(classifiers), "ensemble": len(classifiers) > 1}
 

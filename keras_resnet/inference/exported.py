@@ -44,20 +44,23 @@ def find_export(path: Path) -> Path | None:
 def open_export(folder: Path) -> Classifier:
     record = ExportRecord.read(folder / METADATA)
     kinds: dict[str, Any] = {"savedmodel": SavedModelClassifier, "onnx": OnnxClassifier, "litert": LiteRtClassifier}
-    classifier = kinds[record.format](folder, record)
+    return kinds[record.format](folder, record)
+
+
+def _source_run(record: ExportRecord) -> Run | None:
     with suppress(UserError, OSError):
         run = Run.open(record.source) if record.source else None
         # The folder may hold another run by now.
         if run and run.metrics["train_seconds"] == record.metrics.get("train_seconds"):
-            classifier.run = run
-    return classifier
+            return run
+    return None
 
 
 class SavedModelClassifier(Classifier):
-    """Resizing is left to the graph, so that this answers as the server does."""
+    """Resizing is left to the graph, so that this predicts as the server does."""
 
     def __init__(self, folder: Path, record: ExportRecord) -> None:
-        super().__init__(record.class_names, record.preprocessing)
+        super().__init__(record, _source_run(record))
         self.loaded = needing("tensorflow", "tensorflow").saved_model.load(str(folder))
         # Whole photos wait here, not small views.
         self.batch_size = min(self.batch_size, 8)
@@ -73,7 +76,7 @@ class SavedModelClassifier(Classifier):
 
 class OnnxClassifier(Classifier):
     def __init__(self, folder: Path, record: ExportRecord) -> None:
-        super().__init__(record.class_names, record.preprocessing)
+        super().__init__(record, _source_run(record))
         runtime = needing("onnxruntime", "onnx")
         self.session = runtime.InferenceSession(str(folder / FILES["onnx"]), providers=["CPUExecutionProvider"])
 
@@ -83,7 +86,7 @@ class OnnxClassifier(Classifier):
 
 class LiteRtClassifier(Classifier):
     def __init__(self, folder: Path, record: ExportRecord) -> None:
-        super().__init__(record.class_names, record.preprocessing)
+        super().__init__(record, _source_run(record))
         runtime = needing("ai_edge_litert.interpreter", "litert")
         self.interpreter = runtime.Interpreter(str(folder / FILES["litert"]), num_threads=THREADS)
         self.interpreter.allocate_tensors()

@@ -13,7 +13,7 @@ SCALES = (224, 256, 384, 480, 640)
 
 class TenCrops(Classifier):
     def __init__(self, single: Classifier) -> None:
-        super().__init__(single.class_names, single.preprocessing)
+        super().__init__(single.interface, single.run)
         self.single = _keras_only(single, "Ten-crop")
         self.batch_size = max(1, single.batch_size // 10)
 
@@ -29,7 +29,7 @@ class MultiScale(Classifier):
     """The whole image at each of the paper's scales. Global pooling makes the network fully convolutional."""
 
     def __init__(self, single: Classifier) -> None:
-        super().__init__(single.class_names, single.preprocessing)
+        super().__init__(single.interface, single.run)
         self.model = any_size(_keras_only(single, "Multi-scale").model)
         # Nearly every photo has a shape of its own, which XLA would compile anew.
         self.model.jit_compile = False
@@ -39,8 +39,8 @@ class MultiScale(Classifier):
         return image
 
     def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
-        how = self.preprocessing
-        scaled = (whole_view(views[0], how, round(side * how.side / 224)) for side in SCALES)
+        preprocessing = self.preprocessing
+        scaled = (whole_view(views[0], preprocessing, round(side * preprocessing.side / 224)) for side in SCALES)
         return np.mean([run_batch(self.model, view[None], 1) for view in scaled], axis=0)
 
 

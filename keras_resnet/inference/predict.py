@@ -1,19 +1,19 @@
-"""Answers for image files."""
+"""Predictions for image files."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from keras_resnet.data.readers.walking import files_under
 from keras_resnet.errors import UnreadableImage, UserError
 from keras_resnet.files import PREDICTION_COLUMNS, write_csv
+from keras_resnet.tasks.base import Prediction, Task
 
 if TYPE_CHECKING:
     from keras_resnet.inference.classifier import Classifier
 
-Answer = dict[str, Any]
+# A line of `predict --json`, with the task that made it. A file that failed has an "error", and no task.
+Result = tuple[Prediction, type[Task] | None]
 
 
 def image_files(paths: Sequence[Path]) -> list[Path]:
@@ -23,18 +23,16 @@ def image_files(paths: Sequence[Path]) -> list[Path]:
     return files
 
 
-def answers(classifier: "Classifier", files: Sequence[Path], top: int) -> Iterator[Answer]:
+def predictions(classifier: "Classifier", files: Sequence[Path], top: int) -> Iterator[Result]:
     for file, row in zip(files, classifier.stream(Path, files), strict=True):
         if isinstance(row, UnreadableImage):
-            yield refusal(file, str(row))
+            yield failed_prediction(file, str(row))
         else:
-            best = np.argsort(-row, kind="stable")[:top].tolist()
-            labels = [classifier.class_names[index] for index in best]
-            yield {"file": str(file), "labels": labels, "indices": best, "scores": row[best].tolist()}
+            yield {"file": str(file), **classifier.task.prediction(row, top)}, type(classifier.task)
 
 
-def refusal(file: Path, reason: str) -> Answer:
-    return {"file": str(file), "labels": [], "indices": [], "scores": [], "error": reason}
+def failed_prediction(file: Path, reason: str) -> Result:
+    return {"file": str(file), "error": reason}, None
 
 
 def check_csv_target(path: Path) -> None:
@@ -47,9 +45,6 @@ def check_csv_target(path: Path) -> None:
         raise UserError(f"{path} exists and is not a list of predictions. Give --csv another name.")
 
 
-def write_answers(path: Path, rows: Sequence[Answer]) -> None:
-    def cells(row: Answer) -> tuple[Any, ...]:
-        best = [row[key][0] if row[key] else None for key in ("labels", "indices", "scores")]
-        return row["file"], *best, row.get("error")
-
-    write_csv(path, PREDICTION_COLUMNS, map(cells, rows))
+def write_predictions(path: Path, results: Sequence[Result]) -> None:
+    rows = ((row["file"], *(task.csv_cells(row) if task else [None] * 3), row.get("error")) for row, task in results)
+    write_csv(path, PREDICTION_COLUMNS, rows)

@@ -1,6 +1,7 @@
 """The images that a run was trained and validated on, found again."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from keras_resnet.data.class_names import relabelled
 from keras_resnet.data.copies import TrainingImages
@@ -13,7 +14,7 @@ from keras_resnet.runs import TRAINING_IMAGES_FILE, Run, is_run
 
 def run_data(run: Run, data: DataLike | None = None) -> Dataset:
     """The run's data with its recorded split. Give `data` if it has moved, or came from arrays in memory."""
-    return relabelled(_recorded(run, data), run.class_names)
+    return replace(relabelled(_recorded(run, data), run.class_names), task=run.record.task)
 
 
 def training_images(run: Run) -> TrainingImages:

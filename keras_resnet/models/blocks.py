@@ -16,7 +16,7 @@ EPSILON = 1e-5
 
 
 @dataclass(frozen=True)
-class Site:
+class BlockSpec:
     """One block's place in the network."""
 
     stage: int
@@ -55,19 +55,19 @@ def norm_relu(x: Tensor, prefix: str, suffix: int | str = "") -> Tensor:
     return layers.ReLU(name=f"{prefix}_relu{suffix}")(norm(x, f"{prefix}_bn{suffix}"))
 
 
-def block(x: Tensor, architecture: Architecture, site: Site) -> Tensor:
+def block(x: Tensor, architecture: Architecture, spec: BlockSpec) -> Tensor:
     preactivated = architecture.version == "v2"
     # The stem has already activated the first block's input.
-    active = norm_relu(x, site.name, 0) if preactivated and (site.stage, site.number) != (1, 1) else x
-    merged = _branch(active, architecture, site)
+    active = norm_relu(x, spec.name, 0) if preactivated and (spec.stage, spec.number) != (1, 1) else x
+    merged = _branch(active, architecture, spec)
     if architecture.shortcut != "none":
-        shortcut = _shortcut(x, active, merged.shape[-1], architecture, site)
-        merged = _merge(merged, shortcut, architecture, site.name)
-    return (layers.Identity if preactivated else layers.ReLU)(name=f"{site.name}_out")(merged)
+        shortcut = _shortcut(x, active, merged.shape[-1], architecture, spec)
+        merged = _merge(merged, shortcut, architecture, spec.name)
+    return (layers.Identity if preactivated else layers.ReLU)(name=f"{spec.name}_out")(merged)
 
 
-def _branch(x: Tensor, architecture: Architecture, site: Site) -> Tensor:
-    width = architecture.stage_width(site.stage)
+def _branch(x: Tensor, architecture: Architecture, spec: BlockSpec) -> Tensor:
+    width = architecture.stage_width(spec.stage)
     convs = [(width, 3)] * (1 if architecture.block == "single" else 2)
     strided = 1
     if architecture.block == "bottleneck":
@@ -85,21 +85,21 @@ def _branch(x: Tensor, architecture: Architecture, site: Site) -> Tensor:
             x,
             channels,
             size,
-            f"{site.name}_conv{number}",
-            stride=site.stride if number == strided else 1,
-            dilation=1 if size == 1 else site.dilation if number > strided else site.dilation_before,
+            f"{spec.name}_conv{number}",
+            stride=spec.stride if number == strided else 1,
+            dilation=1 if size == 1 else spec.dilation if number > strided else spec.dilation_before,
             groups=architecture.groups if size == 3 else 1,
             kernel_initializer="zeros" if zero and architecture.version == "v2" else "he_normal",
         )
         if not last:
-            x = norm_relu(x, site.name, number)
+            x = norm_relu(x, spec.name, number)
         elif architecture.version != "v2":
-            x = norm(x, f"{site.name}_bn{number}", zero)
+            x = norm(x, f"{spec.name}_bn{number}", zero)
 
     if architecture.squeeze_excite:
-        x = _squeeze_excite(x, architecture.squeeze_excite, f"{site.name}_se")
-    if site.skip_rate:
-        x = layers.Dropout(site.skip_rate, noise_shape=(None, 1, 1, 1), name=f"{site.name}_skip")(x)
+        x = _squeeze_excite(x, architecture.squeeze_excite, f"{spec.name}_se")
+    if spec.skip_rate:
+        x = layers.Dropout(spec.skip_rate, noise_shape=(None, 1, 1, 1), name=f"{spec.name}_skip")(x)
     return x
 
 
@@ -111,8 +111,8 @@ def _squeeze_excite(x: Tensor, ratio: float, name: str) -> Tensor:
     return layers.Multiply(name=f"{name}_scale")([x, gate])
 
 
-def _shortcut(x: Tensor, active: Tensor, channels: int, architecture: Architecture, site: Site) -> Tensor:
-    name, stride = f"{site.name}_shortcut", site.stride
+def _shortcut(x: Tensor, active: Tensor, channels: int, architecture: Architecture, spec: BlockSpec) -> Tensor:
+    name, stride = f"{spec.name}_shortcut", spec.stride
     if architecture.shortcut != "C" and stride == 1 and x.shape[-1] == channels:
         return x
     if architecture.shortcut == "A":

@@ -1,11 +1,11 @@
-"""Parameters and multiply-adds, counted from a built model."""
+"""Parameters and multiply-adds, counted from a built model. Batch norm's moving statistics are no parameters."""
 
 import math
 from dataclasses import dataclass
 
 import keras
 
-from keras_resnet.models.network import leaf_layers
+from keras_resnet.models.backbone import Stages
 
 
 @dataclass
@@ -17,19 +17,20 @@ class Part:
 
 
 def parts(model: keras.Model) -> list[Part]:
-    """The stem, each stage and the head. Parameters leave out batch norm's moving statistics."""
-    found: dict[str, Part] = {}
-    for layer in leaf_layers(model):
-        prefix = layer.name.split("_")[0]
-        if prefix in ("images", "normalise", "grey"):
-            continue
-        name = prefix if prefix.startswith(("stem", "stage")) else "head"
-        part = found.setdefault(name, Part(name))
-        part.shape = tuple(layer.output.shape[1:])
-        part.parameters += sum(math.prod(w.shape) for w in layer.weights if not w.name.startswith("moving_"))
+    """The stem, each stage and the head. Any other kind of network is all head."""
+    stages = Stages(model)
+    groups = {**{stage.name: stage.layers for stage in stages}, "head": stages.head}
+    return [_count(name, layers) for name, layers in groups.items() if layers]
+
+
+def _count(name: str, layers: list[keras.Layer]) -> Part:
+    part = Part(name, tuple(layers[-1].output.shape[1:]))
+    for layer in layers:
+        statistics = 2 * layer.moving_mean.shape[0] if isinstance(layer, keras.layers.BatchNormalization) else 0
+        part.parameters += sum(math.prod(weight.shape) for weight in layer.weights) - statistics
         if isinstance(layer, keras.layers.Conv2D | keras.layers.Dense):
             part.multiply_adds += math.prod(layer.kernel.shape) * math.prod(layer.output.shape[1:-1])
-    return list(found.values())
+    return part
 
 
 def total(model: keras.Model) -> Part:

@@ -10,7 +10,7 @@ import keras
 from keras import ops
 
 from keras_resnet.config.model import ModelRecord
-from keras_resnet.models.processor import bfloat16_is_native, single_images_are_slow, stops_at_avx2
+from keras_resnet.runtime.processor import bfloat16_is_native, single_images_are_slow
 
 register = keras.saving.register_keras_serializable(package="keras_resnet")
 
@@ -29,7 +29,33 @@ class RecordedRescaling(keras.layers.Rescaling):
 
 @register
 class FusedBatchNormalization(keras.layers.BatchNormalization):
-    """The stock layer's numbers from TensorFlow's single fused kernel, which Keras never uses."""
+    """The stock layer's numbers from TensorFlow's single fused kernel, which Keras never uses.
+
+    A `frozen` layer keeps its weights and statistics, whatever is assigned to `trainable` on it or on its model.
+    """
+
+    _frozen = False
+
+    def __init__(self, *args: Any, frozen: bool = False, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if frozen:
+            self.frozen = True
+
+    @property
+    def frozen(self) -> bool:
+        return self._frozen
+
+    @frozen.setter
+    def frozen(self, value: bool) -> None:
+        self._frozen = value
+        self.trainable = not value
+
+    @keras.layers.Layer.trainable.setter
+    def trainable(self, value: bool) -> None:
+        keras.layers.Layer.trainable.fset(self, value and not self._frozen)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "frozen": self.frozen}
 
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
         if mask is not None or not self._can_fuse(inputs):
@@ -105,21 +131,6 @@ def _never_alone(convolve: Callable[[Any], Any], inputs: Any) -> Any:
     # Not a pad, which TensorFlow would merge into the convolution. Larger batches pass both ops uncopied.
     outputs = convolve(tf.tile(inputs, [tf.where(tf.equal(count, 1), 2, 1), 1, 1, 1]))
     return tf.ensure_shape(tf.slice(outputs, [0] * 4, [count, -1, -1, -1]), [inputs.shape[0], *outputs.shape[1:]])
-
-
-def _spare_stock_convolutions() -> None:
-    """Importing the package turns oneDNN on for the whole process, which must not cripple the user's other layers."""
-    stock = keras.layers.Conv2D.convolution_op
-
-    def convolution_op(self: keras.layers.Conv2D, inputs: Any, kernel: Any) -> Any:
-        convolve = partial(stock, self, kernel=kernel)
-        return convolve(inputs) if self.groups > 1 else _never_alone(convolve, inputs)
-
-    keras.layers.Conv2D.convolution_op = convolution_op
-
-
-if keras.backend.backend() == "tensorflow" and stops_at_avx2():
-    _spare_stock_convolutions()
 
 
 @register

@@ -1,18 +1,18 @@
 """The one builder: stem, stages and head."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import keras
 from keras import layers
 
 from keras_resnet.config.architecture import Architecture
 from keras_resnet.config.model import ModelRecord
-from keras_resnet.config.preprocessing import IMAGENET, Normalisation
 from keras_resnet.errors import UserError
-from keras_resnet.models.blocks import LAYOUT, Site, Tensor, block, conv, norm_relu
+from keras_resnet.models.blocks import LAYOUT, BlockSpec, Tensor, block, conv, norm_relu
+from keras_resnet.models.heads import Head
 from keras_resnet.models.layers import RecordedRescaling
-from keras_resnet.models.precision import policy_scope
+from keras_resnet.models.names import NORMALISE, stage_name
+from keras_resnet.runtime.precision import policy_scope
 
 # Keras walks a flat graph recursively. Deeper nets are chained from nested models of a few blocks each.
 MAX_FLAT_BLOCKS = 60
@@ -20,46 +20,36 @@ NESTED_BLOCKS = 25
 
 
 def build(
-    architecture: Architecture,
-    inputs: tuple[int | None, ...] | keras.KerasTensor,
-    classes: int | None,
+    record: ModelRecord,
+    head: Head | None = None,
     *,
-    normalisation: Normalisation | None = None,
+    inputs: tuple[int | None, ...] | keras.KerasTensor | None = None,
     precision: str = "float32",
-    pooling: str | None = "avg",
-    activation: Any = "softmax",
     output_stride: int | None = None,
     name: str | None = None,
-    record: ModelRecord | None = None,
 ) -> keras.Model:
-    """Build a functional model on pixels from 0 to 255. With `classes=None` it has no classifier."""
+    """Build a functional model on pixels from 0 to 255. `inputs` is a tensor, or a shape other than the record's."""
+    architecture, inputs = record.architecture, record.preprocessing.shape if inputs is None else inputs
     pixels = keras.Input(inputs, dtype="float32", name="images") if isinstance(inputs, tuple) else inputs
     with policy_scope(precision):
-        x = _stem(_normalise(pixels, normalisation, record or ModelRecord(architecture=architecture)), architecture)
-        all_sites = sites(architecture, output_stride)
+        x = _stem(_normalise(pixels, record), architecture)
+        specs = block_specs(architecture, output_stride)
         for stage in range(1, len(architecture.stages) + 1):
-            x = _stage(x, architecture, [site for site in all_sites if site.stage == stage])
+            x = _stage(x, architecture, [spec for spec in specs if spec.stage == stage])
         if architecture.version == "v2":
             x = norm_relu(x, "final")
-        if pooling:
-            pool = layers.GlobalAveragePooling2D if pooling == "avg" else layers.GlobalMaxPooling2D
-            x = pool(name="features", dtype="float32", **LAYOUT)(x)
-        if classes:
-            if architecture.dropout:
-                x = layers.Dropout(architecture.dropout, name="dropout", dtype="float32")(x)
-            x = layers.Dense(classes, name="logits", dtype="float32")(x)
-            x = layers.Activation(activation or "linear", name="predictions", dtype="float32")(x)
+        x = head(x) if head else x
         # Made inside the scope, because Keras scales the loss only if the model's own policy is float16.
         sources = keras.utils.get_source_inputs(pixels)
         return keras.Model(sources[0] if len(sources) == 1 else sources, x, name=name or architecture.name)
 
 
-def sites(architecture: Architecture, output_stride: int | None = None) -> list[Site]:
+def block_specs(architecture: Architecture, output_stride: int | None = None) -> list[BlockSpec]:
     stride_so_far = 1 if architecture.stem == "3x3" else 4
     possible = [stride_so_far * 2**halvings for halvings in range(len(architecture.stages))]
     if output_stride not in (None, *possible):
         raise UserError(f"output_stride must be one of {possible} for this network, not {output_stride!r}.")
-    found: list[Site] = []
+    found: list[BlockSpec] = []
     dilation = 1
     for stage, blocks in enumerate(architecture.stages, 1):
         for number in range(1, blocks + 1):
@@ -68,20 +58,8 @@ def sites(architecture: Architecture, output_stride: int | None = None) -> list[
                 stride, dilation = 1, dilation * stride
             stride_so_far *= stride
             skip_rate = architecture.stochastic_depth * (len(found) + 1) / sum(architecture.stages)
-            found.append(Site(stage, number, stride, before, dilation, skip_rate))
+            found.append(BlockSpec(stage, number, stride, before, dilation, skip_rate))
     return found
-
-
-def leaf_layers(model: keras.Model) -> Iterator[keras.Layer]:
-    for layer in model.layers:
-        if isinstance(layer, keras.Model):
-            yield from leaf_layers(layer)
-        else:
-            yield layer
-
-
-def layers_by_name(model: keras.Model) -> dict[str, keras.Layer]:
-    return {layer.name: layer for layer in leaf_layers(model)}
 
 
 def any_size(model: keras.Model) -> keras.Model:
@@ -92,21 +70,14 @@ def any_size(model: keras.Model) -> keras.Model:
     )
 
 
-def freeze_norms(model: keras.Model) -> None:
-    for layer in leaf_layers(model):
-        if isinstance(layer, layers.BatchNormalization):
-            layer.trainable = False
-
-
-def _normalise(x: Tensor, normalisation: Normalisation | None, record: ModelRecord) -> Tensor:
-    if normalisation is None:
-        normalisation = IMAGENET if x.shape[-1] == 3 else Normalisation(mean=(114.5,), deviation=(57.6,))
+def _normalise(x: Tensor, record: ModelRecord) -> Tensor:
+    normalisation = record.normalisation
     if x.shape[-1] == 1 and len(normalisation.mean) == 3:
         x = layers.Concatenate(name="grey_to_colour", dtype="float32")([x, x, x])
     scale = [1 / deviation for deviation in normalisation.deviation]
     offset = [-mean * factor for mean, factor in zip(normalisation.mean, scale, strict=True)]
     # Nested, so that the factors stay on the last axis whatever Keras's global data format is.
-    return RecordedRescaling([[scale]], [[offset]], record, name="normalise", dtype="float32")(x)
+    return RecordedRescaling([[scale]], [[offset]], record, name=NORMALISE, dtype="float32")(x)
 
 
 def _stem(x: Tensor, architecture: Architecture) -> Tensor:
@@ -124,18 +95,18 @@ def _stem(x: Tensor, architecture: Architecture) -> Tensor:
     return layers.MaxPooling2D(3, 2, name="stem_pool", **LAYOUT)(x)
 
 
-def _stage(x: Tensor, architecture: Architecture, stage_sites: Sequence[Site]) -> Tensor:
-    def chain(x: Tensor, part: Sequence[Site]) -> Tensor:
-        for site in part:
-            x = block(x, architecture, site)
+def _stage(x: Tensor, architecture: Architecture, specs: Sequence[BlockSpec]) -> Tensor:
+    def chain(x: Tensor, part: Sequence[BlockSpec]) -> Tensor:
+        for spec in part:
+            x = block(x, architecture, spec)
         return x
 
-    name = f"stage{stage_sites[0].stage}"
+    name = stage_name(specs[0].stage)
     if sum(architecture.stages) <= MAX_FLAT_BLOCKS:
-        x = chain(x, stage_sites)
+        x = chain(x, specs)
     else:
-        for number, start in enumerate(range(0, len(stage_sites), NESTED_BLOCKS), 1):
+        for number, start in enumerate(range(0, len(specs), NESTED_BLOCKS), 1):
             inner = keras.Input(x.shape[1:], dtype="float32", name=f"{name}_part{number}_in")
-            outer = chain(inner, stage_sites[start : start + NESTED_BLOCKS])
+            outer = chain(inner, specs[start : start + NESTED_BLOCKS])
             x = keras.Model(inner, outer, name=f"{name}_part{number}")(x)
     return layers.Identity(name=name)(x)

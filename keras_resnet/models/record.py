@@ -3,7 +3,10 @@
 import keras
 
 from keras_resnet.config.model import ModelRecord
+from keras_resnet.models.heads import LOGITS
 from keras_resnet.models.layers import RecordedRescaling
+from keras_resnet.models.names import NORMALISE
+from keras_resnet.runtime import private
 
 # Layers, `keras.ops` operations and activations after which each column is still the same class.
 COLUMNWISE = {
@@ -12,13 +15,17 @@ COLUMNWISE = {
 }
 
 # The models around an operation, from the outermost inward, and the operation.
-Head = tuple[tuple[keras.Model, ...], keras.Operation]
+OutputPath = tuple[tuple[keras.Model, ...], keras.Operation]
 
 
 def record_of(model: keras.Model) -> ModelRecord | None:
     """The record of the network in `model`, at any depth. None if it holds no record, or several that differ."""
-    records = {layer.record for layer in model._flatten_layers() if isinstance(layer, RecordedRescaling)}
+    records = {layer.record for layer in private.all_layers(model) if isinstance(layer, RecordedRescaling)}
     return records.pop() if len(records) == 1 else None
+
+
+def set_record(model: keras.Model, record: ModelRecord) -> None:
+    model.get_layer(NORMALISE).record = record
 
 
 def classifier_record(model: keras.Model) -> ModelRecord | None:
@@ -26,35 +33,35 @@ def classifier_record(model: keras.Model) -> ModelRecord | None:
     if not ends_in_own_classifier(model):
         return None
     found = [(record_of(models[-1]), dense.units) for models, dense in heads(model)]
-    records = [record for record, units in found if record and len(record.class_names or ()) == units]
-    alike = len(records) == len(found) and len({(each.class_names, each.preprocessing) for each in records}) == 1
+    records = [record for record, units in found if record and len(record.class_names) == units]
+    alike = len(records) == len(found) and len({each.interface for each in records}) == 1
     return records[0] if alike else None
 
 
 def ends_in_own_classifier(model: keras.Model) -> bool:
     """Whether the output comes from the classifier that our builder made, and from no layer of the user's."""
     return all(
-        operation.name == "logits"
+        operation.name == LOGITS
         and isinstance(operation, keras.layers.Dense)
         and operation.activation is keras.activations.linear
-        and any(layer.name == "normalise" for layer in models[-1].layers)
+        and any(layer.name == NORMALISE for layer in models[-1].layers)
         for models, operation in heads(model)
     )
 
 
-def heads(model: keras.Model, around: tuple[keras.Model, ...] = ()) -> list[Head]:
+def heads(model: keras.Model, around: tuple[keras.Model, ...] = ()) -> list[OutputPath]:
     """The last operations that decide what the output's columns mean. An averaged ensemble has several."""
     models = (*around, model)
     # A subclassed model has no graph of layers to follow.
     waiting = list(getattr(model, "outputs", None) or ())
-    found: list[Head] = [] if waiting else [(models, model)]
+    found: list[OutputPath] = [] if waiting else [(models, model)]
     while waiting:
-        operation, node, _ = waiting.pop()._keras_history
+        operation, inputs = private.producer_of(waiting.pop())
         kind = operation.activation if isinstance(operation, keras.layers.Activation) else type(operation)
         if isinstance(operation, keras.Model):
             found += heads(operation, models)
         elif getattr(kind, "__name__", None) in COLUMNWISE:
-            waiting += operation._inbound_nodes[node].input_tensors
+            waiting += inputs
         else:
             found.append((models, operation))
     return found

@@ -1,4 +1,4 @@
-"""The process that does one trial, or prices the networks. Whatever it leaks or breaks ends with it."""
+"""The process that does one trial, or measures the networks' costs. Whatever it leaks or breaks ends with it."""
 
 import os
 import pickle
@@ -10,23 +10,24 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from keras_resnet.config.search import Cost, Outcome
+from keras_resnet.config.search import Cost, TrialResult
 from keras_resnet.console import note
 from keras_resnet.errors import Busy, UserError, is_disk_full
 from keras_resnet.runs import RUN_FILE, claimed, scratch
-from keras_resnet.startup import load_backend_quietly
+from keras_resnet.runtime.startup import load_backend_quietly
 
 if TYPE_CHECKING:
-    from keras_resnet.search.ledger import Ledger, Task
     from keras_resnet.search.space import Space
+    from keras_resnet.search.store import SearchStore, TrialSpec
 
-PRICE, PRICE_AND_TIME = "price", "price-and-time"
+COSTS: str = "costs"
+COSTS_AND_STEP_TIME: str = "costs-and-step-time"
 # Exit statuses that are no fault of the trial's.
 DISK_FULL, STOPPED = 74, 75
 
 
 @contextmanager
-def _recording_failure(kind: type[Cost] | type[Outcome], path: Path) -> Iterator[None]:
+def _recording_failure(kind: type[Cost] | type[TrialResult], path: Path) -> Iterator[None]:
     try:
         yield
     except Busy:
@@ -41,7 +42,7 @@ def _recording_failure(kind: type[Cost] | type[Outcome], path: Path) -> Iterator
         kind(failure=label + " ".join(str(error).split())[:400]).write(path)
 
 
-def _price(space: "Space", ledger: "Ledger", *, timed: bool) -> None:
+def _measure_costs(space: "Space", store: "SearchStore", *, timed: bool) -> None:
     import keras
 
     from keras_resnet.models.cost import total
@@ -49,8 +50,8 @@ def _price(space: "Space", ledger: "Ledger", *, timed: bool) -> None:
     from keras_resnet.serving.latency import serving_latency_ms
 
     for point in space.points:
-        if not ledger.cost_file(point).exists():
-            with _recording_failure(Cost, ledger.cost_file(point)):
+        if not store.cost_file(point).exists():
+            with _recording_failure(Cost, store.cost_file(point)):
                 job = space.job(point)
                 model = job.build()
                 counted = total(model)
@@ -59,29 +60,30 @@ def _price(space: "Space", ledger: "Ledger", *, timed: bool) -> None:
                     multiply_adds=counted.multiply_adds,
                     latency_ms=round(serving_latency_ms(model), 3),
                     step_seconds=step_seconds(job) if timed else None,
-                ).write(ledger.cost_file(point))
+                ).write(store.cost_file(point))
             keras.backend.clear_session()
 
 
-def _train(space: "Space", ledger: "Ledger", task: "Task") -> None:
-    from keras_resnet.training.train import run_trial, steps_at
+def _train(space: "Space", store: "SearchStore", spec: "TrialSpec") -> None:
+    from keras_resnet.training.train import run_trial
 
-    folder, share = ledger.run_folder(task), task.percent / 100
+    folder, share = store.run_folder(spec), spec.percent / 100
     # The trial of a search that was just killed may still be saving its last step.
     with (
-        _recording_failure(Outcome, ledger.outcome_file(task)),
+        _recording_failure(TrialResult, store.result_file(spec)),
         claimed(folder, RUN_FILE, 60),
         scratch(folder) as cache,
     ):
-        job = space.job(space.point(task.point), task.repeat)
+        job = space.job(space.point(spec.point), spec.repeat)
         metrics, hits = run_trial(job, folder, cache, share)
-        Outcome(
-            val_top1=metrics["val"]["top1"],
+        TrialResult(
+            val_score=metrics["val"][job.task.metric],
+            val_interval=metrics["val"][f"{job.task.metric}_interval"],
             val_loss=metrics["val"]["loss"],
-            steps=steps_at(job, share),
+            steps=metrics["steps"],
             train_seconds=metrics["train_seconds"],
             hits="".join(map(str, hits.astype(int))),
-        ).write(ledger.outcome_file(task))
+        ).write(store.result_file(spec))
 
 
 def _stop_with_parent() -> None:
@@ -93,14 +95,14 @@ def main(space_file: str, folder: str, work: str) -> None:
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
         load_backend_quietly()
-        from keras_resnet.search.ledger import Ledger, Task
+        from keras_resnet.search.store import SearchStore, TrialSpec
 
         # Written a moment ago by the parent, never taken from an earlier job.
-        space, ledger = pickle.loads(Path(space_file).read_bytes()), Ledger(Path(folder))
-        if work in (PRICE, PRICE_AND_TIME):
-            _price(space, ledger, timed=work == PRICE_AND_TIME)
+        space, store = pickle.loads(Path(space_file).read_bytes()), SearchStore(Path(folder))
+        if work in (COSTS, COSTS_AND_STEP_TIME):
+            _measure_costs(space, store, timed=work == COSTS_AND_STEP_TIME)
         else:
-            _train(space, ledger, Task.parse(work))
+            _train(space, store, TrialSpec.parse(work))
     except KeyboardInterrupt:
         sys.exit(STOPPED)
     except OSError as error:

@@ -6,10 +6,10 @@ from typing import Any
 import keras
 import keras_tuner
 
-from keras_resnet.api import ResNet
+from keras_resnet.builders import ResNet
 from keras_resnet.config.architecture import NetworkOptions, family_of
 from keras_resnet.config.search import DIMENSIONS, SearchSettings
-from keras_resnet.models.precision import choose_runtime, requested_precision
+from keras_resnet.runtime.precision import choose_runtime, requested_precision
 
 
 class ResNetHyperModel(keras_tuner.HyperModel):

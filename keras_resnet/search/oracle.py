@@ -1,5 +1,6 @@
 """An Oracle that keeps nothing of its own. The stock ones lose or repeat trials when they resume."""
 
+import os
 import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -10,22 +11,32 @@ import keras_tuner
 from keras_tuner.engine.trial import Trial, TrialStatus
 
 from keras_resnet.errors import UserError
-from keras_resnet.search.ledger import Ledger, Task
+from keras_resnet.runtime.private import add_oracle_service
+from keras_resnet.search.store import SearchStore, TrialSpec
 from keras_resnet.search.strategy import Strategy
 
-OBJECTIVE = keras_tuner.Objective("val_top1", "max")
-# How long a task is kept for the worker that was given it, until that worker holds its lock.
+OBJECTIVE = keras_tuner.Objective("val_score", "max")
+# How long a trial is kept for the worker that was given it, until that worker holds its lock.
 GRACE_SECONDS = 10
+ADDRESS_VARIABLES = ("KERASTUNER_ORACLE_IP", "KERASTUNER_ORACLE_PORT")
 
 
-class LedgerOracle(keras_tuner.Oracle):
-    def __init__(self, strategy: Strategy, ledger: Ledger) -> None:
+def cluster_role() -> str | None:
+    return os.environ.get("KERASTUNER_TUNER_ID")
+
+
+def chief_address() -> tuple[str, str]:
+    return os.environ.get(ADDRESS_VARIABLES[0], "127.0.0.1"), os.environ.get(ADDRESS_VARIABLES[1], "8000")
+
+
+class StatelessOracle(keras_tuner.Oracle):
+    def __init__(self, strategy: Strategy, store: SearchStore) -> None:
         super().__init__(OBJECTIVE)
-        self.strategy, self.ledger = strategy, ledger
-        self.handed_out: dict[Task, float] = {}
+        self.strategy, self.store = strategy, store
+        self.handed_out: dict[TrialSpec, float] = {}
 
     def out_of_time(self) -> bool:
-        deadline = self.ledger.read().deadline
+        deadline = self.store.read().deadline
         return deadline is not None and time.time() >= deadline
 
     def is_over(self) -> bool:
@@ -33,39 +44,37 @@ class LedgerOracle(keras_tuner.Oracle):
 
     @keras_tuner.synchronized
     def create_trial(self, tuner_id: str) -> Trial:
-        recent = [task for task, at in self.handed_out.items() if time.monotonic() - at < GRACE_SECONDS]
+        recent = [spec for spec, at in self.handed_out.items() if time.monotonic() - at < GRACE_SECONDS]
         due = [] if self.out_of_time() else self.strategy.due(recent)
-        task = next((task for task in due if task not in recent and not self.ledger.is_claimed(task)), None)
-        if task is None:
+        spec = next((spec for spec in due if spec not in recent and not self.store.is_claimed(spec)), None)
+        if spec is None:
             return Trial(keras_tuner.HyperParameters(), "none", TrialStatus.IDLE if due else TrialStatus.STOPPED)
-        self.handed_out[task] = time.monotonic()
-        return self.get_trial(task.id)
+        self.handed_out[spec] = time.monotonic()
+        return self.get_trial(spec.id)
 
     def get_trial(self, trial_id: str) -> Trial:
-        (point,) = (point for point in self.strategy.points if point.name == Task.parse(trial_id).point)
+        (point,) = (point for point in self.strategy.points if point.name == TrialSpec.parse(trial_id).point)
         values = keras_tuner.HyperParameters()
         for name, value in point.values.items():
             values.Fixed(name, value)
         return Trial(values, trial_id)
 
     def update_trial(self, trial_id: str, metrics: Mapping[str, float], step: int = 0) -> Trial:
-        """The worker has put the outcome in the ledger already."""
+        """The worker has put the result in the search's folder already."""
         return self.get_trial(trial_id)
 
     @keras_tuner.synchronized
     def end_trial(self, trial: Trial) -> None:
-        self.handed_out.pop(Task.parse(trial.trial_id), None)
+        self.handed_out.pop(TrialSpec.parse(trial.trial_id), None)
 
 
 @contextmanager
-def serving(oracle: LedgerOracle, host: str, port: str) -> Iterator[Any]:
-    """Keras Tuner's own gRPC service. Its `start_server` would wait for ever for a dead worker."""
+def serving(oracle: StatelessOracle, host: str, port: str) -> Iterator[Any]:
+    """Answer the workers of a cluster over gRPC."""
     import grpc
-    from keras_tuner.src import protos
-    from keras_tuner.src.distribute.oracle_chief import OracleServicer
 
     server = grpc.server(ThreadPoolExecutor(1), options=[("grpc.so_reuseport", 0)])
-    protos.get_service_grpc().add_OracleServicer_to_server(OracleServicer(oracle), server)
+    add_oracle_service(oracle, server)
     try:
         server.add_insecure_port(f"{host}:{port}")
     except RuntimeError:

@@ -6,13 +6,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from keras_resnet.config.architecture import family_of
+from keras_resnet.config.defaults import PRETRAINED_SEARCH_DEPTHS, SEARCH_DEPTHS, default_family
+from keras_resnet.config.recipe import usual_phases
 from keras_resnet.config.search import DIMENSIONS, SearchSettings
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.console import note
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.errors import UserError
-from keras_resnet.pretrained.sources import has_imagenet_weights, open_weights
-from keras_resnet.training.job import Job, Network, choose_network, make_job
+from keras_resnet.models.pretrained.sources import has_imagenet_weights, open_weights
+from keras_resnet.models.pretrained.weights import Weights
+from keras_resnet.tasks import TASKS
+from keras_resnet.training.job import Job, make_job, recipe_name, starting_weights
 
 MAX_POINTS = 5000
 
@@ -33,16 +37,20 @@ class Point:
 @dataclass(frozen=True)
 class Space:
     points: list[Point]
-    # The data is prepared once, so every point sees it as this network does.
-    reference: Network
+    # The data is prepared once, with the preprocessing of these weights.
+    reference: Weights
     data: Dataset
+
+    @property
+    def score_key(self) -> str:
+        return f"val_{TASKS[self.data.task].metric}"
 
     def point(self, name: str) -> Point:
         return next(point for point in self.points if point.name == name)
 
     def job(self, point: Point, repeat: int = 0, **changes: Any) -> Job:
-        settings = point.settings.but(seed=point.settings.seed + repeat, **changes)
-        return make_job(choose_network(settings, self.data), self.data, settings)
+        settings = point.settings.replace(seed=point.settings.seed + repeat, **changes)
+        return make_job(starting_weights(settings, self.data), self.data, settings)
 
 
 def make_space(settings: SearchSettings, data: Dataset) -> Space:
@@ -50,21 +58,21 @@ def make_space(settings: SearchSettings, data: Dataset) -> Space:
         raise UserError("A search chooses on validation data. Leave out --val-fraction 0.")
     points = _points(settings, data)
     pretrained = [point for point in points if point.pretrained]
-    reference = choose_network((pretrained or points)[0].settings, data)
-    if settings.strategy == "halving" and reference.recipe == "finetune":
+    reference = starting_weights((pretrained or points)[0].settings, data)
+    if settings.strategy == "halving" and len(usual_phases(recipe_name(settings, reference, data))) > 1:
         raise UserError("Halving needs one long schedule, and fine-tuning has none. Use the grid strategy.")
-    return Space(points, replace(reference, weights=reference.weights and replace(reference.weights, tensors={})), data)
+    return Space(points, replace(reference, tensors={}), data)
 
 
 def _points(settings: SearchSettings, data: Dataset) -> list[Point]:
     weights = settings.starting_weights(photos=data.photos)
-    four_stage = settings.family == "imagenet" or (not settings.family and (weights == "imagenet" or data.is_large))
+    family = default_family(settings, photos=data.photos, large=data.is_large)
     defaults: dict[str, tuple[Any, ...]] = {
-        "depth": ((18, 34, 50) if weights == "imagenet" else (18, 34)) if four_stage else (20, 32),
+        "depth": PRETRAINED_SEARCH_DEPTHS if (weights, family) == ("imagenet", "imagenet") else SEARCH_DEPTHS[family],
         "shortcut": ("A", "B", "C") if weights == "none" else ("B",),
     }
     if weights not in ("none", "imagenet"):
-        defaults["shortcut"] = (open_weights(weights).architecture.shortcut,)
+        defaults["shortcut"] = (open_weights(weights).record.architecture.shortcut,)
     if settings.stages or weights not in ("none", "imagenet"):
         del defaults["depth"]
     axes = {}
@@ -77,13 +85,13 @@ def _points(settings: SearchSettings, data: Dataset) -> list[Point]:
 
     shared = TrainSettings.of(settings.given(TrainSettings))
     if "depth" in axes:
-        shared = shared.but(family=settings.family or family_of(axes["depth"]))
+        shared = shared.replace(family=settings.family or family_of(axes["depth"]))
     distinct: dict[Any, Point] = {}
     for combination in itertools.product(*axes.values()):
         values = dict(zip(axes, combination, strict=True))
-        own = shared.but(**values, weights=weights)
+        own = shared.replace(**values, weights=weights)
         if weights == "imagenet" and not has_imagenet_weights(own):
-            own = own.but(weights="none", recipe=None if own.recipe == "finetune" else own.recipe)
+            own = own.replace(weights="none", recipe=None if own.recipe == "finetune" else own.recipe)
         built = own.architecture().canonical() if own.depth or own.stages else (own.shortcut, own.width, own.version)
         shaping = {name: value for name, value in values.items() if name not in ("learning_rate", "weight_decay")}
         point = Point(_name(values), _name(shaping), values, own)

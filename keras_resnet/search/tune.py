@@ -9,25 +9,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
+from keras_resnet.config.arguments import SearchArguments
 from keras_resnet.config.search import SearchRecord, SearchSettings
-from keras_resnet.config.stored import library_versions
+from keras_resnet.config.stored import RunRecord, library_versions
 from keras_resnet.console import note
 from keras_resnet.data.sources import DataLike
 from keras_resnet.files import LOCK, locked, remove_own
 from keras_resnet.reports.search_report import write_search_report
 from keras_resnet.runs import MODEL_FILE, RUN_FILE, SEARCH_FILE, WINNER, Run, claimed, refuse_changes, scratch
+from keras_resnet.runtime.seeds import own_random_state
 from keras_resnet.search import child
 from keras_resnet.search.estimate import estimate
 from keras_resnet.search.launcher import Launcher
-from keras_resnet.search.ledger import Ledger, Task
-from keras_resnet.search.oracle import LedgerOracle, serving
+from keras_resnet.search.oracle import StatelessOracle, chief_address, cluster_role, serving
 from keras_resnet.search.results import summarise
 from keras_resnet.search.space import Space, make_space
+from keras_resnet.search.store import SearchStore, TrialSpec
 from keras_resnet.search.strategy import Strategy
 from keras_resnet.search.workers import POLL_SECONDS, run_workers
 from keras_resnet.serving.export import export, require_tensorflow
+from keras_resnet.tasks import task_of
 from keras_resnet.training import checkpoint
 from keras_resnet.training.history import read_history
 from keras_resnet.training.preparation import open_for, prepare_data
@@ -53,13 +56,14 @@ class Search(os.PathLike[str]):
         return str(self.folder)
 
 
+@own_random_state()
 def tune(
     data: DataLike,
     out: str | os.PathLike[str],
     *,
     config: str | Path | None = None,
     dry_run: bool = False,
-    **settings: Any,
+    **settings: Unpack[SearchArguments],
 ) -> Search:
     """Search on DATA, and keep the winner as an ordinary run in `out`/best. The same call again resumes.
 
@@ -68,38 +72,30 @@ def tune(
     chosen, folder, started = SearchSettings.gather(config, settings), Path(out).expanduser(), time.time()
     if chosen.export:
         require_tensorflow()
-    role = _cluster_role()
+    role = cluster_role()
     space = make_space(chosen, open_for(folder, data, chosen))
     if dry_run:
         with tempfile.TemporaryDirectory() as temporary, _prepared(space, chosen, Path(temporary)) as (space, cache):
-            ledger = Ledger(Path(temporary))
-            Launcher(space, ledger, cache).price(child.PRICE_AND_TIME)
-            return Search(folder, estimate(space, chosen, ledger))
+            store = SearchStore(Path(temporary))
+            Launcher(space, store, cache).measure_costs(child.COSTS_AND_STEP_TIME)
+            return Search(folder, estimate(space, chosen, store))
     if role and "chief" not in role:
-        _work_for_chief(space, chosen, Ledger(folder), role)
+        _work_for_chief(space, chosen, SearchStore(folder), role)
         return Search(folder, {"trials": [], "best": None, "notes": [f"{role} is done. The chief has the result."]})
 
     with claimed(folder, SEARCH_FILE), _prepared(space, chosen, folder) as (space, cache):
-        ledger = Ledger(folder)
-        record = _resumed(space, chosen, ledger)
+        store = SearchStore(folder)
+        record = _resumed(space, chosen, store)
         if record.status != "finished":
             if record.status == "running":
-                record = record.but(deadline=started + 60 * chosen.time_budget if chosen.time_budget else None)
-                ledger.write(record)
-            record = _conduct(Launcher(space, ledger, cache), chosen, record, is_chief=bool(role))
+                record = record.replace(deadline=started + 60 * chosen.time_budget if chosen.time_budget else None)
+                store.write(record)
+            record = _run(Launcher(space, store, cache), chosen, record, is_chief=bool(role))
         result = dict(record.result or {})
         if chosen.export and not _is_exported(result, chosen.export):
             result["export"] = str(export(folder, chosen.export))
-            ledger.write(record.but(result=result))
+            store.write(record.replace(result=result))
     return Search(folder, result)
-
-
-def _cluster_role() -> str | None:
-    role = os.environ.get("KERASTUNER_TUNER_ID")
-    if role:
-        os.environ.setdefault("KERASTUNER_ORACLE_IP", "127.0.0.1")
-        os.environ.setdefault("KERASTUNER_ORACLE_PORT", "8000")
-    return role
 
 
 def _is_exported(result: dict[str, Any], base: str) -> bool:
@@ -116,26 +112,26 @@ def _prepared(
         yield replace(space, data=prepare_data(space.data, space.reference, settings, folder, cache, ranks=True)), cache
 
 
-def _resumed(space: Space, settings: SearchSettings, ledger: Ledger) -> SearchRecord:
+def _resumed(space: Space, settings: SearchSettings, store: SearchStore) -> SearchRecord:
     record = SearchRecord(
         settings=settings.identity(), data=space.data.record().identity(), versions=library_versions()
     )
-    if not (ledger.folder / SEARCH_FILE).exists():
+    if not (store.folder / SEARCH_FILE).exists():
         return record
-    earlier = ledger.read()
-    refuse_changes(ledger.folder, earlier.settings, record.settings)
-    if Run.begun(ledger.folder):
-        refuse_changes(ledger.folder, earlier.data, record.data)
+    earlier = store.read()
+    refuse_changes(store.folder, earlier.settings, record.settings)
+    if Run.begun(store.folder):
+        refuse_changes(store.folder, earlier.data, record.data)
     # The winner is finished again if its model has gone.
-    lost = earlier.status == "finished" and not (ledger.folder / WINNER / MODEL_FILE).exists()
-    return earlier.but(data=record.data, status="choosing" if lost else earlier.status)
+    lost = earlier.status == "finished" and not (store.folder / WINNER / MODEL_FILE).exists()
+    return earlier.replace(data=record.data, status="choosing" if lost else earlier.status)
 
 
-def _conduct(launcher: Launcher, settings: SearchSettings, record: SearchRecord, *, is_chief: bool) -> SearchRecord:
-    space, ledger = launcher.space, launcher.ledger
-    launcher.price()
-    oracle = LedgerOracle(Strategy(space.points, settings, ledger), ledger)
-    address = [os.environ.get(f"KERASTUNER_ORACLE_{part}", "") for part in ("IP", "PORT")]
+def _run(launcher: Launcher, settings: SearchSettings, record: SearchRecord, *, is_chief: bool) -> SearchRecord:
+    space, store = launcher.space, launcher.store
+    launcher.measure_costs()
+    oracle = StatelessOracle(Strategy(space.points, settings, store), store)
+    address = chief_address()
     with serving(oracle, *address) if is_chief else nullcontext():
         if is_chief and record.status == "running":
             note(f"The chief is listening on {':'.join(address)}.")
@@ -143,41 +139,48 @@ def _conduct(launcher: Launcher, settings: SearchSettings, record: SearchRecord,
                 time.sleep(POLL_SECONDS)
         elif record.status == "running":
             run_workers(oracle, launcher, settings.workers, "worker")
-        result = summarise(space.points, settings, ledger)
-        ledger.write(record.but(status="choosing"))
-        winner = _finish_winner(space, settings, ledger, result["best"]["name"])
+        result = {"task": space.data.task, **summarise(space.points, settings, store, space.score_key)}
+        store.write(record.replace(status="choosing"))
+        winner = _finish_winner(space, settings, store, result["best"]["name"])
 
-    result["best"] |= {"run": str(winner.folder), "test_top1": winner.metrics.get("test_top1")}
-    histories = {row["name"]: read_history(ledger.run_folder(Task(row["name"]))) for row in result["trials"]}
-    write_search_report(ledger.folder / "report.html", result, histories, winner.record)
-    record = record.but(status="finished", result=result)
-    ledger.write(record)
-    for trial in ledger.folder.glob("trials/*"):
-        checkpoint.remove_all(trial)
-    for claim in ledger.folder.glob(".claims/*"):
+    task = task_of(winner.record)
+    result["best"] |= {"run": str(winner.folder), f"test_{task.metric}": winner.metrics.get(f"test_{task.metric}")}
+    histories = {row["name"]: read_history(store.run_folder(TrialSpec(row["name"]))) for row in result["trials"]}
+    write_search_report(store.folder / "report.html", result, histories, winner.record, task)
+    record = record.replace(status="finished", result=result)
+    store.write(record)
+    for trial in store.folder.glob(f"trials/*/{RUN_FILE}"):
+        checkpoint.remove_all(trial.parent, RunRecord.read(trial).settings.recipe)
+    for claim in store.folder.glob(".claims/*"):
         remove_own(claim, re.escape(LOCK))
     return record
 
 
-def _finish_winner(space: Space, settings: SearchSettings, ledger: Ledger, name: str) -> Run:
+def _finish_winner(space: Space, settings: SearchSettings, store: SearchStore, name: str) -> Run:
     """Go on from the trial's checkpoint to the end of the schedule. Only here is the test split scored."""
     note(f"Finishing the winner, {name}:")
-    point, folder = space.point(name), ledger.folder / WINNER
+    point, folder = space.point(name), store.folder / WINNER
     job = space.job(point, epochs=settings.final_epochs or settings.epochs)
-    trial = ledger.run_folder(Task(name)) / checkpoint.CHECKPOINTS
+    trial = store.run_folder(TrialSpec(name))
     with locked(folder), scratch(folder) as cache:
-        if not (folder / RUN_FILE).exists() and trial.exists() and job.plan == space.job(point).plan:
-            shutil.copytree(trial, folder / checkpoint.CHECKPOINTS, dirs_exist_ok=True)
+        if (
+            not (folder / RUN_FILE).exists()
+            and job.plan == space.job(point).plan
+            and (trial / checkpoint.CHECKPOINTS).exists()
+        ):
+            shutil.copytree(trial / checkpoint.CHECKPOINTS, folder / checkpoint.CHECKPOINTS, dirs_exist_ok=True)
+            # The checkpoint belongs to the plan that the trial recorded.
+            RunRecord.read(trial / RUN_FILE).replace(status="running").write(folder / RUN_FILE)
         return run_job(job, folder, cache)
 
 
-def _work_for_chief(space: Space, settings: SearchSettings, ledger: Ledger, role: str) -> None:
-    if not (ledger.folder / SEARCH_FILE).exists():
-        note(f"Waiting for the chief to start the search in {ledger.folder}, which all machines must share.")
-    while not (ledger.folder / SEARCH_FILE).exists():
+def _work_for_chief(space: Space, settings: SearchSettings, store: SearchStore, role: str) -> None:
+    if not (store.folder / SEARCH_FILE).exists():
+        note(f"Waiting for the chief to start the search in {store.folder}, which all machines must share.")
+    while not (store.folder / SEARCH_FILE).exists():
         time.sleep(POLL_SECONDS)
-    home = ledger.folder / ".workers" / Path(role).name
-    with locked(home), _prepared(space, settings, ledger.folder, home) as (space, cache):
-        _resumed(space, settings, ledger)
-        oracle = LedgerOracle(Strategy(space.points, settings, ledger), ledger)
-        run_workers(oracle, Launcher(space, ledger, cache), settings.workers, role)
+    home = store.folder / ".workers" / Path(role).name
+    with locked(home), _prepared(space, settings, store.folder, home) as (space, cache):
+        _resumed(space, settings, store)
+        oracle = StatelessOracle(Strategy(space.points, settings, store), store)
+        run_workers(oracle, Launcher(space, store, cache), settings.workers, role)

@@ -1,23 +1,26 @@
-"""Tuners that take tasks from the Oracle and see each through."""
+"""Tuners that take trials from the Oracle and see each through."""
 
 import math
+import os
 import signal
 import threading
 import time
 from contextlib import suppress
+from unittest import mock
 
 import grpc
 import keras_tuner
 from keras_tuner.engine.trial import Trial
 
-from keras_resnet.config.search import Outcome
+from keras_resnet.config.search import TrialResult
 from keras_resnet.console import note
 from keras_resnet.errors import Busy
 from keras_resnet.files import locked
+from keras_resnet.runtime.gpus import worker_environments
 from keras_resnet.search import child
-from keras_resnet.search.launcher import ATTEMPTS, Launcher, cause_of_death, environments
-from keras_resnet.search.ledger import Task
-from keras_resnet.search.oracle import LedgerOracle
+from keras_resnet.search.launcher import ATTEMPTS, Launcher, cause_of_death
+from keras_resnet.search.oracle import ADDRESS_VARIABLES, StatelessOracle, chief_address, cluster_role
+from keras_resnet.search.store import TrialSpec
 
 POLL_SECONDS = 0.5
 
@@ -27,9 +30,12 @@ class _Closed(keras_tuner.errors.FatalError):
 
 
 class Worker(keras_tuner.Tuner):
-    def __init__(self, oracle: LedgerOracle, launcher: Launcher, name: str, environment: dict[str, str]) -> None:
-        super().__init__(oracle, directory=str(launcher.cache), project_name="tuner", tuner_id=name)
-        self.launcher, self.ledger, self.environment = launcher, launcher.ledger, environment
+    def __init__(self, oracle: StatelessOracle, launcher: Launcher, name: str, environment: dict[str, str]) -> None:
+        # Keras Tuner takes the chief's address from the environment, and only while a tuner is made.
+        address = dict(zip(ADDRESS_VARIABLES, chief_address(), strict=True)) if cluster_role() else {}
+        with mock.patch.dict(os.environ, address):
+            super().__init__(oracle, directory=str(launcher.cache), project_name="tuner", tuner_id=name)
+        self.launcher, self.store, self.environment = launcher, launcher.store, environment
         self.idle = self.busy = False
         self.error: Exception | None = None
 
@@ -49,48 +55,48 @@ class Worker(keras_tuner.Tuner):
         self.launcher.stopping.set()
 
     def pre_create_trial(self) -> None:
-        if self.launcher.stopping.wait(POLL_SECONDS if self.idle else 0) or self.ledger.read().status != "running":
+        if self.launcher.stopping.wait(POLL_SECONDS if self.idle else 0) or self.store.read().status != "running":
             raise _Closed
         self.idle = True
 
     def run_trial(self, trial: Trial) -> float:
-        task, self.idle, self.busy = Task.parse(trial.trial_id), False, True
+        spec, self.idle, self.busy = TrialSpec.parse(trial.trial_id), False, True
         try:
-            with suppress(Busy), locked(self.ledger.claim_folder(task), wait_seconds=1):
-                self._see_through(task)
+            with suppress(Busy), locked(self.store.claim_folder(spec), wait_seconds=1):
+                self._see_through(spec)
         except Exception as error:
             self._give_up(error)
         finally:
             self.busy = False
-        outcome = self.ledger.outcome(task)
-        return outcome.val_top1 if outcome and not outcome.failure else math.nan
+        result = self.store.result(spec)
+        return result.val_score if result and not result.failure else math.nan
 
-    def _see_through(self, task: Task) -> None:
-        deadline = self.ledger.read().deadline
+    def _see_through(self, spec: TrialSpec) -> None:
+        deadline = self.store.read().deadline
         for attempt in range(1, ATTEMPTS + 1):
-            if self.ledger.outcome(task):
+            if self.store.result(spec):
                 break
-            note(f"Trial {task.run}{'' if task.percent == 100 else f', to {task.percent}% of its schedule'}:")
-            status = self.launcher.run(task.id, deadline, **self.environment)
+            note(f"Trial {spec.run}{'' if spec.percent == 100 else f', to {spec.percent}% of its schedule'}:")
+            status = self.launcher.run(spec.id, deadline, **self.environment)
             if status in (child.STOPPED, -signal.SIGTERM, -signal.SIGINT):
                 return
-            if attempt == ATTEMPTS and not self.ledger.outcome(task):
-                Outcome(failure=cause_of_death(status)).write(self.ledger.outcome_file(task))
-        if (outcome := self.ledger.outcome(task)) and outcome.failure:
-            note(f"Trial {task.run} failed. {outcome.failure}")
+            if attempt == ATTEMPTS and not self.store.result(spec):
+                TrialResult(failure=cause_of_death(status)).write(self.store.result_file(spec))
+        if (result := self.store.result(spec)) and result.failure:
+            note(f"Trial {spec.run} failed. {result.failure}")
 
     def save(self) -> None:
-        """The ledger has all there is to keep."""
+        """The search's folder has all there is to keep."""
 
 
-def run_workers(oracle: LedgerOracle, launcher: Launcher, count: int, name: str) -> None:
-    workers = [Worker(oracle, launcher, f"{name}-{n}", own) for n, own in enumerate(environments(count))]
+def run_workers(oracle: StatelessOracle, launcher: Launcher, count: int, name: str) -> None:
+    workers = [Worker(oracle, launcher, f"{name}-{n}", own) for n, own in enumerate(worker_environments(count))]
     # Daemons, because a call to a chief that is gone can't be cancelled.
     threads = [threading.Thread(target=worker.work, daemon=True) for worker in workers]
     try:
         for thread in threads:
             thread.start()
-        while any(thread.is_alive() for thread in threads) and launcher.ledger.read().status == "running":
+        while any(thread.is_alive() for thread in threads) and launcher.store.read().status == "running":
             time.sleep(POLL_SECONDS / 2)
     finally:
         launcher.stopping.set()

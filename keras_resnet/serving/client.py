@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import numpy as np
 import requests
 
 from keras_resnet.data.decoding import opened
 from keras_resnet.data.parallel import in_batches
 from keras_resnet.errors import UnreadableImage, UserError
-from keras_resnet.inference.predict import Answer, refusal
+from keras_resnet.inference.predict import Result, failed_prediction
 from keras_resnet.serving.deploy import REST_TIMEOUT
+from keras_resnet.tasks import task_of_reply
 
 FILES_PER_REQUEST = 8
 
 
-def ask_server(server: str, model: str, files: Sequence[Path], top: int, timeout: float) -> Iterator[Answer]:
+def predict_remotely(server: str, model: str, files: Sequence[Path], top: int, timeout: float) -> Iterator[Result]:
     """`server` is the REST port's address, or a model's whole URL, which can name a version."""
     url = (server if "://" in server else f"http://{server}").rstrip("/").removesuffix(":predict")
     if "/v1/models/" not in url:
@@ -33,10 +33,10 @@ def ask_server(server: str, model: str, files: Sequence[Path], top: int, timeout
     with requests.Session() as session:
         post = functools.partial(_post, session, f"{url}:predict", timeout)
         for batch in in_batches(files, FILES_PER_REQUEST):
-            yield from _answers(post, batch, top)
+            yield from _predictions(post, batch, top)
 
 
-def _answers(post: Callable[[list[bytes]], list[Any]], files: list[Path], top: int) -> Iterator[Answer]:
+def _predictions(post: Callable[[list[bytes]], list[Any]], files: list[Path], top: int) -> Iterator[Result]:
     contents, unreadable = [], {}
     for file in files:
         try:
@@ -48,11 +48,11 @@ def _answers(post: Callable[[list[bytes]], list[Any]], files: list[Path], top: i
     rows = iter(post(contents) if contents else ())
     for file in files:
         if file in unreadable or not (row := next(rows))["ok"]:
-            yield refusal(file, unreadable.get(file, "the server can't decode it; send JPEG, PNG or still WebP"))
-        else:
-            labels = row["labels"][:top]
-            indices = np.argsort(np.negative(row["probabilities"]), kind="stable")[: len(labels)].tolist()
-            yield {"file": str(file), "labels": labels, "indices": indices, "scores": row["scores"][:top]}
+            yield failed_prediction(
+                file, unreadable.get(file, "the server can't decode it; send JPEG, PNG or still WebP")
+            )
+        elif task := task_of_reply(row):
+            yield {"file": str(file), **task.served_prediction(row, top)}, task
 
 
 def _post(session: requests.Session, url: str, timeout: float, contents: list[bytes]) -> list[Any]:
@@ -77,7 +77,7 @@ def _post(session: requests.Session, url: str, timeout: float, contents: list[by
         if not response.ok:
             raise UserError(f"{url} answered {response.status_code}: {reply['error']}")
         rows = reply["predictions"]
-        if len(rows) == len(contents) and all({"ok", "labels", "scores", "probabilities"} <= set(row) for row in rows):
+        if len(rows) == len(contents) and all("ok" in row and task_of_reply(row) for row in rows):
             return rows
     except (requests.JSONDecodeError, KeyError, TypeError):
         pass

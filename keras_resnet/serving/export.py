@@ -4,19 +4,21 @@ import os
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import keras
 
 from keras_resnet.data.sources import DataLike
 from keras_resnet.errors import UserError
 from keras_resnet.inference.load import ModelLike
+from keras_resnet.runtime.seeds import own_random_state
 from keras_resnet.serving.handover import export_in_new_process
-from keras_resnet.serving.subject import Activation, subject_of
+from keras_resnet.serving.request import Activation, request_for
 
 FORMATS = ("savedmodel", "onnx", "litert")
 
 
+@own_random_state()
 def export(
     model: keras.Model | ModelLike,
     base: str | os.PathLike[str],
@@ -24,7 +26,7 @@ def export(
     class_names: Sequence[str] | None = None,
     preprocessing: dict[str, Any] | None = None,
     activation: Activation | None = None,
-    format: str = "savedmodel",
+    format: Literal["savedmodel", "onnx", "litert"] = "savedmodel",
     int8: bool = False,
     data: DataLike | None = None,
 ) -> Path:
@@ -48,12 +50,12 @@ def export(
     if activation not in (None, *get_args(Activation)):
         raise UserError(f"The activation must be one of {', '.join(get_args(Activation))}, not {activation!r}.")
     require_tensorflow()
-    subject, folder = subject_of(model, class_names, preprocessing or {}, activation), Path(base).expanduser()
+    request, folder = request_for(model, class_names, preprocessing or {}, activation), Path(base).expanduser()
     if keras.backend.backend() != "tensorflow":
-        return export_in_new_process(subject, folder, format, int8, data)
+        return export_in_new_process(request, folder, format, int8, data)
     from keras_resnet.serving.version import add_version
 
-    return add_version(subject, folder, format, int8, data)
+    return add_version(request, folder, format, int8, data)
 
 
 def require_tensorflow() -> None:

@@ -26,7 +26,7 @@ def serving_latency_ms(model: keras.Model) -> float:
         return median_ms(lambda: model.predict_on_batch(image))
     import tensorflow as tf
 
-    from keras_resnet.serving.frozen import freeze
+    from keras_resnet.serving.graph.frozen import freeze
 
     with tf.device("CPU"):
         network, tensor = freeze(model, image.shape[1:]).function(outputs=1), tf.constant(image)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import keras
 
 from keras_resnet.models.record import heads
+from keras_resnet.runtime.private import loss_arguments
 
 # "softmax" and "sigmoid" are logits to which the loss applies that activation.
 LossInput = Literal["softmax", "sigmoid", "probabilities", "unknown"]
@@ -34,7 +35,7 @@ def _input_of(loss: Any) -> LossInput:
         function, options = loss.func, loss.keywords
     else:
         # Keras's loss classes wrap its loss functions.
-        function, options = getattr(loss, "fn", loss), getattr(loss, "_fn_kwargs", {})
+        function, options = getattr(loss, "fn", loss), loss_arguments(loss)
     if function not in CROSS_ENTROPIES:
         return "unknown"
     return CROSS_ENTROPIES[function] if options.get("from_logits") else "probabilities"

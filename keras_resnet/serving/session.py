@@ -29,13 +29,13 @@ def replay(folder: Path) -> dict[str, dict[str, Any]]:
     import tensorflow as tf
     from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
-    model, answers = ServedModel(folder), {}
+    model, predictions = ServedModel(folder), {}
     for record in tf.compat.v1.io.tf_record_iterator(str(folder / WARM_UP)):
         request = PredictionLog.FromString(record).predict_log.request
         signature = request.model_spec.signature_name
         outputs = model(signature, **{name: tf.make_ndarray(value) for name, value in request.inputs.items()})
-        answers[signature] = {name: value.tolist() for name, value in outputs.items()}
-    return answers
+        predictions[signature] = {name: value.tolist() for name, value in outputs.items()}
+    return predictions
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,15 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from keras_resnet import processes
-from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.config.model import ModelInterface
 from keras_resnet.data.decoding import decode
 from keras_resnet.data.views import centre_view
 from keras_resnet.errors import UserError
-from keras_resnet.serving import graph_images
+from keras_resnet.runtime import processes
 from keras_resnet.serving.deploy import OLDEST_SERVER
-from keras_resnet.serving.saved_model import TOP
-from keras_resnet.serving.subject import Activation
+from keras_resnet.serving.graph import images as graph_images
+from keras_resnet.serving.request import Activation
+from keras_resnet.tasks import task_of
 
 # From resized images to the probabilities that an export has to give.
 Reference = Callable[[Any], np.ndarray]
@@ -90,13 +90,12 @@ def check_probabilities(what: str, found: Any, expected: np.ndarray) -> None:
     _agree(what, found, expected, TOLERANCE * max(1, np.abs(expected).max()))
 
 
-def check_answers(
+def check_outputs(
     folder: Path,
     requests: dict[str, Any],
     reference: Reference,
     network: Any,
-    class_names: Sequence[str],
-    preprocessing: Preprocessing,
+    interface: ModelInterface,
 ) -> None:
     """Compare each signature, in a new process, with the `reference`, and the features with `network`."""
     loaded = subprocess.run(
@@ -105,7 +104,11 @@ def check_answers(
     if loaded.returncode:
         cause = loaded.stderr.decode(errors="replace").strip().splitlines() or [f"exit status {loaded.returncode}"]
         raise UserError(f"Nothing was exported: the server's loader fails on this model. {cause[-1]}")
-    answers = json.loads(loaded.stdout.splitlines()[-1])
+    outputs, task, preprocessing = (
+        json.loads(loaded.stdout.splitlines()[-1]),
+        task_of(interface),
+        interface.preprocessing,
+    )
 
     pictures = [decode(content, preprocessing.jpeg_dct) for content in requests["embed"]["image_bytes"]]
     pictures.append(requests["serve_pixels"]["images"][0])
@@ -115,13 +118,15 @@ def check_answers(
     )
     expected, features = reference(views), np.asarray(network(views)[1])
     for signature, rows in ("serving_default", expected[:-1]), ("serve_pixels", expected[-1:]):
-        answer = answers[signature]
-        check_probabilities(signature, answer["probabilities"], rows)
-        check_probabilities(f"`scores` of {signature}", answer["scores"], -np.sort(-rows)[:, :TOP])
-        for labels, scores, row in zip(answer["labels"], answer["scores"], answer["probabilities"], strict=True):
-            if not set(zip(labels, scores, strict=True)) <= set(zip(class_names, row, strict=True)):
-                raise UserError(f"Nothing was exported: the labels of {signature} are not those of its scores.")
-    _agree("embed", answers["embed"]["features"], features[:-1], TOLERANCE * np.abs(features).max())
+        check_probabilities(signature, outputs[signature]["probabilities"], rows)
+        for values in zip(*outputs[signature].values(), strict=True):
+            row = dict(zip(outputs[signature], values, strict=True))
+            served = task.served_prediction(row, len(row["labels"]))
+            if served != task.prediction(np.array(row["probabilities"], np.float32), len(row["labels"])):
+                raise UserError(
+                    f"Nothing was exported: the labels and scores of {signature} don't follow from its probabilities."
+                )
+    _agree("embed", outputs["embed"]["features"], features[:-1], TOLERANCE * np.abs(features).max())
 
 
 def _agree(what: str, found: Any, expected: Any, tolerance: float) -> None:

@@ -1,4 +1,4 @@
-"""Publish a subject as a new version, in a process whose backend is TensorFlow."""
+"""Publish a model as a new version, in a process whose backend is TensorFlow."""
 
 import os
 from functools import partial
@@ -12,13 +12,13 @@ from keras_resnet.errors import UserError
 from keras_resnet.inference.run_data import run_data
 from keras_resnet.serving import deploy
 from keras_resnet.serving.publish import publish
-from keras_resnet.serving.subject import Subject
+from keras_resnet.serving.request import ExportRequest
 from keras_resnet.serving.writers import write_version
 
 
-def add_version(subject: Subject, base: Path, kind: str, int8: bool, data: DataLike | None) -> Path:
-    dataset = None if kind == "savedmodel" else _reference_data(subject, data, required=int8)
-    write = partial(write_version, subject, kind, int8, dataset)
+def add_version(request: ExportRequest, base: Path, kind: str, int8: bool, data: DataLike | None) -> Path:
+    dataset = None if kind == "savedmodel" else _reference_data(request, data, required=int8)
+    write = partial(write_version, request, kind, int8, dataset)
     if kind != "savedmodel":
         # Not a bare number, which a server that watches the base would try to load.
         return publish(base, write, f"{kind}-")
@@ -32,8 +32,8 @@ def add_version(subject: Subject, base: Path, kind: str, int8: bool, data: DataL
     return version
 
 
-def _reference_data(subject: Subject, data: DataLike | None, *, required: bool) -> Dataset | None:
-    if run := subject.run:
+def _reference_data(request: ExportRequest, data: DataLike | None, *, required: bool) -> Dataset | None:
+    if run := request.run:
         try:
             return run_data(run, data)
         except UserError as error:
@@ -44,7 +44,7 @@ def _reference_data(subject: Subject, data: DataLike | None, *, required: bool) 
         dataset = open_data(data)
         if "train" not in dataset.splits:
             raise UserError(f"{dataset.source} has no training images to calibrate on.")
-        return relabelled(dataset, subject.class_names or dataset.class_names)
+        return relabelled(dataset, request.interface.class_names or dataset.class_names)
     elif required:
         raise UserError("int8 is calibrated on training images. Give them with --data.")
     return None

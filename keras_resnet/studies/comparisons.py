@@ -5,18 +5,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from keras_resnet.config.architecture import SMALL_IMAGE, family_of
+from keras_resnet.config.architecture import SMALL_IMAGE, Family, family_of
+from keras_resnet.config.defaults import DEPTH, STUDY_DEPTHS, default_family
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.config.study import TrainingStudySettings
 from keras_resnet.console import note
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.errors import Diverged, UserError
 from keras_resnet.inference.load import load
-from keras_resnet.reports.figures import Panel, series
+from keras_resnet.reports.charts import Panel, series
 from keras_resnet.runs import scratch
-from keras_resnet.studies.notebook import notebook
+from keras_resnet.studies.folder import study_folder
 from keras_resnet.training.history import read_history
-from keras_resnet.training.job import Job, choose_network, make_job
+from keras_resnet.training.job import Job, make_job, starting_weights
 from keras_resnet.training.preparation import prepare_data
 from keras_resnet.training.train import run_job
 
@@ -26,7 +27,7 @@ Variants = Mapping[str, Mapping[str, Any]]
 
 
 def degradation(data: Dataset, folder: Path, settings: TrainingStudySettings) -> dict[str, Any]:
-    depths = settings.depths or ((20, 56) if _is_small(data, settings) else (18, 34))
+    depths = settings.depths or STUDY_DEPTHS[_family(data, settings)]
     if len(set(depths)) < 2 or settings.shortcut == "none":
         raise UserError("Degradation compares plain and residual nets: give two depths or more, and a real shortcut.")
     family = settings.family or family_of(depths)
@@ -42,8 +43,8 @@ def degradation(data: Dataset, folder: Path, settings: TrainingStudySettings) ->
 def shortcuts(data: Dataset, folder: Path, settings: TrainingStudySettings) -> dict[str, Any]:
     if len(settings.depths) > 1:
         raise UserError("The shortcuts study trains at one depth. Give --depth.")
-    depth = settings.depth or (settings.depths or [20 if _is_small(data, settings) else 18])[0]
-    base = settings.but(depth=None if settings.stages else depth).architecture()
+    depth = settings.depth or (settings.depths or [DEPTH[_family(data, settings)]])[0]
+    base = settings.replace(depth=None if settings.stages else depth).architecture()
     own = {"depth": None, "stages": base.stages, "family": base.family, "block": base.block, "shortcut": "A"}
     scale = 0.5 if settings.shortcut_scale is None else settings.shortcut_scale
     # A branch of one layer takes more blocks to reach the same depth.
@@ -59,8 +60,9 @@ def shortcuts(data: Dataset, folder: Path, settings: TrainingStudySettings) -> d
     return _compare("shortcuts", variants, data, folder, settings, reading)
 
 
-def _is_small(data: Dataset, settings: TrainSettings) -> bool:
-    return max(sides) <= SMALL_IMAGE if (sides := settings.height_and_width) else not data.is_large
+def _family(data: Dataset, settings: TrainSettings) -> Family:
+    large = max(sides) > SMALL_IMAGE if (sides := settings.height_and_width) else data.is_large
+    return default_family(settings, photos=False, large=large)
 
 
 def _compare(
@@ -71,15 +73,15 @@ def _compare(
     # The paper's SGD, cut short, leaves deep nets on their first plateau. A head start would favour one twin.
     defaults = {"recipe": "fast", "head_start": False, "epochs": DEFAULT_EPOCHS, "weights": "none"}
     shared = TrainSettings.of(defaults | settings.given(TrainSettings))
-    each = {name: shared.but(**changes) for name, changes in variants.items()}
-    networks = {name: choose_network(own, data) for name, own in each.items()}
+    each = {name: shared.replace(**changes) for name, changes in variants.items()}
+    networks = {name: starting_weights(own, data) for name, own in each.items()}
     asked = {"data": data.record().fingerprint, "variants": list(variants), **shared.given(TrainSettings)}
-    with notebook(folder, study, asked) as book, scratch(folder) as cache:
+    with study_folder(folder, study, asked) as results, scratch(folder) as cache:
         data = prepare_data(data, next(iter(networks.values())), shared, folder, cache)
         rows = []
         for name, own in each.items():
             job = make_job(networks[name], data, own)
-            rows.append({"network": name, **book.once(name, partial(_train, job, folder / name, cache))})
+            rows.append({"network": name, **results.once(name, partial(_train, job, folder / name, cache))})
         histories = {name: read_history(folder / name) for name in variants}
         panels = [
             Panel("epoch", label, {name: series(history, key, -100, 100) for name, history in histories.items()})
@@ -90,7 +92,7 @@ def _compare(
         ]
         scored = [row for row in rows if "test_error" in row]
         finals = {"test": ([row["network"] for row in scored], [100 * row["test_error"] for row in scored])}
-        return book.conclude(
+        return results.conclude(
             rows, panels + [Panel("", "final test error, %", finals, bars=True)] * bool(scored), reading
         )
 
@@ -102,6 +104,7 @@ def _train(job: Job, folder: Path, cache: Path) -> dict[str, Any]:
     except Diverged:
         return {"failure": "diverged"}
     sample = job.data.splits["train"].sample(TRAINING_IMAGES_SCORED)
-    errors = {f"{part}_error": 1 - run.metrics[part]["top1"] for part in ("val", "test") if part in run.metrics}
-    train_error = float((load(run).predict(sample).argmax(1) != sample.labels).mean())
+    task = job.task
+    errors = {f"{part}_error": 1 - run.metrics[part][task.metric] for part in ("val", "test") if part in run.metrics}
+    train_error = 1 - task.score(load(run).predict(sample), task.targets(sample.labels))[task.metric]
     return {"parameters": run.metrics["parameters"], "train_error": train_error, **errors}

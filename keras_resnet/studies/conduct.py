@@ -6,13 +6,13 @@ from typing import Any
 
 from keras_resnet.config.study import ModelStudySettings, TrainingStudySettings
 from keras_resnet.data.sources import DataLike, open_data
-from keras_resnet.pretrained.sources import open_weights
+from keras_resnet.models.pretrained.sources import open_weights
 from keras_resnet.runs import Run, is_run
 from keras_resnet.studies.comparisons import degradation, shortcuts
+from keras_resnet.studies.inputs import StudyInputs
 from keras_resnet.studies.lesion import lesion
 from keras_resnet.studies.paths import paths
 from keras_resnet.studies.responses import responses
-from keras_resnet.studies.specimen import Specimen
 from keras_resnet.training.preparation import open_for
 
 
@@ -27,8 +27,8 @@ def model_study(
 ) -> dict[str, Any]:
     weights = [open_weights(model) for model in models]
     usual = Run.open(models[0]).record.data.options if is_run(models[0]) else None
-    dataset = open_data(data, None, weights[0].class_names, usual)
-    specimens = [Specimen.of(each, dataset, settings.images, settings.seed) for each in weights]
+    dataset = open_data(data, None, weights[0].record.class_names, usual)
+    studied = [StudyInputs.of(each, dataset, settings.images, settings.seed) for each in weights]
     if name == "responses":
-        return responses(specimens, folder, settings)
-    return {"lesion": lesion, "paths": paths}[name](specimens[0], folder, settings)
+        return responses(studied, folder, settings)
+    return {"lesion": lesion, "paths": paths}[name](studied[0], folder, settings)

@@ -7,18 +7,18 @@ from typing import Any
 
 import keras
 
-from keras_resnet.api import ResNet
+from keras_resnet.builders import ResNet
 from keras_resnet.config.architecture import FOUR_STAGE
 from keras_resnet.models.cost import total
-from keras_resnet.reports.figures import Panel
-from keras_resnet.studies.notebook import notebook
+from keras_resnet.reports.charts import Panel
+from keras_resnet.studies.folder import study_folder
 
 
 def cost(folder: Path) -> dict[str, Any]:
     builders = {f"ResNet-{depth}": partial(ResNet, depth) for depth in FOUR_STAGE}
     builders["VGG-19"] = partial(keras.applications.VGG19, weights=None)
-    with notebook(folder, "cost", {"size": 224, "classes": 1000}) as book:
-        rows = [{"network": name, **book.once(name, partial(_count, build))} for name, build in builders.items()]
+    with study_folder(folder, "cost", {"size": 224, "classes": 1000}) as results:
+        rows = [{"network": name, **results.once(name, partial(_count, build))} for name, build in builders.items()]
         panels = [
             Panel("", label, {"": (list(builders), [row[key] / unit for row in rows])}, bars=True)
             for label, key, unit in (
@@ -26,7 +26,7 @@ def cost(folder: Path) -> dict[str, Any]:
                 ("multiply-adds, billions", "multiply_adds", 1e9),
             )
         ]
-        return book.conclude(rows, panels, "In the paper, even 152 layers cost fewer multiply-adds than VGG-19.")
+        return results.conclude(rows, panels, "In the paper, even 152 layers cost fewer multiply-adds than VGG-19.")
 
 
 def _count(build: Callable[[], keras.Model]) -> dict[str, int]:

@@ -7,15 +7,17 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_resnet.config.architecture import Architecture
 from keras_resnet.inference.classifier import run_batch
-from keras_resnet.inference.scores import losses
-from keras_resnet.models.names import Place, place_of
-from keras_resnet.models.network import leaf_layers
+from keras_resnet.models.backbone import leaf_layers
+from keras_resnet.models.heads import LOGITS
+from keras_resnet.models.names import Place, layer_name, places
+from keras_resnet.tasks import Task
 
 
 def _twin(model: keras.Model, replace: Callable[[keras.Layer], keras.Layer]) -> keras.Model:
     """The model up to its logits."""
-    logits = keras.Model(model.input, model.get_layer("logits").output)
+    logits = keras.Model(model.input, model.get_layer(LOGITS).output)
     return keras.models.clone_model(logits, clone_function=replace, recursive=True)
 
 
@@ -35,61 +37,55 @@ def _passing(x: Any, share: Any) -> Any:
     return still + share * (x - still)
 
 
-class Switchboard:
+class GatedModel:
     """One compiled model for every choice of blocks."""
 
-    def __init__(self, model: keras.Model) -> None:
-        self.gates: dict[Place, _Gate] = {}
-        self.model = _twin(model, self._gated)
-        self.input_gradient = gradient_function(self.model, of_weights=False)
+    def __init__(self, model: keras.Model, architecture: Architecture, task: Task) -> None:
+        self.task, self.gates = task, {place: _Gate(name=layer_name(place, "add")) for place in places(architecture)}
+        by_name = {gate.name: gate for gate in self.gates.values()}
+        self.model = _twin(model, lambda layer: by_name.get(layer.name, layer))
+        self.input_gradient = gradient_function(self.model, task, of_weights=False)
 
-    def _gated(self, layer: keras.Layer) -> keras.Layer:
-        place = place_of(layer.name) if layer.name.endswith("_add") else None
-        return self.gates.setdefault(place, _Gate(name=layer.name)) if place else layer
-
-    def without(self, dropped: Collection[Place], images: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    def without(self, dropped: Collection[Place], images: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         """Error and loss with the branches of some blocks switched off."""
         for place, gate in self.gates.items():
             gate.switches.assign([float(place not in dropped), 1, 1])
         logits = np.concatenate([run_batch(self.model, images[at : at + 32], 32) for at in range(0, len(images), 32)])
-        loss = losses(ops.convert_to_numpy(ops.softmax(logits)), labels)
-        return {"error": float((logits.argmax(1) != labels).mean()), "loss": float(loss.mean())}
+        scored = self.task.activate(logits), targets
+        return {"error": float((~self.task.hits(*scored)).mean()), "loss": float(self.task.losses(*scored).mean())}
 
-    def path_gradient(self, through: Collection[Place], images: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    def path_gradient(self, through: Collection[Place], images: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """The input's gradient along one path: the branches of these blocks, and the shortcuts of the rest."""
         for place, gate in self.gates.items():
             gate.switches.assign([1, float(place in through), float(place not in through)])
-        return self.input_gradient(images, labels)[0]
+        return self.input_gradient(images, targets)[0]
 
 
-def gradient_function(model: keras.Model, *, of_weights: bool) -> Callable[[Any, Any], list[np.ndarray]]:
+def gradient_function(model: keras.Model, task: Task, *, of_weights: bool) -> Callable[[Any, Any], list[np.ndarray]]:
     """The loss's gradient for the input, or for each trainable weight, of a model that gives logits."""
-
-    def loss(labels: Any, logits: Any) -> Any:
-        return ops.mean(ops.sparse_categorical_crossentropy(labels, logits, from_logits=True))
-
+    loss = task.loss()
     if keras.backend.backend() == "jax":
         import jax
 
-        def stateless(inputs: Any, weights: Any, others: Any, labels: Any) -> Any:
-            return loss(labels, model.stateless_call(weights, others, inputs[0])[0])
+        def stateless(inputs: Any, weights: Any, others: Any, targets: Any) -> Any:
+            return loss(targets, model.stateless_call(weights, others, inputs[0])[0])
 
         compiled = jax.jit(jax.grad(stateless, int(of_weights)))
 
-        def gradients(images: Any, labels: Any) -> Any:
+        def gradients(images: Any, targets: Any) -> Any:
             state = ([v.value for v in each] for each in (model.trainable_variables, model.non_trainable_variables))
-            return compiled([images], *state, labels)
+            return compiled([images], *state, targets)
     else:
         import tensorflow as tf
 
         @tf.function(autograph=False)
-        def gradients(images: Any, labels: Any) -> Any:
+        def gradients(images: Any, targets: Any) -> Any:
             with tf.GradientTape(watch_accessed_variables=of_weights) as tape:
                 tape.watch(images)
-                value = loss(labels, model(images))
+                value = loss(targets, model(images))
             return tape.gradient(value, model.trainable_variables if of_weights else [images])
 
-    return lambda images, labels: [np.asarray(each) for each in gradients(images.astype(np.float32), labels)]
+    return lambda images, targets: [np.asarray(each) for each in gradients(images.astype(np.float32), targets)]
 
 
 class _Watched(keras.layers.Layer):
@@ -107,17 +103,18 @@ class _Watched(keras.layers.Layer):
         return outputs
 
 
-def layer_responses(model: keras.Model, images: np.ndarray, labels: np.ndarray) -> list[dict[str, Any]]:
+def layer_responses(model: keras.Model, task: Task, images: np.ndarray, targets: np.ndarray) -> list[dict[str, Any]]:
     """For each 3x3 layer: its output's deviation after batch norm, before any ReLU or addition; its gradient's norm."""
     layers = {layer.name: layer for layer in leaf_layers(model)}
     convs = [each for each in layers.values() if isinstance(each, keras.layers.Conv2D) and each.kernel_size == (3, 3)]
     # In v2, no batch norm follows a branch's last convolution.
-    ends = [layers.get(conv.name.replace("conv", "bn"), conv) for conv in convs]
+    norm_of = {id(each.input): each for each in layers.values() if isinstance(each, keras.layers.BatchNormalization)}
+    ends = [norm_of.get(id(conv.output), conv) for conv in convs]
     watched = {layer.name: _Watched(layer) for layer in ends}
     _twin(model, lambda layer: watched.get(layer.name, layer))(images.astype(np.float32))
 
     logits = _twin(model, lambda layer: layer)
-    gradients = gradient_function(logits, of_weights=True)(images, labels)
+    gradients = gradient_function(logits, task, of_weights=True)(images, targets)
     norms = {
         id(weight): float(np.linalg.norm(g)) for weight, g in zip(logits.trainable_variables, gradients, strict=True)
     }

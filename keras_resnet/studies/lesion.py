@@ -11,21 +11,21 @@ import numpy as np
 from keras_resnet.config.study import ModelStudySettings
 from keras_resnet.console import progress
 from keras_resnet.models.names import Place
-from keras_resnet.pretrained.surgery import moved, removable_blocks
-from keras_resnet.reports.figures import Panel
-from keras_resnet.studies.instruments import Switchboard
-from keras_resnet.studies.notebook import notebook
-from keras_resnet.studies.specimen import Specimen, spread_counts
+from keras_resnet.models.pretrained.surgery import moved, removable_blocks
+from keras_resnet.reports.charts import Panel
+from keras_resnet.studies.folder import study_folder
+from keras_resnet.studies.inputs import StudyInputs, spread_counts
+from keras_resnet.studies.instruments import GatedModel
 
 
-def lesion(specimen: Specimen, folder: Path, settings: ModelStudySettings) -> dict[str, Any]:
-    weights, rng = specimen.weights, np.random.default_rng(settings.seed)
-    removable, model = removable_blocks(weights), weights.model()
-    board = Switchboard(model)
+def lesion(inputs: StudyInputs, folder: Path, settings: ModelStudySettings) -> dict[str, Any]:
+    weights, rng = inputs.weights, np.random.default_rng(settings.seed)
+    removable, model = removable_blocks(weights), inputs.task.model_with(weights)
+    gated = GatedModel(model, weights.record.architecture, inputs.task)
     pairs = [pair for pair in itertools.combinations(removable, 2) if pair[0][0] == pair[1][0]]
     # Each trial: its kind, its place on the figure's axis, the blocks dropped, and the blocks moved.
     trials: list[tuple[str, int, list[Place], dict[Place, Place]]] = [("whole", 0, [], {})]
-    trials += [("drop one", number, [place], {}) for number, place in enumerate(board.gates, 1)]
+    trials += [("drop one", number, [place], {}) for number, place in enumerate(gated.gates, 1)]
     for count, _ in itertools.product(spread_counts(1, len(removable)), range(settings.samples)):
         trials.append(("drop several", count, [removable[i] for i in rng.permutation(len(removable))[:count]], {}))
         if pairs and count <= len(removable) // 2:
@@ -33,16 +33,16 @@ def lesion(specimen: Specimen, folder: Path, settings: ModelStudySettings) -> di
 
     def error(dropped: list[Place], moves: dict[Place, Place]) -> float:
         moved(weights, moves).load_into(model, head=True)
-        return board.without(dropped, specimen.images, specimen.labels)["error"]
+        return gated.without(dropped, inputs.images, inputs.targets)["error"]
 
-    with notebook(folder, "lesion", specimen.identity() | dict(settings)) as book:
+    with study_folder(folder, "lesion", inputs.identity() | dict(settings)) as results:
         rows: list[dict[str, Any]] = []
         with progress("Lesions", len(trials), "lesion") as bar:
             for kind, at, dropped, moves in trials:
                 blocks = " ".join(
                     [*map(_name, sorted(dropped)), *(f"{_name(a)}>{_name(b)}" for a, b in sorted(moves.items()))]
                 )
-                found = book.once(blocks or "whole", partial(error, dropped, moves))
+                found = results.once(blocks or "whole", partial(error, dropped, moves))
                 rows.append({"lesion": kind, "at": at, "blocks": blocks, "error": found})
                 bar.update()
 
@@ -52,14 +52,14 @@ def lesion(specimen: Specimen, folder: Path, settings: ModelStudySettings) -> di
                 100 * np.mean([r["error"] for r in rows if r["lesion"] in kinds and r["at"] == at]) for at in places
             ]
 
-        whole = ([1, len(board.gates)], [100 * rows[0]["error"]] * 2)
+        whole = ([1, len(gated.gates)], [100 * rows[0]["error"]] * 2)
         panels = [
             Panel("block whose branch is dropped", "error, %", {"one dropped": line("drop one"), "whole model": whole}),
             Panel("blocks dropped", "mean error, %", {"": line("whole", "drop several")}),
             Panel("swaps within a stage", "mean error, %", {"": line("whole", "swap")}),
         ]
         reading = "Veit et al. found that one block hardly matters unless it downsamples, and error rises smoothly."
-        return book.conclude(rows, panels[: 3 if pairs else 2], reading)
+        return results.conclude(rows, panels[: 3 if pairs else 2], reading)
 
 
 def _swaps(pairs: Sequence[Sequence[Place]]) -> dict[Place, Place]:

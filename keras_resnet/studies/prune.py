@@ -4,9 +4,10 @@ import json
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
-from keras_resnet.config.recipe import Recipe, settle_recipe
+from keras_resnet.config.arguments import PruneArguments
+from keras_resnet.config.recipe import ALL_AT_ONCE, Recipe, settle_recipe
 from keras_resnet.config.settings import RecipeName, TrainSettings
 from keras_resnet.config.study import PruneSettings
 from keras_resnet.console import note
@@ -18,12 +19,14 @@ from keras_resnet.files import write_text
 from keras_resnet.inference.run_data import run_data, training_images
 from keras_resnet.models.cost import total
 from keras_resnet.models.names import Place
-from keras_resnet.pretrained.sources import open_weights
-from keras_resnet.pretrained.surgery import removable_blocks, without_blocks
-from keras_resnet.pretrained.weights import Weights
+from keras_resnet.models.pretrained.sources import open_weights
+from keras_resnet.models.pretrained.surgery import removable_blocks, without_blocks
+from keras_resnet.models.pretrained.weights import Weights
 from keras_resnet.runs import Run, claimed, is_run, refuse_changes, scratch
+from keras_resnet.runtime.seeds import own_random_state
 from keras_resnet.serving.latency import serving_latency_ms
-from keras_resnet.studies.instruments import Switchboard
+from keras_resnet.studies.instruments import GatedModel
+from keras_resnet.tasks import task_of
 from keras_resnet.training.job import Job
 from keras_resnet.training.train import run_job
 
@@ -31,8 +34,13 @@ PRUNING_FILE = "pruning.json"
 RANKING_IMAGES = 500
 
 
+@own_random_state()
 def prune(
-    model: str | os.PathLike[str], out: str | os.PathLike[str], *, data: DataLike | None = None, **limits: Any
+    model: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    data: DataLike | None = None,
+    **limits: Unpack[PruneArguments],
 ) -> Run:
     """Prune the run `model` into the new run `out`, within `max_params` or `max_latency_ms`. The same call resumes."""
     settings, folder = PruneSettings.of(limits), Path(out).expanduser()
@@ -48,7 +56,7 @@ def prune(
     asked = {"parent": weights.source, **dict(settings)}
     # The choice of blocks is kept before the run starts: latency would measure differently on a resume.
     with claimed(folder, PRUNING_FILE), scratch(folder) as cache:
-        dataset = replace(decode_once(dataset, weights.preprocessing, cache), inherited=training_images(parent))
+        dataset = replace(decode_once(dataset, weights.record.preprocessing, cache), inherited=training_images(parent))
         if not (folder / PRUNING_FILE).exists():
             steps = _choose(weights, dataset.splits["val"], settings)
             write_text(folder / PRUNING_FILE, json.dumps({"asked": asked, "steps": steps}, indent=2))
@@ -56,15 +64,18 @@ def prune(
         refuse_changes(folder, kept["asked"], asked)
         pruned = without_blocks(weights, [tuple(step["dropped"]) for step in kept["steps"][1:]])
         recipe = _recovery(parent.record.settings.recipe, pruned, len(dataset.splits["train"]), settings.epochs)
-        plan = parent.record.settings.but(architecture=pruned.architecture, recipe=recipe, weights=weights.source)
+        plan = parent.record.settings.replace(
+            architecture=pruned.record.architecture, recipe=recipe, weights=weights.source
+        )
         return run_job(Job(plan, dataset, pruned, TrainSettings()), folder, cache)
 
 
 def _choose(weights: Weights, val: Split, settings: PruneSettings) -> list[dict[str, Any]]:
     """Greedily, by validation loss. The first step is the whole model."""
+    task = task_of(weights.record)
 
-    def price(dropped: list[Place]) -> dict[str, Any]:
-        model = without_blocks(weights, dropped).model()
+    def measure_costs(dropped: list[Place]) -> dict[str, Any]:
+        model = task.model_with(without_blocks(weights, dropped))
         timed = {"latency_ms": round(serving_latency_ms(model), 2)} if settings.max_latency_ms else {}
         return {"parameters": total(model).parameters, **timed}
 
@@ -75,19 +86,19 @@ def _choose(weights: Weights, val: Split, settings: PruneSettings) -> list[dict[
     def words(cost: dict[str, Any]) -> str:
         return f"{cost['parameters']:,} parameters" + (f", {cost['latency_ms']} ms" if "latency_ms" in cost else "")
 
-    left, steps = removable_blocks(weights), [price([])]
+    left, steps = removable_blocks(weights), [measure_costs([])]
     if fits(steps[0]):
         raise UserError(f"{weights.source} is within the limit already, with {words(steps[0])}.")
-    if not fits(least := price(left)):
+    if not fits(least := measure_costs(left)):
         raise UserError(f"The limit can't be met: with one block per stage, the model still has {words(least)}.")
-    images, val = centre_views(val.sample(RANKING_IMAGES), weights.preprocessing)
-    board, dropped = Switchboard(weights.model()), list[Place]()
+    images, val = centre_views(val.sample(RANKING_IMAGES), weights.record.preprocessing)
+    gated, dropped = GatedModel(task.model_with(weights), weights.record.architecture, task), list[Place]()
     while left and not fits(steps[-1]):
-        harm = {place: board.without([*dropped, place], images, val.labels) for place in left}
+        harm = {place: gated.without([*dropped, place], images, task.targets(val.labels)) for place in left}
         place = min(left, key=lambda place: harm[place]["loss"])
         left.remove(place)
         dropped.append(place)
-        steps.append({"dropped": place, **price(dropped), "val_error": harm[place]["error"]})
+        steps.append({"dropped": place, **measure_costs(dropped), "val_error": harm[place]["error"]})
         note(f"Dropped block {place[0]}.{place[1]}: {words(steps[-1])}, validation error {harm[place]['error']:.1%}")
     return steps
 
@@ -95,15 +106,17 @@ def _choose(weights: Weights, val: Split, settings: PruneSettings) -> list[dict[
 def _recovery(before: Recipe, pruned: Weights, images: int, epochs: int) -> Recipe:
     """All layers train, batch norm included: the blocks after a gap see new statistics."""
     options = TrainSettings(epochs=epochs, balance_classes=before.balance_classes)
-    name: RecipeName = "finetune" if before.name == "finetune" else "fast"
+    name: RecipeName = "finetune" if before.optimizer == "adamw" else "fast"
     recipe = settle_recipe(
         name,
         options,
-        pruned.architecture,
+        pruned.record.architecture,
         images=images,
-        side=pruned.preprocessing.side,
+        side=pruned.record.preprocessing.side,
         flip=before.flip,
         kernel_scale=pruned.kernel_scale,
     )
-    rate = recipe.learning_rate / (1 if name == "finetune" else 4)
-    return recipe.but(name="fast", learning_rate=rate, shift=before.shift, min_area=before.min_area)
+    rate = recipe.learning_rate / (1 if recipe.optimizer == "adamw" else 4)
+    return recipe.replace(
+        name="fast", phases=ALL_AT_ONCE, learning_rate=rate, shift=before.shift, min_area=before.min_area
+    )

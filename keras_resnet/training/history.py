@@ -1,52 +1,66 @@
-"""Each epoch's figures, as a line of progress, CSV and TensorBoard events."""
+"""Each epoch's metrics, as a line of progress, CSV and TensorBoard events."""
 
 import csv
 import time
 from pathlib import Path
 from typing import Any
 
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.summary.writer.record_writer import RecordWriter
-
 from keras_resnet.console import note
 from keras_resnet.files import remove_own, write_csv
+from keras_resnet.runtime.private import write_event
 
 Row = dict[str, Any]
-FIGURES = ("loss", "accuracy", "val_loss", "val_accuracy", "learning_rate")
-COLUMNS = ("epoch", "step", *FIGURES, "seconds", "phase")
+# A task's own metrics follow these.
+COLUMNS = ("epoch", "step", "loss", "accuracy", "val_loss", "val_accuracy", "learning_rate", "seconds", "phase")
+NOT_METRICS = {"step", "seconds", "phase", "kept"}
 HISTORY_FILE = "history.csv"
 
 
 def read_history(folder: Path) -> list[dict[str, float]]:
     path = folder / HISTORY_FILE
     rows = csv.DictReader(path.read_text(encoding="utf-8").splitlines() if path.exists() else [])
-    return [{key: float(row[key]) for key in ("epoch", *FIGURES) if row[key]} for row in rows]
+    return [{key: float(value) for key, value in row.items() if value and key not in NOT_METRICS} for row in rows]
 
 
 class HistoryLog:
     """Starts empty on every resume, and is filled again from the checkpoints: no epoch is lost or doubled."""
 
     def __init__(self, folder: Path | None) -> None:
+        """Without a folder, nothing is written or printed."""
         self.folder = folder
         self.rows: list[Row] = []
         if folder:
             remove_own(folder / "logs", r"events\.out\.tfevents\.\d+")
             (folder / "logs").mkdir(exist_ok=True)
             self.events = folder / "logs" / f"events.out.tfevents.{int(time.time())}"
-            self._append(Event(wall_time=time.time(), file_version="brain.Event:2"))
+            self._write_event(file_version="brain.Event:2")
 
     def add(self, row: Row, label: str | None = None) -> None:
         row = {"epoch": len(self.rows) + 1, **row}
         self.rows.append(row)
         if self.folder is None:
             return
+        metrics = {key: value for key, value in row.items() if key not in {*NOT_METRICS, "epoch"}}
         if label:
-            note(f"{label}: " + ", ".join(f"{key} {row[key]:.4f}" for key in FIGURES[:4] if key in row))
-        write_csv(self.folder / HISTORY_FILE, COLUMNS, (map(each.get, COLUMNS) for each in self.rows))
-        values = [{"tag": key, "simple_value": row[key]} for key in FIGURES if key in row]
-        self._append(Event(wall_time=time.time(), step=row["epoch"], summary={"value": values}))
+            note(
+                f"{label}: "
+                + ", ".join(f"{key} {value:.4f}" for key, value in metrics.items() if key != "learning_rate")
+            )
+        self._write_csv()
+        values = [{"tag": key, "simple_value": value} for key, value in metrics.items()]
+        self._write_event(step=row["epoch"], summary={"value": values})
 
-    def _append(self, event: Any) -> None:
-        # TensorBoard's own writer works on a thread, where a full disk would go unreported.
+    def mark(self, first_row: int, **values: Any) -> None:
+        """Add what is known only afterwards to the rows from `first_row` on."""
+        for row in self.rows[first_row:]:
+            row |= values
+        self._write_csv()
+
+    def _write_csv(self) -> None:
+        if self.folder:
+            columns = list(dict.fromkeys([*COLUMNS, *(key for row in self.rows for key in row if key != "kept")]))
+            write_csv(self.folder / HISTORY_FILE, columns, (map(row.get, columns) for row in self.rows))
+
+    def _write_event(self, **fields: Any) -> None:
         with self.events.open("ab") as file:
-            RecordWriter(file).write(event.SerializeToString())
+            write_event(file, wall_time=time.time(), **fields)

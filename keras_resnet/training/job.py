@@ -1,12 +1,14 @@
 """From settings and data to a job in which nothing is left to choose."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import keras
 
-from keras_resnet.config.architecture import SMALL_IMAGE, Architecture
+from keras_resnet.config.architecture import SMALL_IMAGE
+from keras_resnet.config.defaults import DEPTH, default_family
 from keras_resnet.config.model import ModelRecord
-from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.config.preprocessing import IMAGENET, Preprocessing
 from keras_resnet.config.recipe import settle_recipe
 from keras_resnet.config.settings import RecipeName, TrainSettings
 from keras_resnet.config.stored import Plan
@@ -14,69 +16,101 @@ from keras_resnet.console import note
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.data.decoded import measure_normalisation
 from keras_resnet.errors import UserError
-from keras_resnet.models.network import build
-from keras_resnet.pretrained.sources import has_imagenet_weights, weights_for
-from keras_resnet.pretrained.weights import Weights
-
-
-@dataclass(frozen=True)
-class Network:
-    """The choices that come before any photo is decoded."""
-
-    architecture: Architecture
-    weights: Weights | None
-    preprocessing: Preprocessing
-    recipe: RecipeName
+from keras_resnet.models.pretrained.sources import has_imagenet_weights, weights_for
+from keras_resnet.models.pretrained.weights import Weights
+from keras_resnet.runtime.seeds import own_random_state
+from keras_resnet.tasks import Task, task_of
+from keras_resnet.training.initialization import apply_head_start
 
 
 @dataclass(frozen=True)
 class Job:
     plan: Plan
     data: Dataset
-    weights: Weights | None
+    weights: Weights
     settings: TrainSettings
 
+    @cached_property
+    def record(self) -> ModelRecord:
+        """Of the model to be trained."""
+        network = self.plan.given(ModelRecord) | {"licence": self.weights.record.licence}
+        return ModelRecord.of(network | {"task": self.data.task, "class_names": self.data.class_names})
+
+    @cached_property
+    def task(self) -> Task:
+        return task_of(self.record)
+
     def build(self, precision: str = "float32") -> keras.Model:
-        plan, classes = self.plan, len(self.data.class_names)
-        record = ModelRecord(
-            architecture=plan.architecture,
-            class_names=self.data.class_names,
-            preprocessing=plan.preprocessing,
-            licence=self.weights.licence if self.weights else None,
-        )
-        options = {"normalisation": plan.normalisation, "precision": precision, "record": record}
-        return build(plan.architecture, plan.preprocessing.shape, classes, **options)  # type: ignore[arg-type]
+        """The network with random weights, which follow from the seed."""
+        with own_random_state(self.plan.seed):
+            return self.task.build(self.record, precision)
+
+    def initial_model(self) -> keras.Model:
+        model = self.build()
+        if self.weights.source:
+            self.weights.load_into(model, head=same_classifier(self.weights, self.data))
+        elif self.plan.recipe.head_start:
+            apply_head_start(model, self.plan, self.data.splits["train"])
+        return model
 
 
-def with_defaults(settings: TrainSettings, data: Dataset) -> TrainSettings:
-    """Photos start from ImageNet's ResNet-18, and arrays from a fresh ResNet-20."""
-    weights = settings.starting_weights(photos=data.photos)
-    if settings.depth is None and settings.stages is None and weights in ("none", "imagenet"):
-        like_imagenet = data.is_large or weights == "imagenet" or (data.photos and settings.weights is None)
-        family = settings.family or ("imagenet" if like_imagenet else "cifar")
-        settings = settings.but(depth=18 if family == "imagenet" else 20)
-    by_default = settings.weights is None and settings.recipe is None
-    if by_default and weights == "imagenet" and not has_imagenet_weights(settings):
+def same_classifier(weights: Weights, data: Dataset) -> bool:
+    return (weights.record.task, weights.record.class_names) == (data.task, data.class_names)
+
+
+def starting_weights(settings: TrainSettings, data: Dataset) -> Weights:
+    """Photos start from ImageNet and arrays from scratch. The record has the preprocessing that fits this data."""
+    name = settings.starting_weights(photos=data.photos)
+    if settings.depth is None and settings.stages is None and name in ("none", "imagenet"):
+        large = data.is_large or (data.photos and settings.weights is None)
+        settings = settings.replace(depth=DEPTH[default_family(settings, photos=data.photos, large=large)])
+    if (
+        settings.weights is None
+        and settings.recipe is None
+        and name == "imagenet"
+        and not has_imagenet_weights(settings)
+    ):
         note("This network has no pretrained weights, so it trains from scratch. That takes many more photos.")
-        weights = "none"
-    return settings.but(weights=weights)
+        name = "none"
+    if name != "none":
+        with own_random_state(settings.seed):
+            weights = weights_for(name, settings)
+        return weights.changed(preprocessing=_fitted_to(data, weights.record.preprocessing, settings))
+    if settings.recipe == "finetune":
+        raise UserError("The finetune recipe needs pretrained weights. Give --weights, or use the fast recipe.")
+    preprocessing = _fitted_to(data, _scratch_preprocessing(settings, data), settings)
+    architecture = settings.architecture(preprocessing.side)
+    return Weights(ModelRecord(architecture=architecture, preprocessing=preprocessing, normalisation=IMAGENET))
 
 
-def choose_network(settings: TrainSettings, data: Dataset) -> Network:
-    settings = with_defaults(settings, data)
-    if settings.weights is None or settings.weights == "none":
-        if settings.recipe == "finetune":
-            raise UserError("The finetune recipe needs pretrained weights. Give --weights, or use the fast recipe.")
-        how = _fitted_to(data, _scratch_preprocessing(settings, data), settings)
-        return Network(settings.architecture(how.side), None, how, settings.recipe or "fast")
-    keras.utils.set_random_seed(settings.seed)
-    weights = weights_for(settings.weights, settings)
-    how = _fitted_to(data, weights.preprocessing, settings)
+def recipe_name(settings: TrainSettings, weights: Weights, data: Dataset) -> RecipeName:
     # A run that has grown, or a small net that goes on with its own classes, trains all its layers.
-    continues = weights.class_names == data.class_names and weights.architecture.family == "cifar"
-    return Network(
-        weights.architecture, weights, how, settings.recipe or ("fast" if continues or weights.grown else "finetune")
+    continues = same_classifier(weights, data) and weights.record.architecture.family == "cifar"
+    return settings.recipe or ("fast" if not weights.source or continues or weights.grown else "finetune")
+
+
+def make_job(weights: Weights, data: Dataset, settings: TrainSettings) -> Job:
+    """`data` has been prepared, and its preprocessing is that of its cache."""
+    record, train = weights.record, data.splits["train"]
+    preprocessing = data.preprocessing or record.preprocessing
+    plan = Plan(
+        architecture=record.architecture,
+        recipe=settle_recipe(
+            recipe_name(settings, weights, data),
+            settings,
+            record.architecture,
+            images=len(train),
+            side=preprocessing.side,
+            flip=data.flip,
+            keep_whole=data.keep_whole,
+            kernel_scale=weights.kernel_scale if weights.source else 0,
+        ),
+        normalisation=record.normalisation if weights.source else measure_normalisation(train, preprocessing),
+        preprocessing=preprocessing,
+        weights=weights.source,
+        seed=settings.seed,
     )
+    return Job(plan, data, weights, settings)
 
 
 def _scratch_preprocessing(settings: TrainSettings, data: Dataset) -> Preprocessing:
@@ -97,32 +131,10 @@ def _fitted_to(data: Dataset, usual: Preprocessing, settings: TrainSettings) -> 
     resize = settings.resize or usual.resize
     if settings.resize is None and resize == "crop" and data.is_elongated(height, width):
         resize = "stretch"
-    return usual.but(
+    return usual.replace(
         height=height,
         width=width,
         crop_fraction=(usual.crop_fraction or 1) if resize == "crop" else None,
         crop_covers="square" if height == width else "input",
         pad=resize == "pad",
     )
-
-
-def make_job(network: Network, data: Dataset, settings: TrainSettings) -> Job:
-    how, weights, train = data.preprocessing or network.preprocessing, network.weights, data.splits["train"]
-    plan = Plan(
-        architecture=network.architecture,
-        recipe=settle_recipe(
-            network.recipe,
-            settings,
-            network.architecture,
-            images=len(train),
-            side=how.side,
-            flip=data.flip,
-            keep_whole=data.keep_whole,
-            kernel_scale=weights.kernel_scale if weights else 0,
-        ),
-        normalisation=weights.normalisation if weights else measure_normalisation(train, how),
-        preprocessing=how,
-        weights=weights.source if weights else None,
-        seed=settings.seed,
-    )
-    return Job(plan, data, weights, settings)

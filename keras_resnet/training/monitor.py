@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 from tqdm import tqdm
@@ -16,7 +16,9 @@ from keras_resnet.config.recipe import Recipe
 from keras_resnet.errors import Diverged
 from keras_resnet.training import checkpoint
 from keras_resnet.training.optimizers import Schedule
-from keras_resnet.training.session import Session
+
+if TYPE_CHECKING:
+    from keras_resnet.training.trainer import Trainer
 
 
 @contextmanager
@@ -40,7 +42,7 @@ class Monitor(keras.callbacks.Callback):
 
     def __init__(
         self,
-        session: Session,
+        trainer: "Trainer",
         recipe: Recipe,
         state: checkpoint.Progress,
         stop: int,
@@ -50,7 +52,7 @@ class Monitor(keras.callbacks.Callback):
         signals: list[int],
     ) -> None:
         super().__init__()
-        self.session, self.recipe, self.state, self.stop, self.path = session, recipe, state, stop, path
+        self.trainer, self.recipe, self.state, self.stop, self.path = trainer, recipe, state, stop, path
         self.validation, self.bar, self.signals = validation, bar, signals
         self.saved = self.clock = time.monotonic()
         self.since_reset, self.earlier = 0, list(state.sums)
@@ -67,27 +69,27 @@ class Monitor(keras.callbacks.Callback):
         self.bar.update()
 
         epoch_ends = state.step % self.recipe.steps_per_epoch == 0 or state.step == self.recipe.steps
-        due = now - self.saved >= self.session.job.settings.checkpoint_seconds
+        due = now - self.saved >= self.trainer.job.settings.checkpoint_seconds
         if not (epoch_ends or due or self.signals or state.step == self.stop):
             return
         # On JAX, asking for the model is what brings its variables up to date.
-        trainer = self.model
+        model = self.model
         if epoch_ends:
-            self._end_epoch(trainer)
-        if self.session.devices.host == 0:
-            checkpoint.save(self.path, trainer, state)
+            self._end_epoch(model)
+        if self.trainer.devices.host == 0:
+            checkpoint.save(self.path, model, state)
         self.saved = time.monotonic()
-        trainer.stop_training = bool(self.signals)
+        model.stop_training = bool(self.signals)
 
-    def _end_epoch(self, trainer: keras.Model) -> None:
+    def _end_epoch(self, model: keras.Model) -> None:
         state = self.state
         steps, loss, accuracy = state.sums
         row = {"step": state.step, "loss": loss / steps, "accuracy": accuracy / steps}
-        with self.session.devices.alone():
+        with self.trainer.devices.alone():
             row |= self.validation()
             row |= {"learning_rate": float(Schedule(self.recipe)(state.step - 1)), "seconds": round(state.seconds, 2)}
         state.history.append(row)
         left = tqdm.format_interval(state.seconds / state.step * (self.stop - state.step))
-        self.session.log.add(row, f"Epoch {len(state.history)}/{self.recipe.epochs}, {left} left")
-        trainer.reset_metrics()
+        self.trainer.log.add(row, f"Epoch {len(state.history)}/{self.recipe.epochs}, {left} left")
+        model.reset_metrics()
         self.since_reset, self.earlier, state.sums = 0, [0, 0, 0], [0, 0, 0]

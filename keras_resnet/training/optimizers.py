@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from keras_resnet.config.recipe import Recipe
+from keras_resnet.runtime.private import slot_index
 
 
 class Schedule(keras.optimizers.schedules.LearningRateSchedule):
@@ -56,7 +57,7 @@ class ConvMuon(keras.optimizers.Optimizer):
             self.momentums = self.add_optimizer_variables(variables, "momentum")
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        momentum = self.momentums[self._get_variable_index(variable)]
+        momentum = self.momentums[slot_index(self, variable)]
         velocity = self.MOMENTUM * ops.convert_to_tensor(momentum) + gradient
         self.assign(momentum, velocity)
         direction = gradient + self.MOMENTUM * velocity

@@ -1,26 +1,28 @@
 """Prepare data for training: decode it, split it, and say what was found. A job that resumes keeps its choices."""
 
 import json
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from keras_resnet.config.architecture import SMALL_IMAGE
+import numpy as np
+
 from keras_resnet.config.data import SplitOptions
 from keras_resnet.config.preprocessing import Preprocessing
-from keras_resnet.config.recipe import WHOLE_MIN_AREA
+from keras_resnet.config.recipe import WHOLE_MIN_AREA, usual_crop
 from keras_resnet.config.record import differences
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.console import note
 from keras_resnet.data.augmentation import JITTER
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.data.decoded import decode_once, measure_pixel_range
+from keras_resnet.data.labels import class_counts
 from keras_resnet.data.mirroring import may_mirror
 from keras_resnet.data.sources import DataLike, open_data
 from keras_resnet.data.splitting import check_classes, split_for_training
 from keras_resnet.inference.run_data import training_images
+from keras_resnet.models.pretrained.weights import Weights
 from keras_resnet.runs import MANIFEST_FILE, Run, is_run, refuse
-from keras_resnet.training.job import Network
+from keras_resnet.training.job import recipe_name
 
 MAX_NOTES, MAX_CLASSES_NAMED = 200, 200
 
@@ -32,7 +34,7 @@ def open_for(folder: Path, data: DataLike, settings: TrainSettings) -> Dataset:
 
 
 def prepare_data(
-    data: Dataset, network: Network, settings: TrainSettings, folder: Path, cache: Path, *, ranks: bool = False
+    data: Dataset, weights: Weights, settings: TrainSettings, folder: Path, cache: Path, *, ranks: bool = False
 ) -> Dataset:
     """`ranks` says that validation will rank the trials of a search."""
     check_classes(data)
@@ -40,14 +42,19 @@ def prepare_data(
     data = replace(data, options=options, files=data.manifest())
     if earlier:
         refuse(folder, _changes(earlier, data, options))
-    if network.weights and is_run(network.weights.source):
-        data = replace(data, inherited=training_images(Run.open(network.weights.source)))
+    if weights.source and is_run(weights.source):
+        data = replace(data, inherited=training_images(Run.open(weights.source)))
 
-    how = _preprocessing(data, network.preprocessing, settings, earlier)
-    keep_whole = how.resize != "crop" and (settings.resize is not None or data.is_elongated(how.height, how.width))
+    preprocessing = _preprocessing(data, weights.record.preprocessing, settings, earlier)
+    keep_whole = preprocessing.resize != "crop" and (
+        settings.resize is not None or data.is_elongated(preprocessing.height, preprocessing.width)
+    )
     keep_whole = earlier.record.settings.recipe.min_area == WHOLE_MIN_AREA if earlier else keep_whole
-    jitters = network.recipe == "paper" and network.architecture.family == "imagenet" and how.side > SMALL_IMAGE
-    data = decode_once(data, how, cache, round(how.side * JITTER[1]) if jitters and not keep_whole else None)
+    # Scale jitter crops from larger pictures than validation sees.
+    crop = usual_crop(recipe_name(settings, weights, data), weights.record.architecture, preprocessing.side, keep_whole)
+    data = decode_once(
+        data, preprocessing, cache, round(preprocessing.side * JITTER[1]) if crop == "scale_jitter" else None
+    )
     if earlier:
         recorded, flip = earlier.record.data, earlier.record.settings.recipe.flip
         data = data.with_recorded_split(earlier.split)
@@ -65,7 +72,7 @@ def _preprocessing(data: Dataset, chosen: Preprocessing, settings: TrainSettings
         recorded = earlier.record.preprocessing
         if recorded.shape == chosen.shape and settings.resize in (None, recorded.resize):
             return recorded
-    return chosen.but(pixel_range=measure_pixel_range(data.splits["train"])) if data.deep else chosen
+    return chosen.replace(pixel_range=measure_pixel_range(data.splits["train"])) if data.deep else chosen
 
 
 def _changes(earlier: Run, data: Dataset, options: SplitOptions) -> list[str]:
@@ -102,7 +109,8 @@ def _describe(data: Dataset) -> None:
         )
     if data.copies:
         note(f"{len(data.copies)} scored images were trained on, which inflates the scores. run.json lists all.")
-    counts = Counter(label for part, split in data.splits.items() if part != "test" for label in split.labels.tolist())
+    labels = np.concatenate([split.labels for part, split in data.splits.items() if part != "test"])
+    counts = class_counts(labels, len(data.class_names))
     named = [f"{name} ({counts[label]})" for label, name in enumerate(data.class_names[:MAX_CLASSES_NAMED])]
     more = len(data.class_names) - len(named)
     note(

@@ -4,58 +4,44 @@ import warnings
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedKFold
 from threadpoolctl import threadpool_limits
 
-from keras_resnet.inference.scores import losses
-from keras_resnet.training.batches import class_weights
+from keras_resnet.tasks import Task
 
 # scikit-learn's C, for features scaled to a mean squared length of one.
-STRENGTHS = (1, 3, 10, 30, 100, 300, 1000)
+INVERSE_PENALTIES = (1, 3, 10, 30, 100, 300, 1000)
 FOLDS = 5
 MANY_IMAGES = 3000
-# Low enough never to win. Much lower, and label smoothing would make its share of the loss huge.
-ABSENT_LOGIT = -12
 
 
 def fit_head(
-    features: np.ndarray, labels: np.ndarray, classes: int, *, balanced: bool, strength: float | None = None
+    task: Task, features: np.ndarray, targets: np.ndarray, weights: np.ndarray, c: float | None = None
 ) -> list[np.ndarray]:
-    """A dense layer's kernel and bias, by logistic regression whose `strength` is by default cross-validated."""
+    """A dense layer's kernel and bias, by logistic regression. The inverse penalty `c` is by default searched."""
     centre = features.mean(0)
     scale = max(float(np.sqrt(((features - centre) ** 2).sum(1).mean())), 1e-6)
     x = (features - centre) / scale
-    weights = class_weights(labels, classes)[labels] if balanced else np.ones(len(labels))
     # On small matrices, BLAS threads cost more than they give.
     with warnings.catch_warnings(), threadpool_limits(1 if len(x) < MANY_IMAGES else None):
         warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "The (least populated class|number of unique classes)")
-        fitted = LogisticRegression(C=strength or _best_strength(x, labels, weights), max_iter=300).fit(
-            x, labels, weights
-        )
-
-    rows, intercepts = fitted.coef_, fitted.intercept_
-    if len(fitted.classes_) == 2:
-        rows, intercepts = np.concatenate([-rows, rows]) / 2, np.concatenate([-intercepts, intercepts]) / 2
-    # A class without training images is never predicted.
-    kernel, bias = np.zeros((x.shape[1], classes), np.float32), np.full(classes, ABSENT_LOGIT, np.float32)
-    kernel[:, fitted.classes_] = rows.T / scale
-    bias[fitted.classes_] = intercepts - rows @ centre / scale
-    return [kernel, bias]
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        kernel, bias = task.fit_linear(x, targets, weights, c or _cross_validated(task, x, targets, weights))
+    return [np.float32(kernel / scale), np.float32(bias - centre @ kernel / scale)]  # type: ignore[list-item]
 
 
-def _best_strength(x: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
-    counts = np.bincount(labels)
-    if np.count_nonzero(counts >= FOLDS) < 2:
+def _cross_validated(task: Task, x: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
+    if np.count_nonzero(targets.sum(0) >= FOLDS) < 2:
         return 30
-    folds = list(StratifiedKFold(FOLDS, shuffle=True, random_state=0).split(x, labels))
-    total = np.zeros(len(STRENGTHS))
-    for train, held_out in folds[: FOLDS if len(x) < MANY_IMAGES else 1]:
-        held_out = held_out[np.isin(labels[held_out], labels[train])]
-        model = LogisticRegression(max_iter=100, warm_start=True)
-        for index, strength in enumerate(STRENGTHS):
-            model.set_params(C=strength).fit(x[train], labels[train], weights[train])
-            columns = np.searchsorted(model.classes_, labels[held_out])
-            total[index] += weights[held_out] @ losses(model.predict_proba(x[held_out]), columns)
-    return STRENGTHS[int(total.argmin())]
+    # Images with the same labels are dealt out in turn, which stratifies the folds.
+    folds = np.empty(len(x), int)
+    folds[np.lexsort([np.random.default_rng(0).random(len(x)), *targets.T])] = np.arange(len(x)) % FOLDS
+    total = np.zeros(len(INVERSE_PENALTIES))
+    for fold in range(FOLDS if len(x) < MANY_IMAGES else 1):
+        train = folds != fold
+        held_out = ~train & ~targets[:, ~targets[train].any(0)].any(1)
+        for index, c in enumerate(INVERSE_PENALTIES):
+            kernel, bias = task.fit_linear(x[train], targets[train], weights[train], c)
+            total[index] += weights[held_out] @ task.losses(
+                task.activate(x[held_out] @ kernel + bias), targets[held_out]
+            )
+    return INVERSE_PENALTIES[int(total.argmin())]

@@ -7,8 +7,8 @@ import numpy as np
 from keras import ops
 
 from keras_resnet.config.runtime import Runtime
-from keras_resnet.data.augmentation import shift_offsets
-from keras_resnet.training.batches import AugmentedBatches, Batches
+from keras_resnet.data.augmentation import Samples, shift_offsets
+from keras_resnet.data.loader import Loader, StoredLoader
 
 MAX_BYTES = 2**30
 
@@ -18,10 +18,10 @@ def pays(runtime: Runtime) -> bool:
     return runtime.device != "CPU"
 
 
-def can_reside(batches: Batches) -> bool:
-    recipe, store = batches.recipe, batches.split.array_of(batches.plan.preprocessing.shape)
+def can_reside(loader: Loader) -> bool:
+    recipe, store = loader.recipe, loader.split.array_of(loader.plan.preprocessing.shape)
     return (
-        isinstance(batches, AugmentedBatches)
+        not isinstance(loader, StoredLoader)
         and recipe.crop == "shift"
         and not recipe.alters_pixels
         and store is not None
@@ -29,37 +29,37 @@ def can_reside(batches: Batches) -> bool:
     )
 
 
-class Picks(AugmentedBatches):
-    """The views of `AugmentedBatches`, each as its image's number, its rows and its columns. Padding is -1."""
+class CropIndices(Loader):
+    """In place of each cropped image: its number in the store, the rows to take, and the columns. Padding is -1."""
 
     input_dtype = np.int32
 
-    def examples(self, chosen: np.ndarray, targets: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
-        draws, reach = self._draws(step)[0], self.recipe.shift
+    def samples(self, chosen: np.ndarray, targets: np.ndarray, step: int) -> Samples:
+        draws, reach = self.draws(step)[0], self.recipe.shift
         starts = shift_offsets(reach, draws[:, 1:])
         padding: dict[str, Any] = {"constant_values": -1} if self.fill else {"mode": "symmetric"}
         rows, columns = (
             np.pad(np.arange(side), reach, **padding)[starts[:, [axis]] + np.arange(side)]
             for axis, side in enumerate(self.plan.preprocessing.shape[:2])
         )
-        self._mirror(columns[:, None], chosen, step, draws[:, 0])
-        return np.column_stack([self.split.rows[chosen], rows, columns]), targets
+        columns = np.where(self.flips(chosen, step, draws[:, 0])[:, None], columns[:, ::-1], columns)
+        return Samples(np.column_stack([self.split.rows[chosen], rows, columns]), targets)
 
 
 class ResidentImages(keras.layers.Layer):
-    """Turns picks into pixels."""
+    """Holds the images, and turns crop indices into pixels."""
 
-    def __init__(self, picks: Picks) -> None:
+    def __init__(self, indices: CropIndices) -> None:
         super().__init__(dtype="float32")
-        images = np.asarray(picks.split.store)
+        images = np.asarray(indices.split.store)
         self.height, self.width, channels = images.shape[1:]
-        self.fill = picks.fill
+        self.fill = indices.fill
         # A variable, because a compiler would copy a constant into the program.
         self.pixels = keras.Variable(images.reshape(-1, channels), dtype="uint8", trainable=False, aggregation="none")
 
-    def call(self, picks: Any) -> Any:
-        image = picks[:, :1, None]
-        rows, columns = picks[:, 1 : 1 + self.height, None], picks[:, None, 1 + self.height :]
+    def call(self, indices: Any) -> Any:
+        image = indices[:, :1, None]
+        rows, columns = indices[:, 1 : 1 + self.height, None], indices[:, None, 1 + self.height :]
         places = (image * self.height + ops.maximum(rows, 0)) * self.width + ops.maximum(columns, 0)
         views = ops.cast(ops.take(self.pixels, places, axis=0), "float32")
         if not self.fill:
@@ -67,8 +67,8 @@ class ResidentImages(keras.layers.Layer):
         return ops.where(ops.minimum(rows, columns)[..., None] < 0, ops.array(self.fill, "float32"), views)
 
 
-def fed_by(picks: Picks, inputs: Any, outputs: Any) -> tuple[Any, Any]:
-    """The input and output of the same network, taking picks in place of pixels."""
-    images = ResidentImages(picks)
+def fed_by(indices: CropIndices, inputs: Any, outputs: Any) -> tuple[Any, Any]:
+    """The input and output of the same network, taking crop indices in place of pixels."""
+    images = ResidentImages(indices)
     given = keras.Input((1 + images.height + images.width,), dtype="int32")
     return given, keras.Model(inputs, outputs)(images(given))

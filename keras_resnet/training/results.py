@@ -1,64 +1,59 @@
 """Score a trained network, and write what its run folder keeps."""
 
-import heapq
 from typing import Any
 
 import numpy as np
 
 from keras_resnet.config.stored import RunRecord
-from keras_resnet.data.dataset import Split
 from keras_resnet.errors import Diverged
 from keras_resnet.files import replacing
 from keras_resnet.inference.explain import grad_cam
-from keras_resnet.inference.scores import score
 from keras_resnet.models.cost import total
+from keras_resnet.models.record import set_record
 from keras_resnet.runs import MODEL_FILE
+from keras_resnet.tasks import task_of
 from keras_resnet.training.checkpoint import DIVERGED
-from keras_resnet.training.session import Session
+from keras_resnet.training.trainer import Trainer
 
 SHOWN_MISTAKES = 12
 
 
-def measure(session: Session, parts: tuple[str, ...], seconds: float) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The metrics of the named splits, and the probabilities behind them."""
-    data, cost = session.job.data, total(session.model)
-    guesses = {part: session.classifier.predict(data.splits[part]) for part in parts if part in data.splits}
-    if not all(np.isfinite(each).all() for each in guesses.values()):
-        raise Diverged(DIVERGED.format(step=session.job.plan.recipe.steps))
-    metrics: dict[str, Any] = {
-        part: score(p, data.splits[part].labels, data.class_names) for part, p in guesses.items()
-    }
-    metrics |= {f"{part}_top1": metrics[part]["top1"] for part in guesses}
+def score(
+    trainer: Trainer, record: RunRecord, parts: tuple[str, ...], seconds: float
+) -> tuple[RunRecord, dict[str, np.ndarray]]:
+    """The finished record, with thresholds from validation and the named splits' scores, and their probabilities."""
+    probabilities = {part: trainer.classifier.predict(trainer.splits[part]) for part in parts if part in trainer.splits}
+    if not all(np.isfinite(each).all() for each in probabilities.values()):
+        raise Diverged(DIVERGED.format(step=record.settings.recipe.steps))
+    if "val" in probabilities:
+        record = record.replace(thresholds=trainer.task.choose_thresholds(probabilities["val"], trainer.targets("val")))
+    task = trainer.task = task_of(record)
+    metrics: dict[str, Any] = {part: task.score(p, trainer.targets(part)) for part, p in probabilities.items()}
+    metrics |= {f"{part}_{task.metric}": metrics[part][task.metric] for part in probabilities}
+    cost = total(trainer.model)
     metrics |= {"parameters": cost.parameters, "multiply_adds": cost.multiply_adds, "train_seconds": round(seconds, 2)}
-    return metrics, guesses
+    return record.replace(status="finished", metrics=metrics), probabilities
 
 
-def save_model(session: Session) -> None:
-    with replacing(session.folder / MODEL_FILE) as scratch:
-        session.model.save(scratch)
+def save_model(trainer: Trainer, record: RunRecord) -> None:
+    set_record(trainer.model, record.model_record)
+    with replacing(trainer.folder / MODEL_FILE) as scratch:
+        trainer.model.save(scratch)
 
 
-def write_report(session: Session, record: RunRecord, guesses: dict[str, np.ndarray]) -> None:
-    from keras_resnet.reports.run_report import write_run_report
+def write_report(trainer: Trainer, record: RunRecord, probabilities: dict[str, np.ndarray]) -> None:
+    from keras_resnet.reports.run_report import Picture, write_run_report
 
-    part = next((part for part in ("test", "val") if part in guesses), None)
-    pairs, mistakes = [], []
+    task, part = trainer.task, next((part for part in ("test", "val") if part in probabilities), None)
+    values: dict[str, Any] = {"task": task, "part": part}
     if part:
-        split = session.job.data.splits[part]
-        pairs = list(zip(split.labels.tolist(), guesses[part].argmax(1).tolist(), strict=True))
-        mistakes = _mistakes(session, split, guesses[part])
-    write_run_report(session.folder, record, session.log.rows, part, pairs, mistakes)
-
-
-def _mistakes(session: Session, split: Split, probabilities: np.ndarray) -> list[Any]:
-    from keras_resnet.reports.run_report import Mistake
-
-    guess, confidence, names = probabilities.argmax(1), probabilities.max(1), session.job.data.class_names
-    worst = heapq.nlargest(SHOWN_MISTAKES, np.flatnonzero(guess != split.labels).tolist(), key=confidence.item)
-    if not worst:
-        return []
-    views = np.stack([session.classifier.view(split.image(index)) for index in worst])
-    return [
-        Mistake(split.names[i], names[split.labels[i]], names[guess[i]], float(confidence[i]), view, heat)
-        for i, view, heat in zip(worst, views, grad_cam(session.model, views, guess[worst]), strict=True)
-    ]
+        split, scored = trainer.splits[part], (probabilities[part], trainer.targets(part))
+        values |= task.report_values(*scored) | {"mistakes": []}
+        if mistakes := task.mistakes(*scored, SHOWN_MISTAKES):
+            views = np.stack([trainer.classifier.view(split.image(each.index)) for each in mistakes])
+            heats = grad_cam(trainer.model, views, np.array([each.label for each in mistakes]))
+            values["mistakes"] = [
+                (each, Picture(split.names[each.index], view, heat))
+                for each, view, heat in zip(mistakes, views, heats, strict=True)
+            ]
+    write_run_report(trainer.folder, record, trainer.log.rows, **values)

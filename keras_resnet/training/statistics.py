@@ -3,7 +3,8 @@
 import keras
 
 from keras_resnet.config.recipe import Recipe
-from keras_resnet.training.batches import AugmentedBatches, Batches
+from keras_resnet.data.loader import Loader
+from keras_resnet.models.backbone import leaf_layers
 
 # At a momentum of 0.9, the first steps and the initial values take about this long to fade.
 SETTLING_STEPS = 100
@@ -12,16 +13,18 @@ BATCHES = 20
 
 
 def statistics_lag(recipe: Recipe, step: int) -> bool:
-    """True after weight averaging, in mid-schedule and after few steps. Fine-tuning leaves batch norm frozen."""
+    """True after weight averaging, in mid-schedule and after few steps."""
     unsettled = step < recipe.steps or step < SETTLING_STEPS
-    return (unsettled or recipe.weight_averaging > 0) and recipe.name != "finetune"
+    return unsettled or recipe.weight_averaging > 0
 
 
-def estimate_statistics(model: keras.Model, batches: Batches) -> None:
+def estimate_statistics(model: keras.Model, loader: Loader) -> None:
     """Replace the moving statistics by the plain mean of those of some training batches."""
-    momentums = {layer: layer.momentum for layer in model.layers if isinstance(layer, keras.layers.BatchNormalization)}
+    momentums = {
+        layer: layer.momentum for layer in leaf_layers(model) if isinstance(layer, keras.layers.BatchNormalization)
+    }
     # Whole batches, so that the result doesn't depend on the number of hosts.
-    recipe, whole = batches.recipe, AugmentedBatches(batches.split, batches.classes, batches.plan)
+    recipe, whole = loader.recipe, Loader.of(loader, whole=True)
     # One batch more than an epoch, which leaves out the images that don't fill a batch.
     count = min(BATCHES, recipe.steps_per_epoch + 1)
     for seen, (images, _, _) in enumerate(whole.between(recipe.steps, recipe.steps + count)):

@@ -4,7 +4,7 @@ import pytest
 from keras_resnet import UserError
 from keras_resnet.data.sources import open_data
 from keras_resnet.data.splitting import check_classes
-from tests.helpers import stripes
+from tests.helpers import first_labels, stripes
 
 X, Y = stripes(20)
 
@@ -28,7 +28,7 @@ def test_other_forms_of_the_same_arrays(arrays, tmp_path):
     np.savez(tmp_path / "data.npz", **arrays)
     split = open_data(tmp_path / "data.npz").splits["train"]
     np.testing.assert_array_equal(split.store, X)
-    np.testing.assert_array_equal(split.labels, Y)
+    np.testing.assert_array_equal(first_labels(split), Y)
 
 
 @pytest.mark.parametrize(

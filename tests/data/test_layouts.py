@@ -51,7 +51,7 @@ def write(root, files, lists=()):
 def read(data, **options):
     data = open_data(data, DataOptions.of(options))
     return sorted(
-        (split.source(row).read_bytes(), part, data.class_names[split.labels[row]])
+        (split.source(row).read_bytes(), part, data.class_names[split.labels[row][0]])
         for part, split in data.splits.items()
         for row in range(len(split))
     )

@@ -79,7 +79,7 @@ def test_the_largest_phone_photos_are_read(size, shape):
 @given(st.integers(5, 300), st.integers(5, 300))
 @pytest.mark.parametrize("changes", [{}, {"width": 70, "crop_covers": "input"}, {"crop_fraction": None, "pad": True}])
 def test_the_cached_view_crops_to_the_same_pixels_as_the_file(changes, width, height):
-    image, preprocessing = np.asarray(picture(width, height)), CROP.but(**changes)
+    image, preprocessing = np.asarray(picture(width, height)), CROP.replace(**changes)
     gap = centre_view(whole_view(image, preprocessing), preprocessing).astype(int) - centre_view(image, preprocessing)
     assert np.abs(gap).max() <= 1
 

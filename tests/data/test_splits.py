@@ -14,7 +14,7 @@ from keras_resnet.data.dataset import Dataset, Split
 from keras_resnet.data.mirroring import may_mirror
 from keras_resnet.data.sources import open_data
 from keras_resnet.data.splitting import split_for_training, usual_val_fraction
-from tests.helpers import picture, saved
+from tests.helpers import first_labels, picture, saved
 
 RNG = np.random.default_rng(0)
 SCENES = [Image.fromarray(image) for image in load_sample_images().images]
@@ -62,7 +62,7 @@ def test_no_group_copy_or_ancestors_image_is_on_both_sides_of_a_drawn_split(imag
         splits = {}
     assume("val" in splits)
     train, val = splits["train"], splits["val"]
-    assert len(train) + len(val) == len(images) and set(train.labels) == {label for label, _, _ in images}
+    assert len(train) + len(val) == len(images) and set(first_labels(train)) == {label for label, _, _ in images}
     assert not set(val.digests) & {*train.digests, *map(str, inherited)}
     assert set(val.groups) & set(train.groups) <= {""}
 
@@ -73,7 +73,7 @@ def drawn(images, seed=0, **options):
 
 def test_a_split_is_stratified_and_follows_the_seed():
     first, second = (drawn(distinct(100, 50, 10), seed, val_fraction=0.2) for seed in (0, 1))
-    assert np.bincount(first.labels).tolist() == [20, 10, 2]
+    assert np.bincount(first_labels(first)).tolist() == [20, 10, 2]
     assert len(set(first.names) & set(second.names)) < 16
 
 

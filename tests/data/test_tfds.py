@@ -48,7 +48,8 @@ def test_the_size_of_a_set_changes_neither_network_nor_recipe(tmp_path, monkeypa
     monkeypatch.setattr("keras_resnet.data.readers.tfds.MAX_BYTES_IN_MEMORY", 0)
     on_disk = kr.train("tfds:local_stripes", tmp_path / "disk", epochs=1, **TINY)
     assert (
-        on_disk.record.settings.but(normalisation=in_memory.record.settings.normalisation) == in_memory.record.settings
+        on_disk.record.settings.replace(normalisation=in_memory.record.settings.normalisation)
+        == in_memory.record.settings
     )
 
 

@@ -10,21 +10,20 @@ import keras_resnet as kr
 from keras_resnet.data.sources import open_data
 from keras_resnet.inference.classifier import KerasClassifier
 from keras_resnet.inference.explain import grad_cam
-from keras_resnet.inference.scores import score
-from tests.helpers import write_photos
+from tests.helpers import classify, first_labels, write_photos
 
 
 def test_top_k_agrees_with_scikit_learn():
     rng = np.random.default_rng(0)
     labels = rng.integers(0, 8, 300)
     probabilities = rng.random((300, 8)) + 0.3 * np.eye(8)[labels]
-    result = score(probabilities, labels, list("abcdefgh"))
+    result = classify(8).score(probabilities, np.eye(8)[labels])
     assert [result["top1"], result["top5"]] == [top_k_accuracy_score(labels, probabilities, k=k) for k in (1, 5)]
 
 
 @pytest.mark.filterwarnings("error")
-def test_scores_of_classes_that_are_absent_or_never_guessed():
-    result = score(np.eye(5)[[1, 1, 1, 4]], np.array([1, 1, 3, 1]), list("abcde"))
+def test_scores_of_classes_that_are_absent_or_never_predicted():
+    result = classify("abcde").score(np.eye(5)[[1, 1, 1, 4]], np.eye(5)[[1, 1, 3, 1]])
     assert result["top1_interval"] == pytest.approx([0.15, 0.85], abs=1e-4)
     assert [tuple(row.values()) for row in result["classes"]] == [
         ("b", 2 / 3, 2 / 3, 3),
@@ -67,11 +66,11 @@ def test_an_ensemble_averages_by_class_name(digits_run):
     first = kr.load(digits_run)
     flatter = keras.ops.softmax(first.model.get_layer("logits").output / 3)
     second = KerasClassifier(
-        keras.Model(first.model.input, flatter[:, ::-1]), first.class_names[::-1], first.preprocessing
+        keras.Model(first.model.input, flatter[:, ::-1]), first.interface.replace(class_names=first.class_names[::-1])
     )
     test = open_data("digits").splits["test"]
     mean = (first.predict(test) + second.predict(test)[:, ::-1]) / 2
-    expected = -np.log(mean[np.arange(len(test)), test.labels]).mean()
+    expected = -np.log(mean[np.arange(len(test)), first_labels(test)]).mean()
     assert kr.evaluate([first, second], "digits")["loss"] == pytest.approx(expected, rel=1e-5)
 
 

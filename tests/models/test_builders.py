@@ -3,7 +3,10 @@ import numpy as np
 import pytest
 
 import keras_resnet as kr
-from keras_resnet.models import network, precision
+from keras_resnet.models import network
+from keras_resnet.models.backbone import Stages, layers_by_name
+from keras_resnet.runtime import precision
+from keras_resnet.runtime.gpus import Gpu
 from tests.helpers import python, randomise, stripes
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (3, 32, 32, 3), np.uint8)
@@ -41,12 +44,12 @@ def test_mixed_precision_leaves_the_globals_alone_and_keeps_a_float32_head():
     [
         (None, False, ("float32", False, True)),
         (None, True, ("mixed_bfloat16", False, True)),
-        (("T4", 7.5), False, ("mixed_float16", True, False)),
-        (("A100", 8.0), False, ("mixed_bfloat16", True, False)),
+        (Gpu("T4", 7.5, "0"), False, ("mixed_float16", True, False)),
+        (Gpu("A100", 8.0, "0"), False, ("mixed_bfloat16", True, False)),
     ],
 )
 def test_each_device_gets_its_fast_path(monkeypatch, gpu, bfloat16, expected):
-    monkeypatch.setattr(precision, "first_gpu", lambda: gpu)
+    monkeypatch.setattr(precision, "find_gpus", lambda: [gpu] if gpu else [])
     monkeypatch.setattr(precision, "bfloat16_is_native", lambda: bfloat16)
     runtime = precision.choose_runtime()
     assert (runtime.precision, runtime.xla, runtime.onednn) == expected
@@ -66,8 +69,8 @@ def test_a_nested_net_equals_the_flat_one_and_trains_saves_and_exports(monkeypat
     monkeypatch.setattr(network, "MAX_FLAT_BLOCKS", 2)
     monkeypatch.setattr(network, "NESTED_BLOCKS", 2)
     nested = kr.ResNet(20, width=0.25)
-    for name, layer in network.layers_by_name(flat).items():
-        network.layers_by_name(nested)[name].set_weights(layer.get_weights())
+    for name, layer in layers_by_name(flat).items():
+        layers_by_name(nested)[name].set_weights(layer.get_weights())
     nested.save(tmp_path / "m.keras")
     reloaded = keras.saving.load_model(tmp_path / "m.keras")
     assert isinstance(reloaded.get_layer("stage2_part2"), keras.Model)
@@ -116,3 +119,37 @@ def test_a_backbone_with_random_weights_trains_its_batch_norm(weights):
     backbone = kr.Backbone([1], family="cifar", weights=weights)
     backbone(np.full((2, 8, 8, 3), 255, "float32"), training=True)
     assert np.asarray(backbone.get_layer("stem_bn").moving_mean).any()
+
+
+@pytest.mark.parametrize(
+    ("options", "strides", "channels"),
+    [
+        ({"depth": 18, "stem": "7x7"}, [4, 4, 8, 16, 32], [8, 8, 16, 32, 64]),
+        ({"depth": 50, "stem": "deep", "shortcut": "D", "output_stride": 16}, [4, 4, 8, 16, 16], [8, 32, 64, 128, 256]),
+        ({"depth": 8, "version": "v2", "squeeze_excite": 0.5}, [1, 1, 2, 4], [2, 2, 4, 8]),
+    ],
+)
+def test_a_network_knows_its_stages(options, strides, channels):
+    model = kr.ResNet(width=0.125, input_shape=(64, 64, 3), **options)
+    stages = Stages(model)
+    assert ([stage.stride for stage in stages], [stage.channels for stage in stages]) == (strides, channels)
+    assert [64 // stage.output.shape[1] for stage in stages] == strides
+    assert all(layer.name.startswith(stage.name) for stage in stages for layer in stage.layers)
+    stages.train_from(-1)
+    assert {weight.path.split("_")[0].split("/")[0] for weight in model.trainable_weights} - {"final"} == {
+        stages[-1].name,
+        "logits",
+    }
+
+
+def test_frozen_batch_norm_survives_unfreezing_and_saving(tmp_path):
+    model = keras.Sequential([keras.Input((32, 32, 3)), kr.ResNet([1], family="cifar", frozen_batch_norm=True)])
+    model.save(tmp_path / "m.keras")
+    for each in model, keras.saving.load_model(tmp_path / "m.keras"):
+        each.trainable = False
+        each.trainable = True
+        before = each.get_weights()
+        each.compile("sgd", "sparse_categorical_crossentropy")
+        each.train_on_batch(PIXELS, np.arange(3))
+        moved = {w.name for w, old in zip(each.weights, before, strict=True) if not np.array_equal(w.numpy(), old)}
+        assert moved == {"kernel", "bias"}

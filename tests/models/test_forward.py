@@ -7,7 +7,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import keras_resnet as kr
-from keras_resnet.pretrained.weights import tensors_of
+from keras_resnet.models.pretrained.weights import tensors_of
 from tests.helpers import randomise
 
 

@@ -4,9 +4,10 @@ import pytest
 import tensorflow as tf
 
 import keras_resnet as kr
-from keras_resnet.models import layers, processor
+from keras_resnet.models import layers
 from keras_resnet.models.layers import FusedBatchNormalization
-from keras_resnet.models.precision import first_gpu
+from keras_resnet.runtime import processor
+from keras_resnet.runtime.gpus import find_gpus
 from tests.helpers import python, randomise
 
 
@@ -75,18 +76,19 @@ def test_our_convolution_equals_the_stock_layer(batch, options, monkeypatch):
 
 
 ONE_IMAGE_WITH_AVX2 = """
-from numpy._core._multiarray_umath import __cpu_features__ as features
-features["AVX512F"] = features["AVX512BF16"] = False
-import keras_resnet as kr, keras, numpy as np
-backbone = kr.ResNet([1], include_top=False)
-model = keras.Model(backbone.input, keras.layers.Conv2D(8, 3)(backbone.output))
+import keras_resnet as kr, numpy as np
+from keras_resnet.runtime import processor
+processor.instruction_sets = lambda: {"avx2"}
+model = kr.ResNet([1], include_top=False)
 images = np.random.default_rng(0).uniform(0, 255, (2, 48, 48, 3))
 np.testing.assert_allclose(model.predict_on_batch(images[:1]), model.predict_on_batch(images)[:1], atol=1e-4)
 """
 
 
-@pytest.mark.skipif(not processor.features.get("AVX2") or bool(first_gpu()), reason="needs a CPU with AVX2, and no GPU")
-def test_with_avx2_alone_no_layer_sends_one_image_to_the_reference_kernel():
+@pytest.mark.skipif(
+    "avx2" not in processor.instruction_sets() or bool(find_gpus()), reason="needs a CPU with AVX2, and no GPU"
+)
+def test_with_avx2_alone_our_layers_never_send_one_image_to_the_reference_kernel():
     log = python(ONE_IMAGE_WITH_AVX2, ONEDNN_MAX_CPU_ISA="AVX2", ONEDNN_VERBOSE="1", TF_ENABLE_ONEDNN_OPTS="1")
     kernels = [line.partition(",convolution,")[2].split(",")[0] for line in log.splitlines() if ",convolution," in line]
-    assert len(kernels) == 2 * 4 and not any(kernel.startswith("ref") for kernel in kernels)
+    assert len(kernels) == 2 * 3 and not any(kernel.startswith("ref") for kernel in kernels)

@@ -4,14 +4,14 @@ import keras_tuner
 import pytest
 
 from keras_resnet import UserError
-from keras_resnet.config.search import Cost, Outcome, SearchRecord, SearchSettings
+from keras_resnet.config.search import Cost, SearchRecord, SearchSettings, TrialResult
 from keras_resnet.data.sources import open_data
 from keras_resnet.files import locked
 from keras_resnet.reports.search_report import pareto_front
 from keras_resnet.search import oracle
-from keras_resnet.search.ledger import Ledger, Task
 from keras_resnet.search.results import summarise
 from keras_resnet.search.space import make_space
+from keras_resnet.search.store import SearchStore, TrialSpec
 from keras_resnet.search.strategy import Strategy
 from tests.helpers import stripes
 
@@ -20,15 +20,15 @@ GRID = {"depths": "8,14,20", "shortcuts": "A,B,C,none"}
 
 class Simulated:
     def __init__(self, folder, **settings):
-        self.settings, self.ledger = SearchSettings.of(settings), Ledger(folder)
+        self.settings, self.store = SearchSettings.of(settings), SearchStore(folder)
         self.points = {point.name: point for point in make_space(self.settings, open_data(stripes())).points}
-        self.ledger.write(SearchRecord(settings={}, data={}, versions={}))
+        self.store.write(SearchRecord(settings={}, data={}, versions={}))
         for point in self.points.values():
             depth = point.values["depth"]
-            Cost(parameters=1000 * depth, multiply_adds=depth, latency_ms=depth).write(self.ledger.cost_file(point))
+            Cost(parameters=1000 * depth, multiply_adds=depth, latency_ms=depth).write(self.store.cost_file(point))
 
     def strategy(self):
-        return Strategy([*self.points.values()], self.settings, Ledger(self.ledger.folder))
+        return Strategy([*self.points.values()], self.settings, SearchStore(self.store.folder))
 
     def run(self, accuracy):
         """With a new strategy for each task, as if the search were killed after each."""
@@ -36,13 +36,15 @@ class Simulated:
         while due := self.strategy().due():
             found = accuracy(self.points[due[0].point].values, due[0])
             hits = ("1" * round(1000 * (found or 0))).ljust(1000, "0")
-            outcome = Outcome(val_top1=found, steps=due[0].percent, hits=hits) if found else Outcome(failure="NaN")
-            outcome.write(self.ledger.outcome_file(due[0]))
+            result = (
+                TrialResult(val_score=found, steps=due[0].percent, hits=hits) if found else TrialResult(failure="NaN")
+            )
+            result.write(self.store.result_file(due[0]))
             done.append(due[0])
-        return done, summarise([*self.points.values()], self.settings, self.ledger)
+        return done, summarise([*self.points.values()], self.settings, self.store, "val_top1")
 
 
-def deeper_is_better(values, task):
+def deeper_is_better(values, spec):
     return 0.5 + values["depth"] / 100 + {"A": 0.01, "B": 0.02, "C": 0, "none": -0.1}[values["shortcut"]]
 
 
@@ -54,7 +56,7 @@ def test_a_grid_does_each_distinct_network_once(tmp_path):
 def test_halving_finds_the_best_in_under_half_the_steps(tmp_path):
     search = Simulated(tmp_path, **GRID, strategy="halving")
     done, result = search.run(deeper_is_better)
-    assert [sum(task.percent == percent for task in done) for percent in (25, 50, 100)] == [12, 4, 2]
+    assert [sum(spec.percent == percent for spec in done) for percent in (25, 50, 100)] == [12, 4, 2]
     assert (result["best"]["name"], sum(row["steps"] for row in result["trials"])) == ("d20-B", 500)
     assert search.strategy().expected_share() == pytest.approx(5 / 12)
 
@@ -62,7 +64,7 @@ def test_halving_finds_the_best_in_under_half_the_steps(tmp_path):
 def test_bayesian_search_homes_in_and_never_repeats(tmp_path):
     space = {"depths": list(range(8, 100, 6)), "shortcuts": "A", "learning_rates": "0.001,0.003,0.01,0.03,0.1"}
 
-    def hill(values, task):
+    def hill(values, spec):
         return 0.9 - ((values["depth"] - 62) / 100) ** 2 - abs(values["learning_rate"] - 0.03)
 
     done, result = Simulated(tmp_path, **space, strategy="bayesian", max_trials=16).run(hill)
@@ -83,7 +85,7 @@ def test_limits_rule_points_out_before_training(tmp_path, limit):
 def test_repeats_unseat_a_lucky_seed_and_a_failure_never_wins(tmp_path):
     scores = {8: [0.80, 0.80], 14: [0.90, 0.65], 20: [0.95, None], 26: [0.5]}
     search = Simulated(tmp_path, depths=list(scores), shortcuts="A", repeats=2)
-    _, result = search.run(lambda values, task: scores[values["depth"]][task.repeat])
+    _, result = search.run(lambda values, spec: scores[values["depth"]][spec.repeat])
     assert (result["best"]["name"], result["trials"][2]["status"]) == ("d8-A", "failed")
 
 
@@ -101,12 +103,12 @@ def test_when_all_fail_the_causes_are_named(tmp_path):
 
 def test_a_task_is_handed_out_again_only_when_its_worker_is_gone(tmp_path, monkeypatch):
     search = Simulated(tmp_path, depths="8", shortcuts="A")
-    chief = oracle.LedgerOracle(search.strategy(), search.ledger)
+    chief = oracle.StatelessOracle(search.strategy(), search.store)
     assert isinstance(chief, keras_tuner.Oracle)
     first = chief.create_trial("one")
     assert (first.hyperparameters.values, chief.create_trial("two").status) == ({"depth": 8, "shortcut": "A"}, "IDLE")
     monkeypatch.setattr(oracle, "GRACE_SECONDS", 0)
-    with locked(search.ledger.claim_folder(Task("d8-A"))):
+    with locked(search.store.claim_folder(TrialSpec("d8-A"))):
         assert chief.create_trial("two").status == "IDLE"
     assert chief.create_trial("two").trial_id == first.trial_id
 
@@ -120,4 +122,4 @@ def test_photos_search_pretrained_depths_and_say_what_has_no_weights(photos, hub
 
 def test_the_pareto_front():
     rows = [{"latency_ms": ms, "val_top1": top1} for ms, top1 in [(3, 0.9), (1, 0.7), (2, 0.6), (4, 0.9)]]
-    assert pareto_front(rows) == [rows[1], rows[0]]
+    assert pareto_front(rows, "val_top1") == [rows[1], rows[0]]

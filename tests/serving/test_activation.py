@@ -12,8 +12,8 @@ from scipy.special import expit, softmax
 
 import keras_resnet as kr
 from keras_resnet.serving import writers
+from keras_resnet.serving.request import request_for
 from keras_resnet.serving.session import ServedModel
-from keras_resnet.serving.subject import subject_of
 from tests.helpers import picture, python, saved
 
 SHAPE = (6, 6, 3)
@@ -65,7 +65,7 @@ def own_answers(model, applied):
 
 
 def exported_answers(model, activation=None):
-    frozen, _ = writers.frozen_classifier(subject_of(model, None, {"height": 6, "width": 6}, activation))
+    frozen, _ = writers.frozen_classifier(request_for(model, None, {"height": 6, "width": 6}, activation))
     return frozen.function()(tf.constant(PIXELS, tf.float32))[0]
 
 
@@ -171,11 +171,11 @@ def test_what_could_only_be_wrong_is_refused(ending, activation, message, tmp_pa
 def test_a_server_ranks_independent_labels_by_their_own_scores(tmp_path):
     model, names = compiled(functional(dense(7)), BINARY), list("abcdefg")
     served = ServedModel(kr.export(model, tmp_path, class_names=names))
-    answer = served(image_bytes=[saved(picture(6, 6, seed), "PNG") for seed in range(4)])
+    prediction = served(image_bytes=[saved(picture(6, 6, seed), "PNG") for seed in range(4)])
     expected = own_answers(model, "sigmoid")
-    np.testing.assert_allclose(answer["probabilities"], expected, atol=1e-5)
-    np.testing.assert_allclose(answer["scores"], -np.sort(-expected)[:, :5], atol=1e-5)
-    np.testing.assert_array_equal(answer["labels"].astype(str), np.take(names, np.argsort(-expected)[:, :5]))
+    np.testing.assert_allclose(prediction["probabilities"], expected, atol=1e-5)
+    np.testing.assert_allclose(prediction["scores"], -np.sort(-expected)[:, :5], atol=1e-5)
+    np.testing.assert_array_equal(prediction["labels"].astype(str), np.take(names, np.argsort(-expected)[:, :5]))
 
 
 @pytest.mark.parametrize("kind", ["onnx", "litert"])

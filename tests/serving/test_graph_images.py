@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.data.decoding import decode
 from keras_resnet.data.views import centre_view, to_8_bit
-from keras_resnet.serving import graph_images
+from keras_resnet.serving.graph import images as graph_images
 from tests.helpers import ROOT, picture, saved
 from tests.image_forms import bad_forms, deep_forms, good_forms
 
@@ -73,6 +73,8 @@ def test_a_jpeg_past_the_limit_is_halved_as_pillow_halves_it():
     ],
 )
 def test_the_graph_resizes_as_pillow_does(options, width, height):
-    how, image = Preprocessing(**{"height": 24, "width": 24} | options), np.asarray(picture(width, height))
-    gap = np.abs(graph_images.view(tf.constant(image[None]), how)[0].numpy() - centre_view(image, how))
+    preprocessing, image = Preprocessing(**{"height": 24, "width": 24} | options), np.asarray(picture(width, height))
+    gap = np.abs(
+        graph_images.view(tf.constant(image[None]), preprocessing)[0].numpy() - centre_view(image, preprocessing)
+    )
     assert gap.mean() < 0.6

@@ -6,17 +6,14 @@ import pytest
 from keras import layers
 
 import keras_resnet as kr
-from keras_resnet.config.model import ModelRecord
 from keras_resnet.models.record import record_of
-from keras_resnet.serving.subject import subject_of
+from keras_resnet.serving.request import request_for
 
 
 def test_a_runs_classes_and_preprocessing_survive_saving_and_reach_the_export(photo_run, photos, tmp_path):
     kr.ResNet(weights=photo_run).save(tmp_path / "model.keras")
     model, run = keras.saving.load_model(tmp_path / "model.keras"), photo_run.record
-    assert record_of(model) == ModelRecord(
-        architecture=run.settings.architecture, class_names=run.class_names, preprocessing=run.preprocessing
-    )
+    assert record_of(model) == record_of(photo_run.load_model()) == run.model_record
     exported, files = kr.load(kr.export(model, tmp_path / "out", format="onnx")), sorted(photos.glob("test/*/*.jpg"))
     assert (tuple(exported.class_names), exported.preprocessing) == (run.class_names, run.preprocessing)
     np.testing.assert_allclose(exported.predict(files), kr.load(photo_run).predict(files), atol=1e-4)
@@ -25,9 +22,9 @@ def test_a_runs_classes_and_preprocessing_survive_saving_and_reach_the_export(ph
 def test_imagenets_classes_and_preprocessing_are_exported_at_the_models_size(hub):
     weights = hub("timm/resnet18.a1_in1k")
     model = kr.ResNet18(weights="imagenet", input_shape=(160, 160, 3))
-    subject = subject_of(model, None, {})
-    assert (subject.class_names[1], record_of(model).licence) == ("goldfish, Carassius auratus", "apache-2.0")
-    assert subject.preprocessing == weights.preprocessing.but(height=160, width=160)
+    request = request_for(model, None, {})
+    assert (request.interface.class_names[1], record_of(model).licence) == ("goldfish, Carassius auratus", "apache-2.0")
+    assert request.interface.preprocessing == weights.record.preprocessing.replace(height=160, width=160)
 
 
 @pytest.fixture(scope="module")
@@ -53,8 +50,8 @@ def test_names_follow_the_networks_own_classifier(network, photo_run):
         cut(network, "logits", keras.ops.log_softmax),
         around(network, lambda x: layers.Average()([network(x), network(keras.ops.flip(x, 2))])),
     ]:
-        assert subject_of(model, None, {}).class_names == photo_run.class_names
-    assert subject_of(network, "abc", {}).class_names == ("a", "b", "c")
+        assert request_for(model, None, {}).interface.class_names == photo_run.class_names
+    assert request_for(network, "abc", {}).interface.class_names == ("a", "b", "c")
 
 
 def test_another_classifier_of_the_same_size_gets_no_names(network, photo_run):
@@ -67,8 +64,8 @@ def test_another_classifier_of_the_same_size_gets_no_names(network, photo_run):
         around(network, lambda x: layers.Average()([network(x), layers.Dense(3, "softmax")(backbone(x))])),
         kr.ResNet(weights=photo_run, classes=4),
     ]:
-        subject = subject_of(model, None, {})
-        assert (subject.class_names, subject.preprocessing.crop_fraction) == (None, None)
+        request = request_for(model, None, {})
+        assert (request.interface.class_names, request.interface.preprocessing.crop_fraction) == ((), None)
 
 
 @pytest.mark.parametrize(
@@ -82,5 +79,5 @@ def test_another_classifier_of_the_same_size_gets_no_names(network, photo_run):
     ],
 )
 def test_only_keras_own_stretch_brings_tensorflows_jpeg_decoding(network, changes, antialias, jpeg_dct):
-    preprocessing = subject_of(cut(network, "features", layers.Dense(2)), None, changes).preprocessing
+    preprocessing = request_for(cut(network, "features", layers.Dense(2)), None, changes).interface.preprocessing
     assert (preprocessing.antialias, preprocessing.jpeg_dct) == (antialias, jpeg_dct)

@@ -95,8 +95,8 @@ def batching_parameters():
     return message_factory.GetMessageClass(descriptor_pool.Default().FindMessageTypeByName("BatchingParameters"))
 
 
-@pytest.mark.parametrize("root", [ROOT / "saved_models", ROOT / "keras_resnet/serving/deployment"])
-def test_the_server_files(root, batching_parameters):
+def test_the_server_files(batching_parameters):
+    root = ROOT / "keras_resnet/serving/deployment"
     assert text_format.Parse((root / "models.config").read_text(), ModelServerConfig()).HasField("model_config_list")
     batching = text_format.Parse((root / "batching.config").read_text(), batching_parameters())
     assert batching.enable_large_batch_splitting.value and not batching.pad_variable_length_inputs

@@ -9,7 +9,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 import keras_resnet as kr
 from keras_resnet.serving import verify
-from keras_resnet.serving.frozen import freeze, in_float32
+from keras_resnet.serving.graph.frozen import freeze, in_float32
 from keras_resnet.serving.session import ServedModel, replay
 from tests.helpers import picture, randomise
 from tests.image_forms import bad_forms, good_forms
@@ -20,24 +20,24 @@ OK = np.array([content in GOOD for content in FILES])
 
 
 def test_good_rows_get_predicts_answer_and_bad_rows_nothing(served, photo_run, tmp_path):
-    classifier, answer = kr.load(photo_run), served(image_bytes=FILES)
+    classifier, prediction = kr.load(photo_run), served(image_bytes=FILES)
     for number, content in enumerate(GOOD):
         (tmp_path / str(number)).write_bytes(content)
     expected = classifier.predict([tmp_path / str(number) for number in range(len(GOOD))])
-    np.testing.assert_array_equal(answer["ok"], OK)
-    np.testing.assert_allclose(answer["probabilities"][OK], expected, atol=0.02)
-    np.testing.assert_array_equal(answer["scores"], -np.sort(-answer["probabilities"]))
-    best = answer["probabilities"][OK].argmax(1)
-    assert [row[0].decode() for row in answer["labels"][OK]] == [classifier.class_names[index] for index in best]
-    assert not answer["probabilities"][~OK].any() and set(answer["labels"][~OK].ravel()) == {b""}
+    np.testing.assert_array_equal(prediction["ok"], OK)
+    np.testing.assert_allclose(prediction["probabilities"][OK], expected, atol=0.02)
+    np.testing.assert_array_equal(prediction["scores"], -np.sort(-prediction["probabilities"]))
+    best = prediction["probabilities"][OK].argmax(1)
+    assert [row[0].decode() for row in prediction["labels"][OK]] == [classifier.class_names[index] for index in best]
+    assert not prediction["probabilities"][~OK].any() and set(prediction["labels"][~OK].ravel()) == {b""}
 
 
 def test_embed_gives_the_classifiers_input(served, photo_run):
-    answer = served("embed", image_bytes=FILES)
+    prediction = served("embed", image_bytes=FILES)
     kernel, bias = photo_run.load_model().get_layer("logits").get_weights()
     expected = served(image_bytes=FILES)["probabilities"][OK]
-    np.testing.assert_allclose(tf.nn.softmax(answer["features"][OK] @ kernel + bias), expected, atol=1e-5)
-    assert not answer["features"][~OK].any() and (answer["ok"] == OK).all()
+    np.testing.assert_allclose(tf.nn.softmax(prediction["features"][OK] @ kernel + bias), expected, atol=1e-5)
+    assert not prediction["features"][~OK].any() and (prediction["ok"] == OK).all()
 
 
 def test_empty_and_wholly_bad_batches(served):

@@ -7,7 +7,7 @@ import keras_resnet as kr
 from keras_resnet.cli import main
 from keras_resnet.data.sources import open_data
 from keras_resnet.studies import comparisons
-from tests.helpers import TINY, stripes, stripes_file
+from tests.helpers import TINY, first_labels, stripes, stripes_file
 
 
 def study(capsys, out, *arguments):
@@ -53,19 +53,19 @@ def test_the_shortcuts_study_builds_each_variant(tmp_path, capsys, monkeypatch):
 
 
 def test_studies_of_a_trained_model(digits_run, tmp_path, capsys):
-    subject = [digits_run.folder, "--data", "digits", "--samples", "2"]
-    lesions = study(capsys, tmp_path / "lesion", "lesion", *subject)
+    request = [digits_run.folder, "--data", "digits", "--samples", "2"]
+    lesions = study(capsys, tmp_path / "lesion", "lesion", *request)
     assert lesions[0]["error"] == pytest.approx(1 - digits_run.metrics["test_top1"])
     worst = max((row for row in lesions if row["lesion"] == "drop one"), key=lambda row: row["error"])
     model, test = digits_run.load_model(), open_data("digits").splits["test"]
     silenced = model.get_layer("stage{}_block{}_bn2".format(*worst["blocks"].split(".")))
     silenced.set_weights([np.zeros_like(weight) for weight in silenced.get_weights()])
-    wrong = np.argmax(model(test.store[test.rows]), 1) != test.labels
+    wrong = np.argmax(model(test.store[test.rows]), 1) != first_labels(test)
     assert lesions[0]["error"] < worst["error"] == pytest.approx(wrong.mean())
-    paths = study(capsys, tmp_path / "paths", "paths", *subject)
+    paths = study(capsys, tmp_path / "paths", "paths", *request)
     assert [row["paths"] for row in paths] == [1, 4, 6, 4, 1]
     assert paths[2]["total_gradient"] == 6 * paths[2]["gradient"] > 0
-    assert len(study(capsys, tmp_path / "responses", "responses", digits_run.folder, *subject)) == 18
+    assert len(study(capsys, tmp_path / "responses", "responses", digits_run.folder, *request)) == 18
 
 
 def test_cost_counts_vgg_too(tmp_path, capsys):

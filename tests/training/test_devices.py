@@ -92,7 +92,7 @@ def test_two_tensorflow_devices_train_batch_norm_under_xla(tmp_path):
 
 
 def test_several_tensorflow_hosts_are_pointed_to_jax(monkeypatch):
-    from keras_resnet.training.devices import find_devices
+    from keras_resnet.runtime.devices import find_devices
 
     monkeypatch.setenv("TF_CONFIG", '{"cluster": {"worker": ["127.0.0.1:1", "127.0.0.1:2"]}}')
     with pytest.raises(kr.UserError, match="KERAS_BACKEND=jax"):

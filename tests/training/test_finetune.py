@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import keras_resnet as kr
-from keras_resnet.pretrained.sources import open_weights
+from keras_resnet.data.labels import balancing_weights
+from keras_resnet.models.pretrained.sources import open_weights
 from keras_resnet.training.probe import fit_head
-from tests.helpers import stripes
+from tests.helpers import classify, stripes
 
 
 def changed_layers(before, after):
@@ -44,6 +45,8 @@ def test_the_head_does_not_neglect_a_rare_class(classes):
     labels = np.concatenate([np.zeros(12, int), np.repeat(np.arange(1, classes), 300)])
     recall = {}
     for balanced in True, False:
-        kernel, bias = fit_head(draw(labels, 0), labels, classes, balanced=balanced)
+        targets = np.eye(classes)[labels]
+        weights = balancing_weights(targets, targets.sum(0)) if balanced else np.ones(len(labels))
+        kernel, bias = fit_head(classify(classes), draw(labels, 0), targets, weights)
         recall[balanced] = ((draw(np.zeros(500, int), 1) @ kernel + bias).argmax(1) == 0).mean()
     assert recall[True] > 0.65 > recall[False]

@@ -4,8 +4,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.data.sources import open_data
-from keras_resnet.training.head_start import decorrelating, give_head_start
-from keras_resnet.training.job import choose_network, make_job
+from keras_resnet.training.initialization import apply_head_start, decorrelating
+from keras_resnet.training.job import make_job, starting_weights
 from tests.helpers import picture, stripes
 
 
@@ -26,8 +26,8 @@ def test_the_first_filters_are_uncorrelated_pairs_and_spare_ones_stay():
 )
 def test_only_residual_branches_start_small(settings, gain):
     data, chosen = open_data(stripes()), TrainSettings.of({"depth": 8, **settings})
-    job = make_job(choose_network(chosen, data), data, chosen)
+    job = make_job(starting_weights(chosen, data), data, chosen)
     model = job.build()
-    give_head_start(model, job.plan, data.splits["train"])
+    apply_head_start(model, job.plan, data.splits["train"])
     np.testing.assert_allclose(model.get_layer("stage2_block1_bn2").gamma, gain)
     np.testing.assert_allclose(model.get_layer("stage2_block1_bn1").gamma, 1)

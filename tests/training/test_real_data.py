@@ -10,7 +10,7 @@ from PIL import Image
 import keras_resnet as kr
 from keras_resnet.cli import main
 from keras_resnet.serving.session import ServedModel
-from keras_resnet.training import finetune
+from keras_resnet.training import features
 from keras_resnet.training.history import read_history
 from tests.helpers import TINY, picture, stripes, weights_of, write_photos
 
@@ -87,9 +87,9 @@ def test_a_search_starts_from_a_run_with_its_own_shortcut(tmp_path):
 
 
 def served_classes(run, files, base):
-    answer = ServedModel(kr.export(run, base))(image_bytes=[file.read_bytes() for file in files])
-    np.testing.assert_allclose(answer["probabilities"], kr.load(run).predict(files), atol=0.02)
-    return [row[0].decode() for row in answer["labels"]]
+    prediction = ServedModel(kr.export(run, base))(image_bytes=[file.read_bytes() for file in files])
+    np.testing.assert_allclose(prediction["probabilities"], kr.load(run).predict(files), atol=0.02)
+    return [row[0].decode() for row in prediction["labels"]]
 
 
 @pytest.mark.parametrize("settings", [{}, {"resize": "pad", "size": "12x40"}])
@@ -126,7 +126,7 @@ def test_thermal_images_keep_their_levels_in_the_run_and_its_export(tmp_path):
 def test_free_disk_changes_nothing_in_fine_tuning(digits_run, tmp_path, monkeypatch):
     settings = {"weights": digits_run, "epochs": 1, "precision": "float32"}
     roomy = kr.train(stripes(40), tmp_path / "roomy", **settings)
-    monkeypatch.setattr(finetune, "cache_budget", lambda folder: 2000)
+    monkeypatch.setattr(features, "cache_budget", lambda folder: 2000)
     cramped = kr.train(stripes(40), tmp_path / "cramped", **settings)
     assert len(read_history(roomy.folder)) > 1
     for one, other in zip(read_history(roomy.folder), read_history(cramped.folder), strict=True):

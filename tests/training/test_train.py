@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 import keras_resnet as kr
 from keras_resnet.files import locked
 from keras_resnet.inference.run_data import run_data
-from keras_resnet.models.precision import first_gpu
+from keras_resnet.runtime.gpus import find_gpus
 from keras_resnet.training.history import read_history
 from tests.helpers import COLOURS, TINY, stripes
 
@@ -107,14 +107,14 @@ def test_photos_train_from_scratch_and_names_stay_text_in_the_report(photo_run):
     assert "http" not in page.replace("http-equiv", "").split("base64")[0]
 
 
-@pytest.mark.skipif(not first_gpu(), reason="needs a GPU")
+@pytest.mark.skipif(not find_gpus(), reason="needs a GPU")
 def test_a_gpu_gets_mixed_precision_and_xla_by_default(tmp_path):
     run = kr.train("digits", tmp_path / "run", epochs=10)
     assert run.record.runtime.precision.startswith("mixed") and run.record.runtime.xla
     assert run.metrics["test_top1"] > 0.97
 
 
-@pytest.mark.skipif(not first_gpu(), reason="needs a GPU")
+@pytest.mark.skipif(not find_gpus(), reason="needs a GPU")
 def test_a_users_own_fit_on_a_gpu_is_mixed_and_compiled():
     model = kr.ResNet(8, input_shape=(8, 8, 1), classes=2)
     model.compile("adam", "sparse_categorical_crossentropy")

@@ -24,7 +24,7 @@ def digits() -> Dataset:
     # A fifth of each class, which is the same for every seed and in every release.
     rng, test = np.random.default_rng(0), np.zeros(len(everything), bool)
     for label in range(10):
-        rows = np.flatnonzero(everything.labels == label)
+        rows = np.flatnonzero(source.target == label)
         test[rng.permutation(rows[np.argsort(everything.digests[rows])])[1 : 1 + round(0.2 * len(rows))]] = True
     return replace(data.with_splits(train=everything.take(~test), test=everything.take(test)), named=True)
 

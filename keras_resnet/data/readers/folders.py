@@ -13,7 +13,7 @@ from keras_resnet.data.readers.layout import Place, find_classes, find_splits
 from keras_resnet.data.readers.lists import Listing, named_by_folders, read_listing
 from keras_resnet.data.readers.locating import Locator
 from keras_resnet.data.readers.names import is_container, labels_in, mentioned_split, split_of, words
-from keras_resnet.data.readers.photos import Listed, from_listing
+from keras_resnet.data.readers.photos import ImageEntry, from_listing
 from keras_resnet.data.readers.tables import read_table
 from keras_resnet.data.readers.walking import LIST_SUFFIXES, files_under, is_image
 from keras_resnet.errors import UserError
@@ -76,7 +76,7 @@ def _name(path: Path, root: Path) -> str:
 
 def _by_folders(
     root: Path, images: list[Path], options: DataOptions | None, known: Sequence[str], notes: list[str]
-) -> list[Listed]:
+) -> list[ImageEntry]:
     """Without `options`, only the splits are read."""
     parents = Counter(path.parent for path in images)
     folders = {parent: tuple(map(as_text, parent.relative_to(root).parts)) for parent in parents}
@@ -100,12 +100,12 @@ def _by_folders(
         place = places[folders[path.parent]]
         label = classes.get(place.below) if place.part or not has_splits else None
         group = place.group if grouped and place.group != label else ""
-        entries.append(Listed(path, _name(path, root), None if label is None else (label,), place.part, group))
+        entries.append(ImageEntry(path, _name(path, root), None if label is None else (label,), place.part, group))
     return entries
 
 
 def _listings(
-    given: Path, root: Path, others: list[Path], entries: list[Listed], options: DataOptions
+    given: Path, root: Path, others: list[Path], entries: list[ImageEntry], options: DataOptions
 ) -> dict[Path, Listing]:
     """The lists near the top that name these images."""
     labelled = 2 * sum(entry.labels is not None for entry in entries) > len(entries)
@@ -140,10 +140,12 @@ def _may_hold_labels(path: Path) -> bool:
     return not (ours or NOT_LABELS & set(words(path.stem)))
 
 
-def _by_lists(entries: list[Listed], listings: dict[Path, Listing], root: Path, options: DataOptions) -> list[Listed]:
+def _by_lists(
+    entries: list[ImageEntry], listings: dict[Path, Listing], root: Path, options: DataOptions
+) -> list[ImageEntry]:
     """A list's word counts before a folder's, and folders say what it leaves open."""
     by_path = {os.path.normpath(entry.path): entry for entry in entries}
-    merged: dict[tuple[str, str | None], Listed] = {}
+    merged: dict[tuple[str, str | None], ImageEntry] = {}
     pairs = set()
     # Lists of a split come first, so that one of all the images only adds to them.
     for path, listing in sorted(listings.items(), key=lambda item: not item[1].entries[0].part):
@@ -185,11 +187,11 @@ def _by_lists(entries: list[Listed], listings: dict[Path, Listing], root: Path, 
     return named_by_folders(sorted(found, key=lambda entry: entry.path))
 
 
-def _by_file_names(entries: list[Listed], known: Sequence[str], notes: list[str]) -> list[Listed]:
+def _by_file_names(entries: list[ImageEntry], known: Sequence[str], notes: list[str]) -> list[ImageEntry]:
     by_part = defaultdict(list)
     for entry in entries:
         by_part[entry.part].append(entry)
-    found: list[Listed] = []
+    found: list[ImageEntry] = []
     lone = len({entry.labels for entry in entries} - {None}) == 1 and not known
     for part, members in sorted(by_part.items(), key=lambda item: item[0] != "train"):
         classes = {entry.labels for entry in members} - {None}
@@ -203,7 +205,7 @@ def _by_file_names(entries: list[Listed], known: Sequence[str], notes: list[str]
     return found
 
 
-def _usable(entries: list[Listed], root: Path, left_out: dict[str, str]) -> list[Listed]:
+def _usable(entries: list[ImageEntry], root: Path, left_out: dict[str, str]) -> list[ImageEntry]:
     """Leave out the images without a label: a folder of them under its own name."""
     labelled = {entry.path.parent for entry in entries if entry.labels is not None}
     unlabelled = Counter(entry.path.parent for entry in entries if entry.labels is None)
@@ -216,7 +218,7 @@ def _usable(entries: list[Listed], root: Path, left_out: dict[str, str]) -> list
     return [entry for entry in entries if entry.labels is not None]
 
 
-def _without_linked_twins(entries: list[Listed]) -> list[Listed]:
+def _without_linked_twins(entries: list[ImageEntry]) -> list[ImageEntry]:
     """A folder that links reach a second time in one split counts once, where it really is."""
     folders = {(entry.path.parent, entry.part) for entry in entries}
     first: dict[tuple[Path, str | None], Path] = {}

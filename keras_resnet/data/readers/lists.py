@@ -12,7 +12,7 @@ from keras_resnet.data.readers import label_cells
 from keras_resnet.data.readers.label_cells import Labels
 from keras_resnet.data.readers.locating import Locator
 from keras_resnet.data.readers.names import is_container, split_of
-from keras_resnet.data.readers.photos import Listed, from_listing
+from keras_resnet.data.readers.photos import ImageEntry, from_listing
 from keras_resnet.data.readers.tables import ID_TITLES, PATH_TITLES, Table, plain, read_table
 from keras_resnet.data.readers.walking import IMAGE_SUFFIXES, files_under, visible
 from keras_resnet.errors import UserError
@@ -32,7 +32,7 @@ INDEX_TITLES = ("", "unnamed0", "index")
 
 @dataclass(frozen=True)
 class Listing:
-    entries: list[Listed]
+    entries: list[ImageEntry]
     left_out: dict[str, str]
     # Which columns were read, for the log.
     reading: str
@@ -86,12 +86,12 @@ def read_listing(
         labels = label_cells.from_marks([table.titles[n] for n in label_columns], list(map(cells, label_columns)))
     paths = locator.locate(written, parts, [own[0] if own else "" for own in labels])
 
-    entries: dict[tuple[Path, str], Listed] = {}
+    entries: dict[tuple[Path, str], ImageEntry] = {}
     for line, cell, path, *rest in zip(lines, written, paths, labels, parts, cells(group), strict=True):
         # A path stays as it was written, and a bare id gets its file's name.
         spelt_out = len(Path(cell.replace("\\", "/")).parts) >= len(Path(os.path.relpath(path, locator.root)).parts)
         name = cell.replace("\\", "/") if spelt_out and Path(cell).suffix else os.path.relpath(path, locator.root)
-        entry = Listed(path, name, *rest)
+        entry = ImageEntry(path, name, *rest)
         if (earlier := entries.setdefault((path, entry.part or ""), entry)).labels != entry.labels:
             found, before = (" ".join(each.labels or ()) for each in (entry, earlier))
             raise UserError(f"Line {line} of {table.path} labels {entry.name} {found!r}, after {before!r}.")
@@ -158,7 +158,7 @@ def _label_columns(table: Table, options: DataOptions, taken: set[int | None], n
     )
 
 
-def named_by_folders(entries: list[Listed]) -> list[Listed]:
+def named_by_folders(entries: list[ImageEntry]) -> list[ImageEntry]:
     """Where a text list numbers its classes and each has a folder of its own, the folders give the names."""
     pairs = {(entry.labels, as_text(entry.path.parent.name)) for entry in entries}
     numbered = all(labels and len(labels) == 1 and labels[0].isdigit() for labels, _ in pairs)

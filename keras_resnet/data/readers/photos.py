@@ -16,7 +16,7 @@ from keras_resnet.errors import UnreadableImage, UserError
 
 
 @dataclass(frozen=True)
-class Listed:
+class ImageEntry:
     path: Path
     name: str
     # None where nothing has labelled the image.
@@ -39,7 +39,7 @@ class PhotoFiles:
         return Path(self.paths[index])
 
 
-def from_listing(listed: Sequence[Listed], source: str, left_out: dict[str, str], notes: Sequence[str]) -> Dataset:
+def from_listing(listed: Sequence[ImageEntry], source: str, left_out: dict[str, str], notes: Sequence[str]) -> Dataset:
     for entry in listed:
         if len(entry.labels or ()) != 1:
             raise UserError(

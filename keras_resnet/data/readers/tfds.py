@@ -73,7 +73,9 @@ def read_tfds(name: str) -> Dataset:
     if not in_memory:
         splits = {part: _encoded_split(part, rows) for part, rows in parts.items()}
         if None not in image.shape:
-            return Dataset(source, names, splits, np.array([image.shape[:2]]), image.shape[2], photos).with_splits()
+            return Dataset(
+                source, names, splits, np.array([image.shape[:2]]), image.shape[2], photos=photos
+            ).with_splits()
         sample = max(splits.values(), key=len).sample(SIZED_IMAGES)
         sizes = [size for size in each_image(_size, map(sample.source, range(len(sample)))) if isinstance(size, tuple)]
         return Dataset(source, names, splits, np.array(sizes), photos=True).with_splits()

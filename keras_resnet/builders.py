@@ -1,0 +1,186 @@
+"""The public builders, with the arguments of `keras.applications`."""
+
+import inspect
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, Literal, ParamSpec, TypeGuard, Unpack
+
+import keras
+
+from keras_resnet.config.architecture import NetworkOptions
+from keras_resnet.config.arguments import VariantArguments
+from keras_resnet.config.model import ModelRecord
+from keras_resnet.config.preprocessing import IMAGENET, IMAGENET_GREY, Preprocessing
+from keras_resnet.errors import UserError
+from keras_resnet.models.backbone import Stages
+from keras_resnet.models.heads import dense_head, pooling_head
+from keras_resnet.models.network import any_size, build
+from keras_resnet.runtime.precision import builder_precision
+from keras_resnet.tasks import task_of
+
+Depth = int | Sequence[int] | None
+Arguments = ParamSpec("Arguments")
+
+
+def ResNet(
+    depth: Depth = None,
+    *,
+    include_top: bool = True,
+    weights: str | os.PathLike[str] | None = None,
+    input_tensor: keras.KerasTensor | None = None,
+    input_shape: Sequence[int | None] | None = None,
+    pooling: Literal["avg", "max"] | None = None,
+    classes: int | None = None,
+    classifier_activation: str | Callable[[Any], Any] | None = "softmax",
+    name: str | None = None,
+    precision: str | None = None,
+    output_stride: int | None = None,
+    frozen_batch_norm: bool = False,
+    **variant: Unpack[VariantArguments],
+) -> keras.Model:
+    """Build a residual network that takes pixels from 0 to 255 and gives float32 probabilities.
+
+    Args:
+        depth: 18, 34, 50, 101, 152, any 6n+2, or a list with the number of blocks in each stage.
+        include_top: end in global average pooling and a classifier.
+        weights: None, "imagenet", a hub name, a safetensors file or a run folder.
+        input_tensor: a Keras tensor to build on, in place of a new input.
+        input_shape: (height, width, channels). By default the weights' own, or any size without the top.
+        pooling: "avg" or "max" pools the last feature map where there is no top.
+        classes: by default the weights' own, else 1000 for four-stage and 10 for three-stage nets.
+            Another number than the weights' own gives a new classifier.
+        classifier_activation: None gives logits. The default gives a run's own classifier its task's activation.
+        name: the model's name.
+        precision: "float32", "mixed", "mixed_bfloat16" or "mixed_float16". By default Keras's global
+            policy if one is set, else mixed on a GPU and float32 on a CPU.
+        output_stride: stop shrinking the feature maps at this stride, and dilate instead.
+        frozen_batch_norm: keep batch norm's weights and statistics fixed, also after `model.trainable = True`.
+        **variant: `shortcut`, `version`, `family`, `width` and the other settings in docs/networks.md.
+    """
+    options = NetworkOptions.of({"stages" if isinstance(depth, list | tuple) else "depth": depth, **variant})
+    if pooling not in (None, "avg", "max"):
+        raise UserError(f"pooling must be None, 'avg' or 'max', not {pooling!r}.")
+    if classes is not None and classes < 1:
+        raise UserError(f"classes must be 1 or more, not {classes}.")
+    if include_top and classes == 1 and classifier_activation == "softmax":
+        raise UserError("A softmax over one class is always 1. Use classes=2, or classifier_activation='sigmoid'.")
+    given_shape = input_shape if input_tensor is None else input_tensor.shape[1:]
+    shape = None if given_shape is None else tuple(given_shape)
+    if shape is not None and (len(shape) != 3 or shape[2] not in (1, 3)):
+        raise UserError(f"The input shape must be (height, width, 1 or 3), not {shape}.")
+
+    loaded = None
+    if _is_pretrained(weights):
+        from keras_resnet.models.pretrained.sources import weights_for
+
+        loaded = weights_for(weights, options)
+    record = loaded.record if loaded else _new_record(options, shape)
+    classes = classes or len(record.class_names) or (1000 if record.architecture.family == "imagenet" else 10)
+    own_classifier = include_top and classes == len(record.class_names)
+    if own_classifier and classifier_activation == "softmax":
+        classifier_activation = task_of(record).activation
+    shape = shape or (record.preprocessing.shape if include_top else (None, None, record.preprocessing.channels))
+    head = pooling_head(pooling) if pooling else None
+
+    if input_tensor is not None and not keras.backend.is_keras_tensor(input_tensor):
+        input_tensor = keras.Input(tensor=input_tensor, shape=shape)
+    model = build(
+        record if own_classifier else record.without_classifier(),
+        dense_head(classes, classifier_activation, record.architecture.dropout) if include_top else head,
+        inputs=shape if input_tensor is None else input_tensor,
+        precision=builder_precision(precision),
+        output_stride=output_stride,
+        name=name,
+    )
+    # Only our own layers: those that made `input_tensor` belong to the user.
+    own = model if input_tensor is None else keras.Model(input_tensor, model.output)
+    if loaded:
+        loaded.load_into(own, head=own_classifier)
+    if frozen_batch_norm:
+        Stages(own).freeze_batch_norm()
+    return model
+
+
+def _at_depth(
+    builder: Callable[Concatenate[Depth, Arguments], keras.Model], depth: int
+) -> Callable[Arguments, keras.Model]:
+    def fixed(*args: Arguments.args, **kwargs: Arguments.kwargs) -> keras.Model:
+        return builder(depth, *args, **kwargs)
+
+    signature, lines = inspect.signature(builder), (builder.__doc__ or "").splitlines()
+    fixed.__signature__ = signature.replace(parameters=list(signature.parameters.values())[1:])  # type: ignore[attr-defined]
+    fixed.__name__ = fixed.__qualname__ = f"ResNet{depth}"
+    text = "\n".join(line for line in lines if not line.lstrip().startswith("depth:"))
+    fixed.__doc__ = text.replace("a residual network that", f"ResNet-{depth} of He et al. 2015. It")
+    return fixed
+
+
+ResNet18 = _at_depth(ResNet, 18)
+"""Build ResNet-18, with the arguments of `ResNet` other than `depth`."""
+ResNet34 = _at_depth(ResNet, 34)
+"""Build ResNet-34, with the arguments of `ResNet` other than `depth`."""
+ResNet50 = _at_depth(ResNet, 50)
+"""Build ResNet-50, with the arguments of `ResNet` other than `depth`."""
+ResNet101 = _at_depth(ResNet, 101)
+"""Build ResNet-101, with the arguments of `ResNet` other than `depth`."""
+ResNet152 = _at_depth(ResNet, 152)
+"""Build ResNet-152, with the arguments of `ResNet` other than `depth`."""
+
+
+def Backbone(
+    depth: Depth = None,
+    *,
+    weights: str | os.PathLike[str] | None = None,
+    input_tensor: keras.KerasTensor | None = None,
+    input_shape: Sequence[int | None] | None = None,
+    name: str | None = None,
+    precision: str | None = None,
+    output_stride: int | None = None,
+    frozen_batch_norm: bool | None = None,
+    **variant: Unpack[VariantArguments],
+) -> keras.Model:
+    """Build a network that gives each stage's feature map by name, from "stage1" on, at any input size.
+
+    The arguments are those of `ResNet`. By default, batch norm is frozen if the weights are pretrained.
+    """
+    model = ResNet(
+        depth,
+        include_top=False,
+        weights=weights,
+        input_tensor=input_tensor,
+        input_shape=input_shape,
+        name=name,
+        precision=precision,
+        output_stride=output_stride,
+        frozen_batch_norm=_is_pretrained(weights) if frozen_batch_norm is None else frozen_batch_norm,
+        **variant,
+    )
+    stages = Stages(model)
+    # In v2 the last stage has its own closing activation.
+    return keras.Model(model.input, stages.outputs | {stages[-1].name: model.output}, name=f"{model.name}_backbone")
+
+
+def detection_split(model: keras.Model) -> tuple[keras.Model, keras.Model]:
+    """Cut a model as the paper does for Faster R-CNN. Both parts share its weights.
+
+    The first takes whole images of any size, up to the last stage. The second takes one region's feature map,
+    such as 14x14, through the last stage and the head.
+    """
+    maps = list(Stages(model).outputs.values())
+    if len(maps) < 2:
+        raise UserError("detection_split needs a model from kr.ResNet with two stages or more.")
+    shared = any_size(keras.Model(model.input, maps[-2], name=f"{model.name}_shared"))
+    return shared, any_size(keras.Model(maps[-2], model.output, name=f"{model.name}_per_region"))
+
+
+def _new_record(options: NetworkOptions, shape: tuple[Any, ...] | None) -> ModelRecord:
+    sized = shape is not None and all(shape[:2])
+    architecture = options.architecture(max(shape[:2]) if shape and sized else None)
+    height, width = shape[:2] if shape and sized else [architecture.usual_side] * 2
+    preprocessing = Preprocessing(height=height, width=width, channels=shape[2] if shape else 3)
+    normalisation = IMAGENET if preprocessing.channels == 3 else IMAGENET_GREY
+    return ModelRecord(architecture=architecture, preprocessing=preprocessing, normalisation=normalisation)
+
+
+def _is_pretrained(weights: str | os.PathLike[str] | None) -> TypeGuard[str | os.PathLike[str]]:
+    return weights is not None and str(weights).lower() != "none"

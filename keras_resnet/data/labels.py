@@ -1,0 +1,44 @@
+"""Each image's labels: an array of tuples of class numbers, whatever the task."""
+
+import itertools
+from collections.abc import Iterable
+
+import numpy as np
+
+
+def as_labels(rows: Iterable[int | Iterable[int]]) -> np.ndarray:
+    """From one class number for each image, or several."""
+    return np.fromiter((tuple(map(int, row)) if isinstance(row, Iterable) else (int(row),) for row in rows), object)
+
+
+def class_counts(labels: np.ndarray, classes: int) -> np.ndarray:
+    return np.bincount(_flat(labels), minlength=classes)
+
+
+def classes_in(labels: np.ndarray) -> set[int]:
+    return set(itertools.chain.from_iterable(labels))
+
+
+def images_by_class(labels: np.ndarray) -> dict[int, list[int]]:
+    found: dict[int, list[int]] = {}
+    for index, row in enumerate(labels):
+        for label in row:
+            found.setdefault(label, []).append(index)
+    return dict(sorted(found.items()))
+
+
+def multi_hot(labels: np.ndarray, classes: int) -> np.ndarray:
+    rows = np.zeros((len(labels), classes), np.float32)
+    rows[np.repeat(np.arange(len(labels)), [len(row) for row in labels]), _flat(labels)] = 1
+    return rows
+
+
+def balancing_weights(targets: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """For each image, a weight that gives each class the same total: the mean of its classes', or 1 if it has none."""
+    per_class = counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
+    mass = targets.sum(1)
+    return np.where(mass > 0, targets @ per_class / np.maximum(mass, 1e-9), 1).astype(np.float32)
+
+
+def _flat(labels: np.ndarray) -> np.ndarray:
+    return np.fromiter(itertools.chain.from_iterable(labels), np.int64)

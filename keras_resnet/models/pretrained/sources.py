@@ -1,0 +1,72 @@
+"""Turn a `weights` argument into weights that fit the network asked for."""
+
+import os
+import re
+from pathlib import Path
+
+from keras_resnet.config.architecture import FOUR_STAGE, Architecture, NetworkOptions
+from keras_resnet.config.record import differences
+from keras_resnet.errors import UserError
+from keras_resnet.models.pretrained import hub
+from keras_resnet.models.pretrained.surgery import grown
+from keras_resnet.models.pretrained.weights import Weights, tensors_of
+from keras_resnet.runs import Run, is_run
+
+IMAGENET_WEIGHTS = {depth: f"timm/resnet{depth}.a1_in1k" for depth in FOUR_STAGE}
+# These change how a network trains, and none of its weights.
+TRAINING_ONLY = ("dropout", "stochastic_depth")
+
+
+def has_imagenet_weights(options: NetworkOptions) -> bool:
+    return options.depth in IMAGENET_WEIGHTS and not _mismatches(
+        options, NetworkOptions(depth=options.depth, version="v1.5").architecture()
+    )
+
+
+def open_weights(name: str | os.PathLike[str]) -> Weights:
+    path = Path(name).expanduser()
+    if is_run(path):
+        run = Run.open(path)
+        return Weights(run.record.model_record, str(run.folder.resolve()), tensors_of(run.load_model()))
+    if path.is_file() or (path / hub.WEIGHTS_FILE).is_file():
+        return hub.read_local(path)
+    if path.exists():
+        raise UserError(f"{path} is not a run, a search or an export, and holds no {hub.WEIGHTS_FILE}.")
+    if isinstance(name, str) and re.fullmatch(r"\w[\w.-]*/\w([\w.-]*\w)?", name) and not path.parent.is_dir():
+        return hub.read_hub(name)
+    raise UserError(
+        f"There is no {path}. Give a run folder, a safetensors file, or a hub name such as timm/resnet18.a1_in1k."
+    )
+
+
+def weights_for(name: str | os.PathLike[str], options: NetworkOptions) -> Weights:
+    """The weights, with the architecture that they and the options make together."""
+    if str(name).lower() == "imagenet":
+        if options.depth not in IMAGENET_WEIGHTS:
+            raise UserError(f"ImageNet weights exist for depths 18, 34, 50, 101 and 152, not {options.depth}.")
+        name = IMAGENET_WEIGHTS[options.depth]
+    weights = open_weights(name)
+    if is_run(Path(name).expanduser()):
+        weights = grown(weights, _asked(options, weights.record.architecture).stages)
+    if found := _mismatches(options, weights.record.architecture):
+        raise UserError(f"{weights.source} doesn't fit this network: {'; '.join(found)}. Change it, or use no weights.")
+    return weights.changed(architecture=_asked(options, weights.record.architecture))
+
+
+def _asked(options: NetworkOptions, own: Architecture) -> Architecture:
+    """The options, with the weights' own choice wherever the user made none."""
+    inherited = dict(own)
+    if options.depth not in (None, own.depth) or options.stages:
+        for name in ("stages", "block") if own.family == "imagenet" else ("stages",):
+            del inherited[name]
+        if own.family == "imagenet" and options.depth not in FOUR_STAGE:
+            del inherited["family"]
+    return NetworkOptions.of(inherited | options.given(NetworkOptions)).architecture()
+
+
+def _mismatches(options: NetworkOptions, own: Architecture) -> list[str]:
+    asked = _asked(options, own)
+    before, after = (
+        {"depth": each.depth, **each.canonical().model_dump(exclude=set(TRAINING_ONLY))} for each in (own, asked)
+    )
+    return differences(before, after, "its {name} is {before}, not {after}")

@@ -1,0 +1,61 @@
+"""A network's record with its tensors, apart from any Keras model."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_resnet.config.model import ModelRecord
+from keras_resnet.errors import UserError
+from keras_resnet.models.backbone import leaf_layers
+from keras_resnet.models.heads import LOGITS
+from keras_resnet.models.names import WEIGHTED_PARTS, layer_name, places
+
+Tensors = dict[str, list[np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Without a `source`, it stands for a network that starts from random weights."""
+
+    record: ModelRecord
+    source: str | None = None
+    # By our layer names, in Keras's order and layout.
+    tensors: Tensors = field(default_factory=dict)
+    # Whether blocks were added that have yet to be trained.
+    grown: bool = False
+
+    def changed(self, **fields: Any) -> "Weights":
+        """The same tensors, under a record with other values in these fields."""
+        return replace(self, record=self.record.replace(**fields))
+
+    @property
+    def kernel_scale(self) -> float:
+        """The typical size of a convolution's weights in the last stage."""
+        architecture = self.record.architecture
+        last = [place for place in places(architecture) if place[0] == len(architecture.stages)]
+        found = (self.tensors.get(layer_name(place, part)) for place in last for part in WEIGHTED_PARTS)
+        return float(np.median([values[0].std() for values in found if values and values[0].ndim == 4]))
+
+    def load_into(self, model: keras.Model, *, head: bool) -> None:
+        """Set every layer, or none. Without `head`, the classifier keeps its fresh weights."""
+        layers = [layer for layer in _weighted(model) if head or layer.name != LOGITS]
+        for layer in layers:
+            wanted = [tuple(weight.shape) for weight in layer.weights]
+            found = [tensor.shape for tensor in self.tensors.get(layer.name, [])]
+            if wanted != found:
+                raise UserError(
+                    f"{self.source} doesn't fit: layer {layer.name} needs shapes {wanted}, and has {found}."
+                )
+        for layer in layers:
+            for weight, tensor in zip(layer.weights, self.tensors[layer.name], strict=True):
+                weight.assign(tensor)
+
+
+def tensors_of(model: keras.Model) -> Tensors:
+    return {layer.name: layer.get_weights() for layer in _weighted(model)}
+
+
+def _weighted(model: keras.Model) -> list[keras.Layer]:
+    return [layer for layer in leaf_layers(model) if layer.weights]

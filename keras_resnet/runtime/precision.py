@@ -1,0 +1,55 @@
+"""Choose precision and compilation for the device at hand."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import keras
+
+from keras_resnet.config.runtime import Runtime
+from keras_resnet.errors import UserError
+from keras_resnet.runtime.gpus import find_gpus
+from keras_resnet.runtime.private import onednn_is_on
+from keras_resnet.runtime.processor import bfloat16_is_native
+
+# NVIDIA cards have bfloat16 tensor cores from this compute capability on.
+BFLOAT16_CAPABILITY = 8.0
+
+
+def choose_runtime(precision: str | None = None, xla: bool | None = None) -> Runtime:
+    backend = keras.backend.backend()
+    if backend not in ("tensorflow", "jax"):
+        raise UserError(f"KERAS_BACKEND is {backend}. Set it to tensorflow or jax.")
+    gpu = next(iter(find_gpus()), None)
+    if xla is None:
+        # Without XLA, JAX would run op by op.
+        xla = gpu is not None or backend == "jax"
+    onednn = backend == "tensorflow" and not (gpu or xla) and onednn_is_on()
+    if precision is None:
+        precision = "mixed" if gpu or (onednn and bfloat16_is_native()) else "float32"
+    if precision == "mixed":
+        precision = "mixed_float16" if gpu and gpu.compute_capability < BFLOAT16_CAPABILITY else "mixed_bfloat16"
+    device = gpu.name if gpu else "CPU"
+    return Runtime.of({"backend": backend, "device": device, "precision": precision, "xla": xla, "onednn": onednn})
+
+
+def requested_precision(precision: str | None) -> str | None:
+    """A global policy that the user has set wins over the device's default."""
+    current = keras.config.dtype_policy().name
+    return precision or (None if current == "float32" else current)
+
+
+def builder_precision(precision: str | None) -> str:
+    """A builder's model also predicts, and on a CPU its answers should be exact, so there it stays float32."""
+    if precision is None and (policy := requested_precision(None)):
+        return policy
+    return choose_runtime(precision or ("mixed" if find_gpus() else "float32")).precision
+
+
+@contextmanager
+def policy_scope(precision: str) -> Iterator[None]:
+    previous = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(precision)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(previous)

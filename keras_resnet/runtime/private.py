@@ -1,0 +1,56 @@
+"""Every private API of another library that the package uses. tests/runtime/test_private.py checks each."""
+
+from typing import Any
+
+
+def onednn_is_on() -> bool:
+    from tensorflow.python.util import _pywrap_util_port
+
+    return bool(_pywrap_util_port.IsMklEnabled())
+
+
+def with_constant_weights(concrete_function: Any) -> Any:
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    return convert_variables_to_constants_v2(concrete_function, lower_control_flow=False)
+
+
+def all_layers(layer: Any) -> list[Any]:
+    """The layer and those inside it, at any depth. `Model.layers` doesn't enter custom layers."""
+    return list(layer._flatten_layers())
+
+
+def producer_of(tensor: Any) -> tuple[Any, list[Any]]:
+    """The operation that made a symbolic tensor, and the inputs of that call."""
+    operation, node, _ = tensor._keras_history
+    return operation, list(operation._inbound_nodes[node].input_tensors)
+
+
+def loss_arguments(loss: Any) -> dict[str, Any]:
+    """What a Keras loss class passes to the function that it wraps."""
+    return getattr(loss, "_fn_kwargs", {})
+
+
+def loss_tracker(model: Any) -> Any:
+    return model._loss_tracker
+
+
+def slot_index(optimizer: Any, variable: Any) -> int:
+    """A variable's position among those that the optimizer was built for."""
+    return optimizer._get_variable_index(variable)
+
+
+def add_oracle_service(oracle: Any, server: Any) -> None:
+    """Keras Tuner's own gRPC service, without the `start_server` that would wait for ever for a dead worker."""
+    from keras_tuner.src import protos
+    from keras_tuner.src.distribute.oracle_chief import OracleServicer
+
+    protos.get_service_grpc().add_OracleServicer_to_server(OracleServicer(oracle), server)
+
+
+def write_event(file: Any, **fields: Any) -> None:
+    """TensorBoard's public writer works on a thread, where a full disk would go unreported."""
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.summary.writer.record_writer import RecordWriter
+
+    RecordWriter(file).write(Event(**fields).SerializeToString())

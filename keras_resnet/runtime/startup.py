@@ -1,0 +1,39 @@
+"""Load the backend for a command, without its start-up chatter."""
+
+import logging
+import os
+import sys
+import tempfile
+import warnings
+
+from keras_resnet.errors import UserError
+
+
+def configure_process() -> None:
+    """For the command line, which owns its process. The libraries read these once, when they are imported."""
+    # TensorFlow turns oneDNN on by itself only on some processors.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    # Our own limit is lower than the one that Pillow warns of, and refuses the file.
+    warnings.filterwarnings("ignore", "Image size", module="PIL")
+
+
+def load_backend_quietly() -> None:
+    """Set TF_CPP_MIN_LOG_LEVEL yourself to see everything."""
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3" or "keras" in sys.modules:
+        return
+    # Native code logs before it reads that variable, so only the file descriptor can hold it back.
+    terminal = os.dup(2)
+    with tempfile.TemporaryFile() as sink:
+        os.dup2(sink.fileno(), 2)
+        try:
+            import keras
+
+            if keras.backend.backend() == "tensorflow":
+                keras.ops.zeros(1) + 1
+        except ImportError as error:
+            raise UserError(f"{error}. Install it, or set KERAS_BACKEND to tensorflow or jax.") from None
+        finally:
+            os.dup2(terminal, 2)
+            os.close(terminal)
+    for name in ("tensorflow", "absl", "huggingface_hub"):
+        logging.getLogger(name).setLevel(logging.ERROR)

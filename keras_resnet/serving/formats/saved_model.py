@@ -1,0 +1,119 @@
+"""Write the SavedModel: three signatures around one copy of the weights, and warm-up requests."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
+
+from keras_resnet.config.model import ModelInterface
+from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.serving.graph import images as graph_images
+from keras_resnet.serving.graph.frozen import Frozen
+from keras_resnet.serving.graph.headers import Tensor
+from keras_resnet.serving.session import WARM_UP
+from keras_resnet.tasks import task_of
+
+DECODERS = 4
+
+
+def write(frozen: Frozen, interface: ModelInterface, folder: Path) -> None:
+    network, task, preprocessing = frozen.function(), task_of(interface), interface.preprocessing
+
+    def run(views: Tensor) -> list[Tensor]:
+        # oneDNN's kernels don't all take an empty batch.
+        count = tf.shape(views)[0]
+        return [rows[:count] for rows in network(tf.pad(views, [[0, tf.maximum(1 - count, 0)]] + [[0, 0]] * 3))]
+
+    def from_files(image_bytes: Tensor, output: int) -> tuple[Tensor, Tensor]:
+        rows, views = _decode_each(image_bytes, preprocessing)
+        results, count = run(views)[output], tf.size(image_bytes, tf.int64)
+        ok = tf.scatter_nd(rows[:, None], tf.ones_like(rows), [count]) > 0
+        spread = tf.math.unsorted_segment_sum(results, rows, count)
+        return tf.ensure_shape(spread, [None, results.shape[1]]), tf.ensure_shape(ok, [None])
+
+    def serving_default(image_bytes: Tensor) -> dict[str, Tensor]:
+        probabilities, ok = from_files(image_bytes, 0)
+        return task.serve(probabilities, ok) | {"ok": ok}
+
+    def embed(image_bytes: Tensor) -> dict[str, Tensor]:
+        return dict(zip(("features", "ok"), from_files(image_bytes, 1), strict=True))
+
+    def serve_pixels(images: Tensor) -> dict[str, Tensor]:
+        probabilities = run(graph_images.view(images, preprocessing))[0]
+        return task.serve(probabilities, tf.ones(tf.shape(probabilities)[:1], tf.bool))
+
+    files = tf.TensorSpec([None], tf.string, "image_bytes")
+    pixels = tf.TensorSpec([None, None, None, preprocessing.channels], tf.uint8, "images")
+    signatures = {
+        function.__name__: tf.function(function, autograph=False).get_concrete_function(spec)
+        for function, spec in ((serving_default, files), (embed, files), (serve_pixels, pixels))
+    }
+    tf.saved_model.save(
+        tf.Module(), str(folder), signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    )
+
+
+def _decode_each(image_bytes: Tensor, preprocessing: Preprocessing) -> tuple[Tensor, Tensor]:
+    """The rows that decode, and their views. Only tf.data can catch an op's error and keep it from the other rows."""
+
+    @tf.autograph.experimental.do_not_convert
+    def one(row: Tensor, content: Tensor) -> tuple[Tensor, Tensor]:
+        return row, graph_images.view(graph_images.decode(content, preprocessing)[None], preprocessing)[0]
+
+    count = tf.size(image_bytes, tf.int64)
+    # A blank last row, so that there is a batch even when nothing decodes.
+    blank = tf.data.Dataset.from_tensors((count, tf.zeros(preprocessing.shape)))
+    decoded = tf.data.Dataset.from_tensor_slices((tf.range(count), image_bytes)).map(one, DECODERS).ignore_errors()
+    batch = decoded.concatenate(blank).batch(count + 1)
+    # The raw op skips the rewriting and autotuning that tf.data would repeat for every request.
+    rows, views = tf.raw_ops.DatasetToSingleElement(
+        dataset=tf.data.experimental.to_variant(batch),
+        output_types=[tf.int64, tf.float32],
+        output_shapes=[[None], [None, *preprocessing.shape]],
+    )
+    return rows[:-1], views[:-1]
+
+
+def sample_images(preprocessing: Preprocessing) -> list[np.ndarray]:
+    """Smooth random pictures: one of the input's size, a wider one and a taller one."""
+    rng = np.random.default_rng(0)
+    sizes = [
+        (preprocessing.width, preprocessing.height),
+        (2 * preprocessing.width + 3, preprocessing.height + 9),
+        (preprocessing.width + 5, 2 * preprocessing.height),
+    ]
+    pictures = (Image.fromarray(rng.integers(0, 256, (5, 5, 3), np.uint8)) for _ in sizes)
+    return [np.asarray(each.resize(size, Image.Resampling.BICUBIC)) for each, size in zip(pictures, sizes, strict=True)]
+
+
+def encoded(image: np.ndarray, kind: str) -> bytes:
+    content = io.BytesIO()
+    Image.fromarray(image).save(content, kind)
+    return content.getvalue()
+
+
+def warm_up_requests(preprocessing: Preprocessing) -> dict[str, dict[str, np.ndarray]]:
+    """Each signature's inputs, which the server replays before it takes traffic, and so does our check."""
+    samples = sample_images(preprocessing)
+    files = np.array(
+        [encoded(image, kind) for image, kind in zip(samples, ("PNG", "JPEG", "PNG"), strict=True)], object
+    )
+    return {
+        "serving_default": {"image_bytes": files},
+        "embed": {"image_bytes": files},
+        "serve_pixels": {"images": samples[0][None, ..., : preprocessing.channels]},
+    }
+
+
+def write_warm_up(folder: Path, requests: dict[str, dict[str, Any]]) -> None:
+    (folder / WARM_UP).parent.mkdir(exist_ok=True)
+    with tf.io.TFRecordWriter(str(folder / WARM_UP)) as writer:
+        for signature, inputs in requests.items():
+            request = predict_pb2.PredictRequest(inputs={name: tf.make_tensor_proto(x) for name, x in inputs.items()})
+            request.model_spec.signature_name = signature
+            log = prediction_log_pb2.PredictionLog(predict_log=prediction_log_pb2.PredictLog(request=request))
+            writer.write(log.SerializeToString())

@@ -1,0 +1,1 @@
+"""The TensorFlow graph of an export: the frozen network, and image decoding around it."""

@@ -1,0 +1,147 @@
+"""Decoding and resizing inside the graph, to the same pixels as `data.decoding` and `data.views`."""
+
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from keras_resnet.config.preprocessing import MAX_JPEG_PIXELS, MAX_PIXELS, PAD_GREY, JpegDct, Preprocessing
+from keras_resnet.serving.graph import headers
+from keras_resnet.serving.graph.headers import Bytes, Tensor, require
+
+LUMA = (0.299, 0.587, 0.114)
+KERNELS = {"bilinear": "triangle", "bicubic": "keyscubic"}
+NO_EXIF = b""
+
+
+def decode(content: Tensor, preprocessing: Preprocessing) -> Tensor:
+    """Upright 8-bit RGB pixels. It fails on any file that it can't decode rightly."""
+    file = Bytes(content)
+    jpeg, png = partial(_jpeg, dct=preprocessing.jpeg_dct), partial(_png, pixel_range=preprocessing.pixel_range)
+    readers: dict[bytes, Any] = {b"\xff\xd8\xff": jpeg, b"\x89PNG": png, b"RIFF": _webp, b"GIF8": _gif, b"BM": _bmp}
+    matches = tf.stack([file.has(0, start) for start in readers])
+    kind = require(tf.reduce_any(matches), tf.argmax(tf.cast(matches, tf.int32), output_type=tf.int32))
+    pixels, exif = tf.switch_case(kind, [lambda read=read: read(file) for read in readers.values()])
+    pixels = tf.ensure_shape(pixels, [None, None, 3])
+    return tf.cond(tf.equal(exif, NO_EXIF), lambda: pixels, lambda: _upright(pixels, headers.orientation(exif)))
+
+
+def view(images: Tensor, preprocessing: Preprocessing) -> Tensor:
+    """A uint8 batch of any one size as the network's float32 input."""
+    size, wanted = (
+        tf.cast(tf.shape(images)[1:3], tf.int64),
+        tf.constant([preprocessing.height, preprocessing.width], tf.int64),
+    )
+    full = tf.constant(preprocessing.covered(), tf.int64)
+    if preprocessing.resize != "stretch":
+        # One side fits exactly, and the other is scaled alike.
+        axis = (tf.argmin if preprocessing.pad else tf.argmax)(full * size[::-1])
+        full = tf.maximum(size * full[axis] // size[axis], 1)
+
+    def resized() -> Tensor:
+        if not preprocessing.antialias:
+            return tf.image.resize(images, [preprocessing.height, preprocessing.width], preprocessing.interpolation)
+        made = tf.minimum(full, wanted)
+        margin = tf.cast(full - made, tf.float32) / 2
+        views = _as_8_bit(
+            tf.raw_ops.ScaleAndTranslate(
+                images=images,
+                size=tf.cast(made, tf.int32),
+                scale=tf.cast(full / size, tf.float32),
+                translation=-(tf.round if preprocessing.crop_rounding == "even" else tf.floor)(margin),
+                kernel_type=KERNELS[preprocessing.interpolation],
+            )
+        )
+        if not preprocessing.pad:
+            return views
+        before = (wanted - made) // 2
+        bars = tf.pad(tf.stack([before, wanted - made - before], 1), [[1, 1], [0, 0]])
+        return tf.pad(views, bars, constant_values=PAD_GREY)
+
+    fits = tf.reduce_all(tf.equal(size, wanted) & tf.equal(full, wanted))
+    views = tf.cond(fits, lambda: tf.cast(images, tf.float32), resized)
+    if images.shape[-1] == 3 and preprocessing.channels == 1:
+        views = _as_8_bit(tf.reduce_sum(views * LUMA, -1, keepdims=True))
+    return tf.ensure_shape(views, [None, *preprocessing.shape])
+
+
+def _as_8_bit(values: Tensor) -> Tensor:
+    return tf.floor(tf.clip_by_value(values, 0, 255) + 0.5)
+
+
+def _within_limit(count: Tensor, content: Tensor, limit: int = MAX_PIXELS) -> Tensor:
+    return require((count > 0) & (count <= limit), content)
+
+
+def _on_white(pixels: Tensor) -> Tensor:
+    white = pixels.dtype.max
+    alpha = tf.cast(pixels[..., 3:], tf.float32) / white
+    return tf.cast(tf.cast(pixels[..., :3], tf.float32) * alpha + (white + 0.5 - white * alpha), pixels.dtype)
+
+
+def _upright(pixels: Tensor, orientation: Tensor) -> Tensor:
+    reversed_axes = tf.gather([[0, 0], [0, 1], [1, 1], [1, 0]], (orientation - 1) % 4)
+    pixels = tf.transpose(pixels, tf.where(orientation > 4, [1, 0, 2], [0, 1, 2]))
+    return tf.ensure_shape(tf.reverse(pixels, tf.where(reversed_axes)[:, 0]), [None, None, 3])
+
+
+def _jpeg(file: Bytes, dct: JpegDct) -> tuple[Tensor, Tensor]:
+    count = tf.reduce_prod(tf.image.extract_jpeg_shape(file.content, tf.int64)[:2])
+    content = _within_limit(count, file.content, MAX_JPEG_PIXELS)
+    at_ratio = partial(tf.io.decode_jpeg, content, 3, dct_method=f"INTEGER_{dct.upper()}")
+    return tf.cond(count <= MAX_PIXELS, lambda: at_ratio(ratio=1), lambda: at_ratio(ratio=2)), headers.jpeg_exif(file)
+
+
+def _png(file: Bytes, pixel_range: tuple[int, int] | None) -> tuple[Tensor, Tensor]:
+    content = _within_limit(file.number(16, 4) * file.number(20, 4), file.content)
+    depth, colour_type = file.number(24, 1), file.number(25, 1)
+    key = headers.png_chunk(file, b"tRNS", before=b"IDAT")
+    keyed = tf.not_equal(key, b"") & (colour_type < 3)
+
+    def colour_keyed() -> Tensor:
+        pixels = tf.io.decode_png(require(tf.equal(depth, 8), content), 3)
+        clear = tf.reduce_all(tf.equal(pixels, tf.io.decode_raw(key, tf.uint8)[1::2]), -1, keepdims=True)
+        return tf.where(clear, tf.constant(255, tf.uint8), pixels)
+
+    def opaque(dtype: Any = tf.uint8) -> Tensor:
+        has_alpha = (colour_type >= 4) | tf.not_equal(key, b"")
+        read = partial(tf.io.decode_png, content, dtype=dtype)
+        return tf.cond(has_alpha, lambda: _on_white(read(4)), lambda: read(3))
+
+    choices, choice = [opaque, colour_keyed], tf.cast(keyed, tf.int32)
+    if pixel_range:
+        low, high = pixel_range
+        choices.append(
+            lambda: tf.cast(_as_8_bit((tf.cast(opaque(tf.uint16), tf.float32) - low) * (255 / (high - low))), tf.uint8)
+        )
+        choice = tf.where(tf.equal(depth, 16) & ~keyed, 2, choice)
+    return tf.switch_case(choice, choices), headers.png_chunk(file, b"eXIf")
+
+
+def _webp(file: Bytes) -> tuple[Tensor, Tensor]:
+    animated = file.has(12, b"VP8X") & tf.equal(file.number(20, 1) // 2 % 2, 1)
+    content = _within_limit(headers.webp_pixel_count(file), require(file.has(8, b"WEBP") & ~animated, file.content))
+    pixels = tf.raw_ops.DecodeImage(contents=content, channels=0, expand_animations=False)
+    pixels = tf.ensure_shape(pixels, [None, None, None])
+    return tf.cond(tf.shape(pixels)[-1] > 3, lambda: _on_white(pixels), lambda: pixels), headers.webp_exif(file)
+
+
+def _gif(file: Bytes) -> tuple[Tensor, Tensor]:
+    content = _within_limit(file.number(6, 2, True) * file.number(8, 2, True), headers.gif_first_frame(file))
+    return tf.io.decode_gif(content)[0], tf.constant(NO_EXIF)
+
+
+def _bmp(file: Bytes) -> tuple[Tensor, Tensor]:
+    start, header, width, height, compression = (file.number(at, 4, True) for at in (10, 14, 18, 22, 30))
+    bits = file.number(28, 2, True)
+    # The op ignores compression and colour masks, and refuses padding after the last row.
+    size = start + (bits // 8 * width + 3) // 4 * 4 * tf.abs(height)
+    content = require((header >= 40) & tf.equal(compression, 0) & (size > 0), file.text(0, size))
+    content = _within_limit(width * tf.abs(height), content)
+
+    def from_palette() -> Tensor:
+        # For 8 bits the op gives the palette's indices as if they were grey.
+        palette = tf.reshape(tf.io.decode_raw(file.text(14 + header, start - 14 - header), tf.uint8), [-1, 4])
+        return tf.gather(palette[:, 2::-1], tf.cast(tf.io.decode_bmp(content, 3)[..., 0], tf.int32))
+
+    return tf.cond(tf.equal(bits, 8), from_palette, lambda: tf.io.decode_bmp(content, 3)), tf.constant(NO_EXIF)

@@ -1,0 +1,137 @@
+"""One class an image."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import special
+
+from keras_resnet.errors import UserError
+from keras_resnet.tasks.base import Mistake, Prediction, Scores, Table, Task, known, share
+
+if TYPE_CHECKING:
+    import keras
+
+TOP = 5
+MAX_MATRIX_CLASSES = 40
+# Low enough never to win. Much lower, and label smoothing would make its share of the loss huge.
+ABSENT_LOGIT = -12
+
+
+def wilson_interval(correct: int, count: int) -> list[float]:
+    """The 95% interval of a share, which holds for small counts and for accuracy near one."""
+    from scipy import stats
+
+    return list(map(float, stats.binomtest(correct, count).proportion_ci(method="wilson")))
+
+
+class Classify(Task):
+    name, activation = "classify", "softmax"
+    metric, metric_title, history_column = "top1", "accuracy", "accuracy"
+    served_outputs = frozenset({"probabilities", "labels", "scores"})
+    template = "classify.html"
+
+    def targets(self, labels: np.ndarray) -> np.ndarray:
+        if any(len(row) != 1 for row in labels):
+            raise UserError("The model gives one class an image, but the data has several labels an image, or none.")
+        return super().targets(labels)
+
+    def loss(self, label_smoothing: float = 0) -> "keras.losses.Loss":
+        import keras
+
+        return keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=label_smoothing, dtype="float32")
+
+    def accuracy_metric(self) -> "keras.metrics.Metric":
+        import keras
+
+        return keras.metrics.CategoricalAccuracy("accuracy")
+
+    def fit_linear(self, features: np.ndarray, targets: np.ndarray, weights: np.ndarray, c: float) -> list[np.ndarray]:
+        from sklearn.linear_model import LogisticRegression
+
+        fitted = LogisticRegression(C=c, max_iter=300).fit(features, targets.argmax(1), weights)
+        rows, intercepts = fitted.coef_, fitted.intercept_
+        if len(fitted.classes_) == 2:
+            rows, intercepts = np.concatenate([-rows, rows]) / 2, np.concatenate([-intercepts, intercepts]) / 2
+        kernel, bias = np.zeros((features.shape[1], targets.shape[1])), np.full(targets.shape[1], float(ABSENT_LOGIT))
+        kernel[:, fitted.classes_], bias[fitted.classes_] = rows.T, intercepts
+        return [kernel, bias]
+
+    def activate(self, logits: np.ndarray) -> np.ndarray:
+        return special.softmax(logits, 1)
+
+    def logits(self, probabilities: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(probabilities, 1e-38, dtype=float))
+
+    def decisions(self, probabilities: np.ndarray) -> np.ndarray:
+        return np.arange(probabilities.shape[1]) == probabilities.argmax(1, keepdims=True)
+
+    def losses(self, probabilities: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return -np.log(np.maximum((probabilities * targets).sum(1), 1e-12))
+
+    def epoch_metrics(self, probabilities: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+        loss, accuracy = self.losses(probabilities, targets).mean(), self.hits(probabilities, targets).mean()
+        return {"loss": float(loss), "accuracy": float(accuracy)}
+
+    def score(self, probabilities: np.ndarray, targets: np.ndarray) -> Scores:
+        from sklearn.metrics import precision_recall_fscore_support
+
+        labels, ranked = targets.argmax(1), np.argsort(-probabilities, axis=1, kind="stable")[:, :TOP]
+        hits, count = ranked == labels[:, None], len(labels)
+        scores: Scores = {}
+        for name, correct in ("top1", int(hits[:, 0].sum())), ("top5", int(hits.sum())):
+            scores |= {name: correct / count, f"{name}_interval": wilson_interval(correct, count)}
+        per_class = precision_recall_fscore_support(labels, ranked[:, 0], average=None, zero_division=np.nan)
+        classes = [
+            {"name": self.class_names[index], "precision": known(precision), "recall": known(recall), "count": int(n)}
+            for index, precision, recall, _, n in zip(np.union1d(labels, ranked[:, 0]), *per_class, strict=True)
+        ]
+        return scores | {"count": count, "loss": float(self.losses(probabilities, targets).mean()), "classes": classes}
+
+    @classmethod
+    def summary(cls, scores: Scores) -> list[str]:
+        return [f"Top-1: {cls.describe(scores)}", f"Top-5: {cls.describe(scores, 'top5')}"]
+
+    @classmethod
+    def class_table(cls, scores: Scores) -> Table:
+        rows = [(row["name"], share(row["precision"]), share(row["recall"]), row["count"]) for row in scores["classes"]]
+        return ("class", "precision", "recall", "images"), list(rows)
+
+    def prediction(self, probabilities: np.ndarray, top: int) -> Prediction:
+        best = np.argsort(-probabilities, kind="stable")[:top].tolist()
+        labels = [self.class_names[index] for index in best]
+        return {"labels": labels, "indices": best, "scores": probabilities[best].tolist()}
+
+    @classmethod
+    def csv_cells(cls, prediction: Prediction) -> tuple[Any, Any, Any]:
+        return prediction["labels"][0], prediction["indices"][0], prediction["scores"][0]
+
+    def serve(self, probabilities: Any, ok: Any) -> dict[str, Any]:
+        import tensorflow as tf
+
+        scores, indices = tf.math.top_k(probabilities, min(TOP, len(self.class_names)))
+        labels = tf.where(ok[:, None], tf.gather(list(self.class_names), indices), "")
+        return {"probabilities": probabilities, "labels": labels, "scores": scores}
+
+    @classmethod
+    def served_prediction(cls, row: Mapping[str, Any], top: int) -> Prediction:
+        labels = row["labels"][:top]
+        indices = np.argsort(np.negative(row["probabilities"]), kind="stable")[: len(labels)].tolist()
+        return {"labels": labels, "indices": indices, "scores": row["scores"][:top]}
+
+    def mistakes(self, probabilities: np.ndarray, targets: np.ndarray, count: int) -> list[Mistake]:
+        names, labels, predicted = self.class_names, targets.argmax(1), probabilities.argmax(1)
+        wrong = np.flatnonzero(labels != predicted)
+        worst = wrong[np.argsort(-probabilities[wrong].max(1, initial=0), kind="stable")[:count]].tolist()
+        return [
+            Mistake(i, predicted[i], f"{names[labels[i]]} taken for {names[predicted[i]]}", probabilities[i].max())
+            for i in worst
+        ]
+
+    def report_values(self, probabilities: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
+        pairs = list(zip(targets.argmax(1).tolist(), probabilities.argmax(1).tolist(), strict=True))
+        errors = Counter(label for label, predicted in pairs if label != predicted)
+        # With many classes, the matrix shows those with the most mistakes.
+        shown = sorted(sorted(range(len(self.class_names)), key=lambda label: -errors[label])[:MAX_MATRIX_CLASSES])
+        return {"confusion": Counter(pairs), "shown": shown, "totals": Counter(label for label, _ in pairs)}

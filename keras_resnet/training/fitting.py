@@ -1,0 +1,110 @@
+"""One phase of gradient descent through `model.fit`, from its last checkpoint."""
+
+from typing import TYPE_CHECKING, Any
+
+import keras
+
+from keras_resnet.config.recipe import Phase, Recipe
+from keras_resnet.config.runtime import Runtime
+from keras_resnet.console import note, progress
+from keras_resnet.data.loader import Loader, StoredLoader
+from keras_resnet.models.backbone import Stages
+from keras_resnet.models.heads import LOGITS
+from keras_resnet.tasks import Task
+from keras_resnet.training import checkpoint, resident
+from keras_resnet.training.monitor import Monitor, deferred_signals
+from keras_resnet.training.optimizers import make_optimizer
+from keras_resnet.training.statistics import estimate_statistics, statistics_lag
+
+if TYPE_CHECKING:
+    from keras_resnet.training.trainer import Trainer
+
+
+def fit_phase(trainer: "Trainer", phase: Phase, loader: Loader, stop: int | None) -> float:
+    """Train `trainer.model` to step `stop`, or to the schedule's end. Give the phase's seconds over all its starts."""
+    model, devices, recipe = trainer.model, trainer.devices, loader.recipe
+    stop, path = stop or recipe.steps, checkpoint.path_for(trainer.folder, phase)
+    with devices.building():
+        twin = model
+        if devices.count > 1 or trainer.runtime.precision != "float32":
+            twin = trainer.job.build(trainer.runtime.precision)
+            twin.set_weights(model.get_weights())
+        if phase.frozen_batch_norm:
+            for each in {model, twin}:
+                Stages(each).freeze_batch_norm()
+        compiled, fed = training_model(twin, phase, loader, trainer.task, trainer.runtime)
+        state = checkpoint.restore(path, compiled)
+    for row in state.history:
+        trainer.log.add(row)
+    if 0 < state.step < stop:
+        note(f"Resuming at step {state.step} of {recipe.steps}.")
+
+    def update_model() -> None:
+        if twin is not model:
+            model.set_weights(twin.get_weights())
+
+    def validate() -> dict[str, float]:
+        update_model()
+        return trainer.validation_metrics()
+
+    with devices.training():
+        if state.step < stop:
+            with progress(phase.name.capitalize(), stop, "step", state.step) as bar, deferred_signals() as signals:
+                monitor = Monitor(trainer, recipe, state, stop, path, validate, bar, signals)
+                feed = _feed(fed, state.step, stop)
+                compiled.fit(feed, steps_per_epoch=stop - state.step, callbacks=[monitor], shuffle=False, verbose=0)
+        compiled.optimizer.finalize_variable_values(compiled.trainable_weights)
+    update_model()
+    if statistics_lag(recipe, stop) and not phase.frozen_batch_norm:
+        estimate_statistics(model, loader)
+    return state.seconds
+
+
+def training_model(
+    network: keras.Model, phase: Phase, loader: Loader, task: Task, runtime: Runtime
+) -> tuple[keras.Model, Loader]:
+    """The network from the loader's batches to its logits, compiled, and the loader that feeds that."""
+    stages = Stages(network)
+    stages.train_from(phase.first_stage)
+    inputs = stages.last_stage_input if isinstance(loader, StoredLoader) else network.input
+    ends = inputs, network.get_layer(LOGITS).output
+    if resident.pays(runtime) and resident.can_reside(loader):
+        loader = resident.CropIndices.of(loader)
+        ends = resident.fed_by(loader, *ends)
+    return _compiled(*ends, loader.recipe, task, runtime), loader
+
+
+def _compiled(inputs: Any, logits: Any, recipe: Recipe, task: Task, runtime: Runtime) -> keras.Model:
+    mirrored = runtime.backend == "tensorflow" and runtime.devices > 1
+    kind = keras.Model
+    if mirrored and runtime.xla:
+        from keras_resnet.runtime.mirrored import CompiledReplicas
+
+        kind = CompiledReplicas
+    model = kind(inputs=inputs, outputs=logits)
+    if recipe.small_steps:
+        model.input_spec = keras.layers.InputSpec(ndim=4)
+    optimizer = make_optimizer(recipe)
+    if runtime.precision == "mixed_float16":
+        optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+    loss, metrics = task.loss(recipe.label_smoothing), [task.accuracy_metric()]
+    model.compile(optimizer, loss, metrics=metrics, jit_compile=runtime.xla and not mirrored)
+    optimizer.build(model.trainable_variables)
+    return model
+
+
+def _feed(loader: Loader, start: int, stop: int) -> Any:
+    if keras.backend.backend() == "jax":
+        return (batch for batch in loader.between(start, stop))
+    import tensorflow as tf
+
+    first, last = loader.at(start), loader.at(stop - 1)
+    signature = tuple(
+        tf.TensorSpec([a if a == b else None for a, b in zip(x.shape, y.shape, strict=True)], x.dtype)
+        for x, y in zip(first, last, strict=True)
+    )
+    # Autotuning can hold the end of the data back for seconds.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    dataset = tf.data.Dataset.from_generator(lambda: loader.between(start, stop), output_signature=signature)
+    return dataset.prefetch(2).with_options(options)

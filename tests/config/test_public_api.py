@@ -1,0 +1,54 @@
+import inspect
+
+import pytest
+from mypy import api
+
+import keras_resnet as kr
+from keras_resnet.config import arguments
+from keras_resnet.config.architecture import NetworkOptions
+from keras_resnet.config.data import DataOptions
+from keras_resnet.config.search import SearchSettings
+from keras_resnet.config.settings import TrainSettings
+from keras_resnet.config.study import PruneSettings
+from tests.helpers import ROOT
+
+
+@pytest.mark.parametrize(
+    ("typed", "names"),
+    [
+        (arguments.VariantArguments, NetworkOptions.model_fields.keys() - {"depth"}),
+        (arguments.DataArguments, DataOptions.model_fields.keys()),
+        (arguments.TrainArguments, TrainSettings.model_fields.keys()),
+        (arguments.SearchArguments, SearchSettings.model_fields.keys()),
+        (arguments.PruneArguments, PruneSettings.model_fields.keys()),
+    ],
+)
+def test_the_typed_arguments_are_the_settings(typed, names):
+    assert typed.__annotations__.keys() == names
+
+
+def test_each_builder_has_its_own_signature_and_docstring():
+    parameters = inspect.signature(kr.ResNet50).parameters
+    assert "depth" not in parameters and parameters["include_top"].default is True
+    assert (kr.ResNet50.__name__, kr.ResNet50.__doc__[:15]) == ("ResNet50", "Build ResNet-50")
+
+
+def test_a_type_checker_sees_the_api(monkeypatch, tmp_path):
+    monkeypatch.chdir(ROOT)
+    program = "\n".join(["import keras_resnet as kr", *(f"reveal_type(kr.{name})" for name in kr.__all__)])
+    mistakes = "\nkr.train('a', 'b', epochs='many')\nkr.ResNet50(clases=5)\nkr.train('a', 'b').folder + 1"
+    lines = api.run(
+        [
+            "--config-file=",
+            "--ignore-missing-imports",
+            "--follow-imports=silent",
+            "--no-site-packages",
+            "--cache-dir",
+            str(tmp_path),
+            "-c",
+            program + mistakes,
+        ]
+    )[0].splitlines()
+    revealed = [line.partition("Revealed type is ")[2] for line in lines if "Revealed" in line]
+    assert len(revealed) == len(kr.__all__) and all(each.startswith('"def ') for each in revealed)
+    assert sum(": error:" in line for line in lines) == 3

@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+
+import keras_resnet as kr
+from keras_resnet.config.settings import TrainSettings
+from keras_resnet.data.loader import Loader
+from keras_resnet.data.sources import open_data
+from keras_resnet.training import checkpoint, resident
+from keras_resnet.training.job import make_job, starting_weights
+from tests.helpers import TINY, picture, stripes, weights_of
+
+
+def batches(images, labels, host=0, hosts=1, **settings):
+    data, chosen = open_data((images, labels)), TrainSettings.of(settings)
+    job = make_job(starting_weights(chosen, data), data, chosen)
+    return Loader(data.splits["train"], job.task.targets, job.plan, host, hosts)
+
+
+def copies(count, side):
+    return np.repeat(np.asarray(picture(side, side))[None], count, 0), np.arange(count) % 2
+
+
+def test_the_papers_crops_are_drawn_per_image_and_padded_with_the_mean():
+    images, labels = copies(128, 32)
+    source = batches(images, labels, recipe="paper")
+    padded = np.pad(images[0] - np.float32(source.plan.normalisation.mean), [(4, 4), (4, 4), (0, 0)])
+    windows = np.stack([padded[top : top + 32, left : left + 32] for top in range(9) for left in range(9)])
+    possible = np.concatenate([windows, windows[:, :, ::-1]]) + source.plan.normalisation.mean
+    gaps = np.stack([np.abs(possible - image).max((1, 2, 3)) for image in source.at(0)[0]])
+    assert gaps.min(1).max() < 1e-3
+    assert len(set(gaps.argmin(1))) > 70 and 40 < (gaps.argmin(1) >= 81).sum() < 88
+
+
+def test_an_epoch_shows_each_image_once_in_an_order_of_its_own():
+    images = np.arange(2, 42, dtype=np.uint8)[:, None, None, None] * np.ones((1, 8, 8, 1), np.uint8)
+    source = batches(images, np.arange(40) % 2, batch_size=8)
+    first, second = (
+        [x for step in steps for x in source.at(step)[0][:, 0, 0, 0]] for steps in (range(5), range(5, 10))
+    )
+    assert sorted(first) == sorted(second) == list(range(2, 42)) and first != second
+
+
+@pytest.mark.parametrize("settings", [{}, {"recipe": "paper"}, {"size": 32}])
+def test_hosts_share_out_exactly_the_batch_of_one(settings):
+    whole = batches(*copies(8, 80), **settings).at(3)[0]
+    halves = [batches(*copies(8, 80), host, 2, **settings).at(3)[0] for host in (0, 1)]
+    np.testing.assert_array_equal(np.concatenate(halves), whole)
+    assert len({image.tobytes() for image in whole}) > 2
+
+
+@pytest.mark.parametrize("setting", ["mixup", "cutmix"])
+def test_mixed_labels_follow_the_mixed_pixels(setting):
+    labels = np.arange(32) % 2
+    images = (labels[:, None, None, None] * np.full((1, 32, 32, 3), 200)).astype(np.uint8)
+    x, y, _ = batches(images, labels, **{setting: 1}).at(1)
+    np.testing.assert_allclose(x.mean((1, 2, 3)) / 200, y[:, 1], atol=0.07)
+    assert ((y > 0.05) & (y < 0.95)).any()
+    np.testing.assert_array_equal(batches(images, labels, **{setting: 1}).at(1)[0], x)
+
+
+def test_randaugment_changes_pixels_the_same_way_on_a_resume():
+    plain, first, again = (batches(*copies(4, 16), randaugment=strength).at(2)[0] for strength in (0, 0.5, 0.5))
+    np.testing.assert_array_equal(first, again)
+    assert np.abs(first - plain).mean() > 1 and 0 <= first.min() <= first.max() <= 255
+
+
+def test_balancing_gives_each_class_the_same_total_weight():
+    _, y, weights = batches(copies(40, 8)[0], (np.arange(40) < 4) * 1, balance_classes=True).at(0)
+    np.testing.assert_allclose(weights @ y, [20, 20], rtol=1e-5)
+
+
+@pytest.mark.parametrize("recipe", ["fast", "paper"])
+def test_images_kept_on_the_device_give_the_same_views(recipe):
+    images = np.random.default_rng(0).integers(0, 256, (24, 20, 16, 3), np.uint8)
+    source = batches(images, np.arange(24) % 2, recipe=recipe, batch_size=8, epochs=50)
+    indices = resident.CropIndices.of(source)
+    for step in 0, 4:
+        np.testing.assert_array_equal(resident.ResidentImages(indices)(indices.at(step)[0]), source.at(step)[0])
+    assert resident.can_reside(source) and not resident.can_reside(batches(images, np.arange(24) % 2, mixup=1))
+
+
+def test_a_run_begun_with_images_on_the_device_ends_the_same_without(tmp_path, monkeypatch):
+    settings = {**TINY, "epochs": 3, "batch_size": 16, "precision": "float32"}
+    save = checkpoint.save
+
+    def save_and_stop(path, trainer, progress):
+        assert trainer.input.dtype == "int32"
+        save(path, trainer, progress)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(resident, "pays", lambda runtime: True)
+        patch.setattr(checkpoint, "save", save_and_stop)
+        kr.train(stripes(), tmp_path / "moved", **settings)
+    for name in "moved", "unbroken":
+        kr.train(stripes(), tmp_path / name, **settings)
+    np.testing.assert_allclose(weights_of(tmp_path / "moved"), weights_of(tmp_path / "unbroken"), atol=1e-5)

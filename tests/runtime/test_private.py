@@ -1,0 +1,86 @@
+"""Each private API that the package uses still does what it is used for."""
+
+import io
+import re
+import socket
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from keras_resnet.runtime import private
+from tests.helpers import ROOT, python
+
+
+def test_no_other_module_uses_one():
+    pattern = re.compile(r"(?<!self)(?<!cls)(?<!os)\._[a-z]|tensorflow\.python|\.src\b|compat\.proto|numpy\._")
+    files = [path for path in (ROOT / "keras_resnet").rglob("*.py") if pattern.search(path.read_text())]
+    assert [path.name for path in files] == ["private.py"]
+
+
+def test_onednn_is_on():
+    code = "from keras_resnet.runtime import private; print(private.onednn_is_on())"
+    assert (private.onednn_is_on(), python(code, TF_ENABLE_ONEDNN_OPTS="0")) == (True, "False\n")
+
+
+def test_with_constant_weights():
+    weight = tf.Variable(2.0)
+    frozen = private.with_constant_weights(tf.function(lambda x: x * weight).get_concrete_function(tf.zeros(())))
+    weight.assign(5)
+    assert float(frozen(tf.constant(3.0))[0]) == 6
+
+
+def test_all_layers():
+    inner = keras.layers.Dense(1)
+    assert inner in private.all_layers(keras.Sequential([keras.layers.TimeDistributed(inner)]))
+
+
+def test_producer_of():
+    shared, first, second = keras.layers.ReLU(), keras.Input((1,)), keras.Input((1,))
+    shared(first)
+    operation, (given,) = private.producer_of(shared(second))
+    assert operation is shared and given is second
+
+
+def test_loss_arguments():
+    assert private.loss_arguments(keras.losses.BinaryCrossentropy(from_logits=True))["from_logits"] is True
+
+
+def test_loss_tracker():
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    private.loss_tracker(model).update_state(7)
+    assert model.get_metrics_result() == {"loss": 7}
+
+
+def test_slot_index():
+    optimizer, variables = keras.optimizers.SGD(), [keras.Variable(np.ones(n)) for n in (1, 2)]
+    optimizer.build(variables)
+    assert [private.slot_index(optimizer, variable) for variable in variables] == [0, 1]
+
+
+def test_add_oracle_service(monkeypatch, tmp_path):
+    import keras_tuner
+
+    from keras_resnet.search.oracle import serving
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    space = keras_tuner.HyperParameters()
+    space.Fixed("depth", 56)
+    chief = keras_tuner.oracles.RandomSearchOracle("loss", hyperparameters=space)
+    for name, value in {"TUNER_ID": "worker", "ORACLE_IP": "127.0.0.1", "ORACLE_PORT": port}.items():
+        monkeypatch.setenv(f"KERASTUNER_{name}", value)
+    with serving(chief, "127.0.0.1", port):
+        worker = keras_tuner.Tuner(
+            keras_tuner.oracles.RandomSearchOracle("loss"), lambda hp: keras.Sequential(), directory=tmp_path
+        )
+        assert worker.oracle.get_space().values == {"depth": 56}
+
+
+def test_write_event(tmp_path):
+    private.write_event(content := io.BytesIO(), step=3, summary={"value": [{"tag": "loss", "simple_value": 0.5}]})
+    (tmp_path / "events").write_bytes(content.getvalue())
+    (event,) = tf.compat.v1.train.summary_iterator(str(tmp_path / "events"))
+    assert (event.step, event.summary.value[0].simple_value) == (3, pytest.approx(0.5))
