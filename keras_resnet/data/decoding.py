@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
 from keras_resnet.config.preprocessing import MAX_JPEG_PIXELS, MAX_PIXELS, JpegDct
 from keras_resnet.errors import UnreadableImage
 
-FORMATS = ("PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF")
+FORMATS = ("PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")
 JPEG_START, TIFF_STARTS = b"\xff\xd8\xff", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 PNG_BIT_DEPTH_AT = 24
 UPRIGHT = {
@@ -51,6 +51,8 @@ def opened(file: Path | bytes) -> Iterator[Image.Image]:
                 raise UnreadableImage(f"{image.width}x{image.height} pixels is {_past(limit)}")
             if image.format == "TIFF":
                 _refuse_extra_bands(image)
+            if image.format == "PPM":
+                _refuse_deep_ppm(image)
             yield image
     except UnreadableImage:
         raise
@@ -128,7 +130,7 @@ def _open(stream: IO[bytes]) -> Image.Image:
     except UnidentifiedImageError:
         if start.startswith(TIFF_STARTS):
             raise UnreadableImage(f"a TIFF that is damaged, or has bands beside grey or RGB; {SAVE_BANDS}") from None
-        known = "not a JPEG, PNG, WebP, HEIC, BMP, GIF, TIFF or AVIF image"
+        known = "not a JPEG, PNG, WebP, HEIC, BMP, GIF, TIFF, AVIF or PPM image"
         raise UnreadableImage(known if start else "empty file") from None
 
 
@@ -168,9 +170,27 @@ def _refuse_extra_bands(image: Any) -> None:
         image.seek(0)
 
 
+def _refuse_deep_ppm(image: Any) -> None:
+    """Pillow would scale its colours to 8 bits, whatever range they use."""
+    arguments = image.tile[0].args
+    if image.mode == "I" or (isinstance(arguments, tuple) and arguments[-1] > 255):
+        raise UnreadableImage("a PPM or PGM with more than 8 bits; save it as a 16-bit PNG")
+
+
 def _is_transparency(band: np.ndarray) -> bool:
-    """GDAL and tifffile mark any fourth band as alpha. Real alpha is constant, or has clear or opaque areas."""
-    return band.min() == band.max() or ((band == 0) | (band == np.iinfo(band.dtype).max)).mean() > 0.03
+    """GDAL and tifffile mark any fourth band as alpha.
+
+    Real alpha has large opaque areas, or is even, or fades evenly. Clear areas prove nothing: a measurement is 0 where
+    it has no data.
+    """
+    opaque = np.iinfo(band.dtype).max
+    between = np.flatnonzero((band > 0) & (band < opaque))
+    if 2 * np.count_nonzero(band == opaque) >= len(between):
+        return True
+    sample = np.random.default_rng(0).choice(between, 2000)
+    plane, values = np.c_[*np.unravel_index(sample, band.shape), np.ones(len(sample))], band.flat[sample].astype(float)
+    errors = plane @ np.linalg.lstsq(plane, values, rcond=None)[0] - values
+    return bool(np.abs(errors).max() <= max(1, np.ptp(values) / 100))
 
 
 def _on_white(pixels: np.ndarray) -> np.ndarray:

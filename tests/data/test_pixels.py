@@ -60,6 +60,25 @@ def test_a_tiffs_real_transparency_becomes_white():
     np.testing.assert_array_equal(pixels, np.where(clear[:, None], 255, BANDS[..., :3]))
 
 
+def test_areas_without_data_dont_make_a_band_transparency():
+    infrared = BANDS[..., 3] * (np.arange(48) >= 5)
+    with pytest.raises(UnreadableImage, match="band"):
+        decode(tiff(np.dstack([BANDS[..., :3], infrared]), photometric="rgb"))
+
+
+@pytest.mark.parametrize("alpha", [np.linspace(0, 255, 48), np.linspace(0, 200, 48), np.full(48, 128), np.zeros(48)])
+def test_an_even_fade_is_transparency(alpha):
+    pixels = decode(tiff(np.dstack([BANDS[..., :3], np.tile(alpha.astype(np.uint8), (36, 1))]), photometric="rgb"))
+    assert (pixels[:, 0] > BANDS[:, 0, :3]).all()
+
+
+def test_a_ppm_is_read_unless_it_would_lose_levels():
+    np.testing.assert_array_equal(decode(saved(picture(), "PPM")), picture())
+    for content in b"P6 1 1 65535 " + bytes(6), b"P5 1 1 65535 " + bytes(2):
+        with pytest.raises(UnreadableImage, match="8 bits"):
+            decode(content)
+
+
 def test_a_heic_photo_is_read_upright():
     """The file is `picture(96, 64)`, stored on its side."""
     content = Path(__file__).with_name("turned.heic").read_bytes()
