@@ -4,6 +4,7 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from keras_resnet.errors import UserError
 MAX_BYTES, MAX_FILES = 20 * 10**9, 1_000_000
 # Images hardly shrink in a zip. An archive that grows this much, to this size, holds something else.
 MAX_GROWTH, HARMLESS_BYTES = 100, 2 * 10**8
+UTF8_FLAG = 0x800
 
 
 def read_zip(path: Path, options: DataOptions, known: Sequence[str] = ()) -> Dataset:
@@ -28,6 +30,7 @@ def read_zip(path: Path, options: DataOptions, known: Sequence[str] = ()) -> Dat
             folder.mkdir()
             with progress("Unpacking", len(archive.infolist()), "file") as bar:
                 for member in archive.infolist():
+                    member.filename = _name(member)
                     # This drops `..` and roots from a name, makes no links, and stops at the stated size.
                     archive.extract(member, folder)
                     bar.update()
@@ -40,6 +43,14 @@ def read_zip(path: Path, options: DataOptions, known: Sequence[str] = ()) -> Dat
     for split in data.splits.values():
         split.store.folder = temporary  # type: ignore[attr-defined]
     return replace(data, source=str(path.resolve()))
+
+
+def _name(member: zipfile.ZipInfo) -> str:
+    """Some tools write backslashes, or UTF-8 without saying so."""
+    name = member.filename
+    with suppress(UnicodeError):
+        name = name if member.flag_bits & UTF8_FLAG else name.encode("cp437").decode()
+    return name.replace("\\", "/")
 
 
 def _check_size(path: Path, members: list[zipfile.ZipInfo], free: int) -> None:
