@@ -18,6 +18,9 @@ class DataOptions(Record):
     label_separator: Annotated[str, Field(pattern="^(none|space|.)$")] | None = Field(
         default=None, description="what stands between several labels in a cell: a character, space or none"
     )
+    split_column: Column | None = Field(
+        default=None, description="a list's column of train, val and test, or of 0, 1 and 2 for them, or none"
+    )
     group_column: Column | None = Field(
         default=None, description="a list's column whose groups each stay on one side of a split, or none"
     )

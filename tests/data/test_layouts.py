@@ -1,14 +1,16 @@
 """Data sets as they are published. Every layout holds the same photos: per class, three to train on and one more."""
 
 import gc
+import shutil
 import zipfile
+from itertools import combinations
 from pathlib import Path
 
 import pytest
 
 from keras_resnet import UserError
 from keras_resnet.config.data import DataOptions
-from keras_resnet.data.readers import archives
+from keras_resnet.data.readers import archives, label_cells
 from keras_resnet.data.sources import open_data
 from keras_resnet.data.splitting import check_classes
 from tests.helpers import picture, saved
@@ -27,6 +29,8 @@ def fields(name, number):
         "n": number,
         "id": 4 * k + number,
         "odd": number % 2,
+        "back": 11 - 4 * k - number,
+        "held": held,
         "kind": ("pet", "pet", "wild")[k],
     }
     values["hot"] = ",".join(str(int(each == name)) for each in CLASSES)
@@ -92,8 +96,27 @@ WITH_SPLITS = {
         "{s}/{id}.jpg",
         [("{s}/_classes.csv", "filename, cat, dog, sea lion\n", "{id}.jpg,{hot}")],
     ),
+    "a split column by any title": ("all/{id}.jpg", [("a.csv", "file,label,data set\n", "{id}.jpg,{c},{s}")]),
+    "a 0/1 split column": ("all/{id}.jpg", [("a.csv", "file,cat,dog,sea lion,is_test\n", "{id}.jpg,{hot},{held}")]),
+    "paths from a folder above": (
+        "{s}/patient{id}/study1/a.jpg",
+        [("{s}.csv", "path,label\n", "v1/{s}/patient{id}/study1/a.jpg,{c}")],
+    ),
+    "a log": ("{s}/{c}/{id}.jpg", [("training_log.csv", "epoch,loss\n", "{id},0.{odd}")]),
 }
 WITHOUT_SPLITS = {
+    "serial-numbered folders": ("{c}/OAS1_00{k}{odd}/{n}.jpg",),
+    "clips with magnifications": ("{c}/v_g0{k}_c0{odd}/{n}00X/{n}.jpg",),
+    "a camera's folders": ("{c}/1{k}{odd}CANON/{n}.jpg",),
+    "row numbers": ("a/{id}.jpg", [("a.csv", "id,name,label\n", "{back},{id}.jpg,{c}")]),
+    "photographers": ("{c}/{id}.jpg", [("info.csv", "file,photographer\n", "{id}.jpg,ann{odd}")]),
+    "corrections": ("{c}/{id}.jpg", [("corrections.csv", "file,label\n", "{id}.jpg,dog", "test")]),
+    "corrections beside a full list": (
+        "{c}/{id}.jpg",
+        [("all.txt", "", "{id}.jpg {k}"), ("corrections.csv", "file,label\n", "{id}.jpg,dog", "test")],
+    ),
+    "a few names": ("{c}/{id}.jpg", [("train_blurry.txt", "", "{c}/{id}.jpg", "test")]),
+    "a name and its index": ("a/{id}.jpg", [("labels.csv", "", "{id}.jpg,{c},{k}")]),
     "a tree": ("{kind}/{c}/{n}.jpg",),
     "batches": ("{c}/day{odd}/{n}.jpg",),
     "named batches": ("{c}/{S}ed indoors/{n}.jpg",),
@@ -141,6 +164,12 @@ def test_layouts_without_splits(tmp_path, layout):
         ("{c}/{n}.jpg", "", "{c}/{n}.jpg", {}),
         ("a/{id}.jpg", "id,age,animal,cat,dog,sea lion\n", "{id},{n},{c},{hot}", {"label_columns": "Animal"}),
         ("a/{id}.jpg", "id,age,cat,dog,sea lion\n", "{id},{n},{hot}", {"label_columns": "cat,dog,sea lion"}),
+        ("a/{back}.jpg", ",shot,label\n", "{id},{back},{c}", {}),
+        ("a/{id}.jpg", "id,shot,label\n", "{back},{id},{c}", {"image_column": "shot"}),
+        ("a/{id}.jpg", "Image,Id\n", "{id}.jpg,{c}", {}),
+        ("a/{id}.jpg", "file,group\n", "{id}.jpg,{c}", {}),
+        ("a/{id}.jpg", "file,label,split\n", "{id}.jpg,{c},{k}", {"split_column": "none"}),
+        ("{c}/a{id}.jpg", "", "{id}\t{c}/a{id}.jpg", {}),
         ("a/{id}.jpg", "id,shot,label\n", "{n},{id},{c}", {"image_column": "shot"}),
     ],
 )
@@ -153,6 +182,16 @@ def test_a_list_given_as_data(tmp_path, files, header, row, options):
     [
         ("farm{odd}/{c}/{n}.jpg", [], "--class-level 1 for the first, 2 for the second"),
         ("{kind}/{c}/{n}.jpg", [("labels.csv", "path,label\n", "{kind}/{c}/{n}.jpg,{odd}")], "--class-level 1 to use"),
+        ("1025{odd}/{k}/{n}.jpg", [], "--class-level 1 for"),
+        (("color/{c}/{n}.jpg", "grayscale/{c}/{n}.jpg"), [], "--class-level 1 for"),
+        ("{c}/character0{odd}/{n}.jpg", [], "--class-level 1 for"),
+        ("{c}/s{id}/{n}.jpg", [], "--class-level 1 for"),
+        ("{c}/patient{id}/{S}ed indoors/{n}.jpg", [], "--class-level 1 for the first, 3 for"),
+        ("fold{odd}/{s}/{c}/{n}.jpg", [], "Give one of them as DATA"),
+        ("a/{id}.jpg", [("a.csv", "id,shot,label\n", "{back},{id},{c}")], "--image-column with one"),
+        ("a/{id}.jpg", [("a.csv", "file,label,partition\n", "{id}.jpg,{c},{k}")], "--split-column partition"),
+        ("a/{id}.jpg", [("a.txt", "", "{id}.jpg {kind} {odd}")], "--label-separator none .* --label-columns 2"),
+        ("img/{id}.jpg", [("a.csv", "file,text\n", "{id}.jpg,photo {id} of mine")], "--label-columns"),
         ("IMG_{id}.jpg", [], "Nothing in"),
         ("a/{id}.jpg", [("labels.csv", "id,age,animal\n", "{id},{n},{c}")], "--label-columns with one of age, animal"),
         ("{id}.jpg", [("labels.csv", "image,tags\n", "{id}.jpg,{kind};{odd}")], "several labels"),
@@ -179,6 +218,7 @@ def test_the_class_level_or_a_models_classes_decide_a_tree(tmp_path):
         (["['cat']", "['cat', 'dog']"], True),
         (['"cat, dog"', "cat", '"dog, owl"'], True),
         (["red apple", "green apple", "red pepper", "green pepper"], False),
+        (["tomato blight", "tomato late blight", "potato blight", "potato late blight"], False),
         (["dog", "hot dog", "golden retriever"], False),
         (['"tench, Tinca tinca"', '"goldfish, Carassius auratus"'], False),
     ],
@@ -192,6 +232,130 @@ def test_several_labels_in_a_cell_never_become_a_class(tmp_path, cells, several)
             open_data(tmp_path / "a.csv")
     else:
         assert len(open_data(tmp_path / "a.csv").class_names) == len(cells)
+
+
+def test_spaces_separate_labels_only_on_strong_evidence():
+    planet = [" ".join([sky, *land]) for sky in ("clear", "haze") for n in range(4) for land in combinations("abcd", n)]
+    assert label_cells.find_separator(planet, "label") == "space"
+    assert label_cells.find_separator(["cat", "dog", "owl", "cat dog", "owl cat"], "label") == "space"
+    with pytest.raises(UserError, match="--label-separator space"):
+        label_cells.find_separator(["red", "pepper", "red pepper"], "label")
+
+
+def test_blank_cells_mean_no_label_only_among_several():
+    assert label_cells.from_names(["a b", "", "NA"], "space") == [("a", "b"), (), None]
+    assert label_cells.from_names(["1.0", "1", "", "NA"], "none") == [("1",), ("1",), None, None]
+    assert label_cells.from_names(["EU", "NA"], "none") == [("EU",), ("NA",)]
+    assert label_cells.from_marks("ab", [["x", ""], ["", ""]]) == [("a",), ()]
+    assert label_cells.from_marks("ab", [["1", ""], ["0", ""]]) == [("a",), None]
+
+
+def test_classes_keep_the_order_of_their_columns(tmp_path):
+    write(tmp_path, "{id}.jpg", [("a.csv", "image,z,a,m\n", "{id}.jpg,{hot}")])
+    assert open_data(tmp_path).class_names == open_data(tmp_path / "a.csv").class_names == ("z", "a", "m")
+
+
+@pytest.mark.parametrize(
+    ("files", "row", "options", "classes"),
+    [
+        ("group{odd}/leaf{odd}{k}/{n}.jpg", "", {}, "leaf00,leaf01,leaf02,leaf10,leaf11,leaf12"),
+        ("{kind}/{c}_{k}/{n}.jpg", "", {}, "cat_0,dog_1,sea lion_2"),
+        ("{kind}/n0144076{k}/{n}.jpg", "", {}, "n01440760,n01440761,n01440762"),
+        (("mask/{id}.jpg", "no_mask/{k}.jpg"), "", {}, "mask,no_mask"),
+        (("Mustang/{id}.jpg", "Mustang GT/{k}.jpg"), "", {}, "Mustang,Mustang GT"),
+        (("{c}/{n}.jpg", "unlabeled/{id}.jpg"), "", {}, "cat,dog,sea lion"),
+        ("a/{id}.jpg", "{id} {kind} 17{k}", {}, "pet 170,pet 171,wild 172"),
+        ("a/{id}.jpg", "{id}.jpg {kind} {odd}", {"label_separator": "none"}, "pet 0,pet 1,wild 0,wild 1"),
+        ("a/{id}.jpg", "{id}.jpg {kind} {odd}", {"label_columns": "2"}, "pet,wild"),
+    ],
+)
+def test_class_names(tmp_path, files, row, options, classes):
+    write(tmp_path, files, [("list.txt", "", row)] if row else [])
+    assert open_data(tmp_path, DataOptions.of(options)).class_names == tuple(classes.split(","))
+
+
+@pytest.mark.parametrize(
+    ("photos", "masks"),
+    [
+        ("{c}/images/{n}.jpg", "{c}/masks/{n}.png"),
+        ("{c}/{n}.jpg", "{c}/{n}_mask.png"),
+        ("{c}/{c}/{n}.jpg", "{c}/{c} GT/{n}.png"),
+        ("images/{c}/{n}.jpg", "masks/{c}/{n}.png"),
+    ],
+)
+def test_masks_are_named_and_left_out(tmp_path, photos, masks):
+    write(write(tmp_path, photos), masks)
+    assert (read(tmp_path), len(open_data(tmp_path).left_out)) == (expected("train"), len(PHOTOS))
+
+
+def test_a_copy_of_the_set_counts_once_and_single_copies_stay(tmp_path):
+    root = write(write(tmp_path, "{s}/{c}/{n}.jpg"), "again/{s}/{c}/{n}.jpg")
+    assert read(root) == expected()
+    assert "again/ repeats" in open_data(root).notes[0]
+    shutil.rmtree(root / "again")
+    shutil.copy(root / "train/cat/0.jpg", root / "train/cat/0 (1).jpg")
+    assert len(read(root)) == len(PHOTOS) + 1
+
+
+@pytest.mark.parametrize("data", [".", "a.csv"])
+def test_an_id_may_name_identical_twins(tmp_path, data):
+    write(tmp_path, "Skin_images_part_{odd}/{id}.jpg", [("a.csv", "image_id,dx,age\n", "{id},{c},{n}")])
+    assert read(write(tmp_path, "skin_images_part_{odd}/{id}.jpg") / data) == expected("train")
+
+
+@pytest.mark.parametrize("options", [{}, {"label_columns": "label"}])
+@pytest.mark.parametrize(
+    "other",
+    [
+        ("test.csv", "id,site\n", "{id},5{k}"),
+        ("test.csv", "id,site,age\n", "{id},5{k},4{id}"),
+        ("sample.csv", "id,label\n", "{id},cat"),
+    ],
+)
+def test_test_labels_are_never_invented(tmp_path, other, options):
+    write(tmp_path, "{s}/{id}.jpg", [("train.csv", "id,site,label\n", "{id},{odd},{c}", "train"), (*other, "test")])
+    assert read(tmp_path, **options) == expected(None)
+
+
+def test_eval_beside_validation_is_the_test_split(tmp_path):
+    write(tmp_path, ("training/{c}/{n}.jpg", "evaluation/{c}/{n}.jpg"))
+    shutil.copytree(tmp_path / "training", tmp_path / "validation")
+    assert [row for row in read(tmp_path) if row[1] != "val"] == expected()
+
+
+def test_the_first_of_several_ways_to_split_is_used(tmp_path):
+    write(tmp_path, "{c}/{id}.jpg", [("{s}1.txt", "", "{c}/{id}.jpg")])
+    for copy, original in ("train2", "test1"), ("test2", "train1"):
+        shutil.copy(tmp_path / f"{original}.txt", tmp_path / f"{copy}.txt")
+    assert read(tmp_path) == expected()
+
+
+@pytest.mark.parametrize(
+    ("files", "lists"),
+    [
+        ("{c}/OAS1_00{k}{odd}/{n}.jpg", []),
+        ("a/patient{k}{odd}/{n}.jpg", [("a.csv", "path,label\n", "a/patient{k}{odd}/{n}.jpg,{c}")]),
+        ("{id}.jpg", [("a.csv", "path,label,case_id\n", "{id}.jpg,{c},{k}{odd}")]),
+    ],
+)
+def test_groups_are_found(tmp_path, files, lists):
+    write(tmp_path, files, lists)
+    for options, count in (None, 6), (DataOptions(group_column="none"), 1):
+        assert len(set(open_data(tmp_path, options).splits["train"].groups)) == count
+
+
+def test_a_lock_or_a_broken_link_hides_nothing(tmp_path):
+    (write(tmp_path, "{c}/{n}.jpg") / "cat/.lock").touch()
+    (tmp_path / "notes.txt").symlink_to("gone.txt")
+    assert read(tmp_path) == expected("train")
+
+
+def test_a_zip_with_backslashes_and_unmarked_utf8(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "pets.zip", "w") as archive:
+        for name, number, content in PHOTOS:
+            archive.writestr(f"pets\\{name}\\{number}.jpg", content)
+    path.write_bytes(path.read_bytes().replace(b"\\cat\\", "\\猫\\".encode()))
+    assert open_data(path).class_names == ("dog", "sea lion", "猫")
 
 
 def test_runs_links_and_unlabelled_images_are_no_classes(tmp_path):

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from keras_resnet.errors import UserError
 
@@ -11,6 +11,9 @@ MARKS = {
     **dict.fromkeys(("1", "1.0", "true", "yes", "x"), True),
     **dict.fromkeys(("0", "0.0", "false", "no", ""), False),
 }
+MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"}
+# Cells that are compared in search of combinations.
+MAX_COMBINATIONS = 500
 Labels = tuple[str, ...]
 
 
@@ -19,25 +22,38 @@ def is_marks(column: Sequence[str]) -> bool:
 
 
 def from_marks(names: Sequence[str], columns: Sequence[Sequence[str]]) -> list[Labels | None]:
-    """None for a row that was left blank."""
+    """A blank row has no label where blanks stand for 0. Where zeros are written, it is None: not filled in."""
+    written = {MARKS[cell.lower()] for column in columns for cell in set(column) if cell}
     return [
-        tuple(name for name, cell in zip(names, row, strict=True) if MARKS[cell.lower()]) if any(row) else None
+        tuple(name for name, cell in zip(names, row, strict=True) if MARKS[cell.lower()])
+        if any(row) or written == {True}
+        else None
         for row in zip(*columns, strict=True)
     ]
 
 
-def from_names(cells: Sequence[str], separator: str | None) -> list[Labels | None]:
-    """None for an empty cell. `separator` is a character, "space", "none", or None to decide from the cells."""
-    if all(re.fullmatch(r"\[.*\]", cell) for cell in cells if cell):
-        # As pandas writes a list.
-        cells, separator = [re.sub(r"[\[\]'\"]", "", cell) or "," if cell else "" for cell in cells], ","
-    separator = separator or _separator(set(filter(None, cells)))
-    rows = [_parts(cell, separator) for cell in cells]
-    spelling = _spellings([name for row in rows for name in row])
-    return [
-        tuple(dict.fromkeys(map(spelling.__getitem__, row))) if cell else None
-        for cell, row in zip(cells, rows, strict=True)
-    ]
+def from_names(cells: Sequence[str], separator: str) -> list[Labels | None]:
+    """`separator` is a character, "space" or "none".
+
+    None for a cell that says NA. An empty cell is None too, unless cells hold several labels: then it has none.
+    """
+    missing = missing_values(cells) | ({""} if separator == "none" or not any(cells) else set())
+    if _are_python_lists(cells) and separator != "none":
+        cells = [re.sub(r"[\[\]'\"]", "", cell) for cell in cells]
+    rows = [None if cell in missing else _parts(cell, separator) for cell in cells]
+    spelling = _spellings([name for row in rows for name in row or ()])
+    return [None if row is None else tuple(dict.fromkeys(map(spelling.__getitem__, row))) for row in rows]
+
+
+def missing_values(cells: Iterable[str]) -> set[str]:
+    """Among codes such as EU and SA, NA is one more."""
+    others = set(cells) - MISSING - {""}
+    return MISSING - {"NA"} if others and all(re.fullmatch("[A-Z]{2}", cell) for cell in others) else MISSING
+
+
+def _are_python_lists(cells: Iterable[str]) -> bool:
+    values = set(cells) - MISSING - {""}
+    return bool(values) and all(re.fullmatch(r"\[.*\]", cell) for cell in values)
 
 
 def _parts(cell: str, separator: str) -> list[str]:
@@ -45,34 +61,55 @@ def _parts(cell: str, separator: str) -> list[str]:
     return [part.strip() for part in parts if part.strip()]
 
 
-def _separator(values: set[str]) -> str:
-    """Tell `daisy roses` from `golden retriever`: a combination is made of names that other cells use too."""
+def find_separator(cells: Iterable[str], title: str) -> str:
+    """What stands between several labels in the cells of the column with this title, or "none"."""
+    values = sorted(set(cells) - MISSING - {""})
+    if _are_python_lists(values):
+        return ","
     for separator in ";", "|", ",", "+", "/", "space":
-        sets = {frozenset(_parts(value.casefold(), separator)) for value in values}
-        several = [names for names in sets if len(names) > 1]
-        if several and separator in (";", "|"):
-            return separator
-        uses = Counter(name for names in sets for name in names)
-        shared = [names for names in several if all(uses[name] > 1 for name in names)]
-        combined = [names for names in shared[:500] if any(other < names for other in sets)]
-        of_classes = [names for names in several if all(frozenset([name]) in sets for name in names)]
-        if combined and (separator == "," or 2 * len(combined) >= min(len(several), 500)):
-            return separator
-        if of_classes:
-            example = next(value for value in values if frozenset(_parts(value.casefold(), separator)) in of_classes)
+        rows = {value: _parts(value.casefold(), separator) for value in values}
+        several = [value for value, names in rows.items() if len(set(names)) > 1]
+        if not several:
+            continue
+        verdict = separator in (";", "|") or _are_combinations(list(rows.values()), separator, title)
+        if verdict is None:
             raise UserError(
-                f"The label {example!r} could be one class, or several labels. "
+                f"The label {several[0]!r} could be one class, or several labels. "
                 f"Give --label-separator none for one class, or --label-separator {separator} for several."
             )
+        if verdict:
+            return separator
     return "none"
+
+
+def _are_combinations(rows: list[list[str]], separator: str, title: str) -> bool | None:
+    """Tell `daisy roses` from `tomato late blight`. None where the evidence is weak."""
+    sets = set(map(frozenset, rows))
+    several = sorted((names for names in sets if len(names) > 1), key=sorted)[:MAX_COMBINATIONS]
+    uses = Counter(name for names in sets for name in names)
+    of_classes = sum(all(frozenset([name]) in sets for name in names) for names in several)
+    # Made of names that other cells use too, and adding to another cell.
+    extended = sum(all(uses[name] > 1 for name in names) and any(other < names for other in sets) for names in several)
+    if (of_classes > 1 and 2 * of_classes > len(several)) or (extended and separator == ","):
+        return True
+    if 2 * extended >= len(several):
+        # Class names share words too. Tags combine in far more ways than there are tags, and are often sorted.
+        if title.lower() == "tags" or (len(sets) >= 2 * len(uses) and len(set(map(len, sets))) > 3):
+            return True
+        if len(sets) > len(uses) or len(sets) < len(set(map(tuple, rows))) or all(row == sorted(row) for row in rows):
+            return None
+    return None if of_classes else False
 
 
 def _spellings(labels: list[str]) -> dict[str, str]:
     """Map each label to its commonest spelling. Single letters keep their case, which may be the class."""
     commonest: dict[str, str] = {}
     spelling = {}
-    for label, _ in Counter(labels).most_common():
-        name = unicodedata.normalize("NFC", label)
+    counts = Counter(labels)
+    for label, _ in counts.most_common():
+        # pandas writes 1 as 1.0 in a column with gaps.
+        whole = re.fullmatch(r"(-?\d+)\.0", label)
+        name = whole[1] if whole and whole[1] in counts else unicodedata.normalize("NFC", label)
         plain = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", name))).casefold().rstrip(".")
         spelling[label] = commonest.setdefault(name if len(name) == 1 else plain or name, name)
     return spelling

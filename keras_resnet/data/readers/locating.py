@@ -1,17 +1,19 @@
 """Find the file that a cell of a list means."""
 
+import filecmp
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property
+from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
 from keras_resnet.data.class_names import as_text, match_name
-from keras_resnet.data.readers.names import mentioned_split, words
+from keras_resnet.data.readers.names import MASK, mentioned_split, words
 from keras_resnet.data.readers.walking import IMAGE_SUFFIXES
 from keras_resnet.errors import UserError
 
-DERIVED = {"mask", "masks", "segmentation", "segmentations", "trimaps", "thumbnails", "thumbs"}
+DERIVED = MASK | {"thumbnails", "thumbs"}
 MAX_NAME = 255
 
 
@@ -26,6 +28,10 @@ class Locator:
         """How many different images the cells name."""
         distinct = set(filter(None, cells))
         return sum(bool(self._by_path(cell)) for cell in distinct) or sum(bool(self._by_name(c)) for c in distinct)
+
+    def candidates(self, cell: str) -> list[Path]:
+        """Every file that a cell may mean."""
+        return [path] if (path := self._by_path(cell)) else self._by_name(cell) if cell else []
 
     def locate(self, cells: Sequence[str], parts: Sequence[str | None], labels: Sequence[str]) -> list[Path]:
         """Each cell's file. One that is missing gets the path where it should be."""
@@ -47,8 +53,9 @@ class Locator:
             return not derived, own == (part or "train"), path.parent.name == label, votes[path.parent]
 
         ranked = sorted(paths, key=fit, reverse=True) if len(paths) > 1 else paths
-        if len(ranked) > 1 and fit(ranked[0]) == fit(ranked[1]):
-            raise UserError(f"{cell!r} could be {ranked[0]} or {ranked[1]}. Write each image's whole path in the list.")
+        for rival in takewhile(lambda path: fit(path) == fit(ranked[0]), ranked[1:]):
+            if not filecmp.cmp(ranked[0], rival, shallow=False):
+                raise UserError(f"{cell!r} could be {ranked[0]} or {rival}. Write each image's whole path in the list.")
         return ranked[0] if ranked else self.root / cell
 
     def _by_path(self, cell: str) -> Path | None:
@@ -57,8 +64,11 @@ class Locator:
             return None
         if (self.root / cell).is_file():
             return self.root / cell
-        # An absolute path from another machine: the longest ending that exists here.
-        for start in range(1, len(written.parts)) if written.anchor else [0]:
+        # A path from another machine, or from a folder above: the longest ending that exists here.
+        starts = range(1, len(written.parts)) if written.anchor else range(1)
+        if len(written.parts) > 2 and not written.anchor and not (self.root / written.parts[0]).exists():
+            starts = range(len(written.parts) - 1)
+        for start in starts:
             path = self.root
             for name in written.parts[start:]:
                 path /= name if (path / name).exists() else self._spelling(path).get(_plain(name), name)

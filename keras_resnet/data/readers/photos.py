@@ -39,17 +39,22 @@ class PhotoFiles:
         return Path(self.paths[index])
 
 
-def from_listing(listed: Sequence[ImageEntry], source: str, left_out: dict[str, str], notes: Sequence[str]) -> Dataset:
+def from_listing(
+    listed: Sequence[ImageEntry], source: str, left_out: dict[str, str], notes: Sequence[str], order: Sequence[str] = ()
+) -> Dataset:
+    """The classes in `order` come first, in that order, and the others are sorted."""
     for entry in listed:
         if len(entry.labels or ()) != 1:
             raise UserError(
                 f"{source} has several labels an image, or none: {entry.name} has {list(entry.labels or ())}. "
-                "Only one class an image can be trained. Name a column that holds it with --label-columns."
+                "Only one class an image can be trained. Name a column that holds it with --label-columns, "
+                "or give --label-separator none if each cell is one class."
             )
     trained = sorted({label for entry in listed if entry.part in (None, "train") for label in entry.labels or ()})
     written = {label for entry in listed for label in entry.labels or ()}
     spelling = {label: match_name(label, trained) or label for label in written}
-    class_names = tuple(sorted(set(spelling.values())))
+    rank = {name: index for index, name in enumerate(order)}
+    class_names = tuple(sorted(set(spelling.values()), key=lambda name: (rank.get(name, len(order)), name)))
     position = {label: class_names.index(name) for label, name in spelling.items()}
 
     usable, sizes, deep, unreadable = [], [], False, dict[int, str]()

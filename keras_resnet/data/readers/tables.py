@@ -3,20 +3,29 @@
 import csv
 import io
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from keras_resnet.data.readers.locating import Locator
+from keras_resnet.config.data import DataOptions
+from keras_resnet.data.readers.locating import DERIVED, Locator
+from keras_resnet.data.readers.names import split_of, words
 from keras_resnet.data.readers.walking import IMAGE_SUFFIXES
 from keras_resnet.errors import UserError
 
 # Titles are compared in lower case and without separators. The best comes first.
 PATH_TITLES = ("path", "filepath", "imagepath", "file", "filename", "image", "imagefile", "imagename", "photo", "img")
 ID_TITLES = ("imageid", "id", "fname", "idcode")
+INDEX_TITLES = ("", "unnamed0", "index")
 HEAD_ROWS = 50
 PATH_THEN_REST = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))\s+(.+)", re.IGNORECASE)
 
 Rows = list[tuple[int, list[str]]]
+# The header, the rows below it, and a column that names images.
+Reading = tuple[list[str] | None, Rows, int]
+
+
+class UnclearTable(UserError):
+    """The table names images, and can be read in two ways."""
 
 
 @dataclass(frozen=True)
@@ -45,12 +54,32 @@ def plain(title: str) -> str:
     return re.sub(r"[\W_]", "", title).lower()
 
 
-def read_table(path: Path, locator: Locator, image_column: str | None) -> Table:
+def is_counter(column: list[str]) -> bool:
+    return any(column == [str(number + start) for number in range(len(column))] for start in (0, 1))
+
+
+def is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"-?\d+(\.\d+)?", cell))
+
+
+def read_table(path: Path, locator: Locator, options: DataOptions) -> Table:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-    readings = [*(_parse(text, separator, path) for separator in ",;\t|"), _split_at_spaces(text)]
+    spaced = _split_at_spaces(text)
+    readings = [*(_parse(text, separator, path) for separator in ",;\t|"), spaced]
+    column = options.image_column
+    header, rows, image = _by_title(readings, locator, column) or _by_content(path, readings, locator, column)
+    if spaced and rows[-1] is spaced[-1]:
+        last = len(header) - 1 if header else image + 1
+        if header or _is_one_name(path, [cells[last:] for _, cells in rows], options):
+            rows = [(line, [*cells[:last], " ".join(cells[last:])]) for line, cells in rows]
+    table = _table(path, header, rows, image)
+    return table if column else replace(table, image=_image_column(table, locator))
+
+
+def _by_title(readings: list[Rows], locator: Locator, image_column: str | None) -> Reading | None:
     titles = [image_column] if image_column else [*PATH_TITLES, *ID_TITLES]
     for rows in readings:
         for position, (_, header) in enumerate(rows[:HEAD_ROWS]):
@@ -59,11 +88,11 @@ def read_table(path: Path, locator: Locator, image_column: str | None) -> Table:
             if len(header) > 1 and body and len(body[-1][1]) > 1:
                 for image in (index for title in titles if (index := _find(header, [title])) is not None):
                     if locator.count(_column(body[:HEAD_ROWS], image)):
-                        return _table(path, header, body, image)
-    return _by_content(path, readings, locator, image_column)
+                        return header, body, image
+    return None
 
 
-def _by_content(path: Path, readings: list[Rows], locator: Locator, image_column: str | None) -> Table:
+def _by_content(path: Path, readings: list[Rows], locator: Locator, image_column: str | None) -> Reading:
     """The image column is the one that names the most images."""
 
     def best(rows: Rows) -> tuple[int, int, int]:
@@ -75,6 +104,8 @@ def _by_content(path: Path, readings: list[Rows], locator: Locator, image_column
         )
 
     (found, _, image), rows = max(((best(rows), rows) for rows in readings), key=lambda pair: pair[0][:2])
+    if not found and image_column:
+        raise UserError(f"{path} has no column {image_column!r} that names images, for --image-column.")
     if not found:
         shown = " | ".join(max(readings, key=lambda rows: len(rows[-1][1]) if rows else 0)[-1][1]) if rows else ""
         raise UserError(
@@ -90,7 +121,68 @@ def _by_content(path: Path, readings: list[Rows], locator: Locator, image_column
     if image_column and not image_column.isdigit():
         problem = "names no image" if _find(header or [], [image_column]) is not None else "is not there"
         raise UserError(f"The --image-column {image_column!r} of {path} {problem}.")
-    return _table(path, header, rows[first:], image)
+    return header, rows[first:], image
+
+
+def _image_column(table: Table, locator: Locator) -> int:
+    """Where images are numbered, any column of numbers seems to name them."""
+    heads = [column[:HEAD_ROWS] for column in table.columns]
+    titles = [plain(title) for title in table.titles]
+    if titles[table.image] in PATH_TITLES and any(map(_is_file_name, heads[table.image])):
+        return table.image
+    counts = {
+        index: locator.count(head)
+        for index, head in enumerate(heads)
+        if not (titles[index] in INDEX_TITLES and is_counter(table.columns[index]))
+    }
+    found = [index for index, count in counts.items() if 2 * count > max(counts.values())]
+    for is_better in (
+        lambda index: not DERIVED & set(words(table.titles[index])),
+        lambda index: any(map(_is_file_name, heads[index])),
+        lambda index: titles[index] in (*PATH_TITLES, "imageid"),
+    ):
+        found = list(filter(is_better, found)) or found
+    if not found:
+        raise UnclearTable(
+            f"Only the row numbers of {table.path} match images. If they are the images' ids, "
+            f"give --image-column {table.image + 1}."
+        )
+    # Ids differ in more rows than a measurement does.
+    best, *others = sorted(found, key=lambda index: -len(set(table.columns[index])))
+    for other in others:
+        rivals = len(set(table.columns[other])) == len(set(table.columns[best])) and counts[other] >= counts[best]
+        if rivals and list(map(locator.candidates, heads[best])) != list(map(locator.candidates, heads[other])):
+            raise UnclearTable(
+                f"The columns {table.titles[best]!r} and {table.titles[other]!r} of {table.path} name different "
+                "images. Give --image-column with one of them."
+            )
+    return best
+
+
+def _is_one_name(path: Path, rests: list[list[str]], options: DataOptions) -> bool:
+    """Whether the words after each image are one label, as `Cessna 172` is, and no columns, as `cat 0 0 9 9` are."""
+    rests = list(filter(None, rests))
+    if options.label_separator or len(set(map(len, rests))) > 1:
+        return True
+    columns = list(zip(*rests, strict=True))
+    numeric = [all(map(is_number, column)) for column in columns]
+    if len(columns) < 2 or numeric[0] or sum(numeric) > 1 or all(map(split_of, set(columns[-1]))):
+        return False
+    if not numeric[-1]:
+        return True
+    labels, numbers = set(map(tuple, rests)), set(columns[-1])
+    names = {label[:-1] for label in labels}
+    if len(labels) == len(names) == len(numbers) and is_counter(sorted(numbers, key=float)):
+        # Each class's index.
+        return False
+    if len(numbers) == len(labels) < len(rests):
+        return True
+    if options.label_columns:
+        return False
+    raise UnclearTable(
+        f"In {path}, {' '.join(rests[0])!r} could be one class, or a class and a number. "
+        "Give --label-separator none for the first, or --label-columns 2 for the second."
+    )
 
 
 def _alike(rows: Rows, position: int) -> bool:
@@ -132,12 +224,11 @@ def _parse(text: str, separator: str, path: Path) -> Rows:
 
 
 def _split_at_spaces(text: str) -> Rows:
-    """A path may hold spaces, and so may a class name after it."""
+    """A path may hold spaces."""
     rows = []
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
         if match := PATH_THEN_REST.fullmatch(line):
-            rest = match[2].split()
-            rows.append((number, [match[1], *(rest if any(map(str.isdigit, rest)) else [match[2]])]))
+            rows.append((number, [match[1], *match[2].split()]))
         elif line and not line.startswith("#"):
             rows.append((number, line.split()))
     return rows

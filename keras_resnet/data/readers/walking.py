@@ -4,12 +4,13 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from keras_resnet.data.class_names import as_text
 from keras_resnet.data.decoding import opened
 from keras_resnet.errors import UnreadableImage
 
 SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r"}
 # A run, search, study or export among the photos has figures of its own.
-OUR_FILES = {"run.json", "search.json", "study.json", "pruning.json", "saved_model.pb", ".lock"}
+OUR_FILES = {"run.json", "search.json", "study.json", "pruning.json", "saved_model.pb"}
 LIST_SUFFIXES = {".csv", ".tsv", ".txt"}
 # With formats that can't be read, so that a class of such files is missed aloud.
 IMAGE_SUFFIXES = {
@@ -29,6 +30,10 @@ def files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
         return
     for path in visible(folder):
         yield from files_under(path, (*above, real)) if path.is_dir() else [path]
+
+
+def name_under(root: Path, path: Path) -> str:
+    return as_text(path.as_posix().removeprefix(f"{root.as_posix().rstrip('/')}/"))
 
 
 def is_image(path: Path) -> bool:
