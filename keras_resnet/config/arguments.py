@@ -32,6 +32,7 @@ class DataArguments(TypedDict, total=False):
     label_columns: Sequence[str] | str | None
     label_separator: str | None
     group_column: str | None
+    split_column: str | None
     class_level: Sequence[int] | int | None
 
 
