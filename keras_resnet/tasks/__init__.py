@@ -9,8 +9,9 @@ from keras_resnet.config.model import ModelInterface
 from keras_resnet.errors import UserError
 from keras_resnet.tasks.base import Task
 from keras_resnet.tasks.classify import Classify
+from keras_resnet.tasks.multilabel import MultiLabel
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify,)}
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, MultiLabel)}
 
 
 def task_of(interface: ModelInterface) -> Task:

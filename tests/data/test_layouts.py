@@ -194,8 +194,6 @@ def test_a_list_given_as_data(tmp_path, files, header, row, options):
         ("img/{id}.jpg", [("a.csv", "file,text\n", "{id}.jpg,photo {id} of mine")], "--label-columns"),
         ("IMG_{id}.jpg", [], "Nothing in"),
         ("a/{id}.jpg", [("labels.csv", "id,age,animal\n", "{id},{n},{c}")], "--label-columns with one of age, animal"),
-        ("{id}.jpg", [("labels.csv", "image,tags\n", "{id}.jpg,{kind};{odd}")], "several labels"),
-        ("{id}.jpg", [("labels.csv", "image,a,b\n", "{id}.jpg,1,{odd}")], "several labels"),
     ],
 )
 def test_two_readings_name_the_flag_that_decides(tmp_path, files, lists, message):
@@ -227,11 +225,9 @@ def test_several_labels_in_a_cell_never_become_a_class(tmp_path, cells, several)
     write(tmp_path, "{id}.jpg")
     quoted = [f'"{cell}"' if cell.startswith("[") else cell for cell in cells]
     (tmp_path / "a.csv").write_text("path,label\n" + "".join(f"{n}.jpg,{cell}\n" for n, cell in enumerate(quoted)))
-    if several:
-        with pytest.raises(UserError, match="several labels"):
-            open_data(tmp_path / "a.csv")
-    else:
-        assert len(open_data(tmp_path / "a.csv").class_names) == len(cells)
+    data = open_data(tmp_path / "a.csv")
+    assert data.task == ("multilabel" if several else "classify")
+    assert not any(" " in name for name in data.class_names) if several else len(data.class_names) == len(cells)
 
 
 def test_spaces_separate_labels_only_on_strong_evidence():

@@ -57,14 +57,27 @@ def from_arrays(given: Mapping[str, Any], source: str = "arrays") -> Dataset:
     if len(set(shapes.values())) > 1:
         raise UserError(f"The splits of {source} differ in image shape: {shapes}. Give them one shape.")
 
-    class_names, indices = _classes(labels, arrays.get("class_names"))
+    several = any(y.ndim == 2 and (y.sum(1) != 1).any() for y in labels.values())
+    if several:
+        class_names, indices = _label_columns(labels, arrays.get("class_names"))
+    else:
+        single = {part: y.argmax(1) if y.ndim == 2 else y for part, y in labels.items()}
+        class_names, indices = _classes(single, arrays.get("class_names"))
     named = "class_names" in arrays or any(y.dtype.kind == "U" for y in labels.values())
     splits = {
         part: Split.whole(x, indices[part], (f"x_{part}[{i}]" for i in range(len(x))), (digest(i.tobytes()) for i in x))
         for part, x in images.items()
     }
     height, width, channels = next(iter(shapes.values()))
-    return Dataset(source, class_names, splits, np.array([[height, width]]), channels, named=named)
+    return Dataset(
+        source,
+        class_names,
+        splits,
+        np.array([[height, width]]),
+        channels,
+        "multilabel" if several else "classify",
+        named=named,
+    )
 
 
 def as_pixels(x: np.ndarray, name: str) -> np.ndarray:
@@ -87,15 +100,23 @@ def as_pixels(x: np.ndarray, name: str) -> np.ndarray:
 def _as_labels(y: np.ndarray, name: str) -> np.ndarray:
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
-    if y.ndim == 2 and y.dtype.kind in "buif" and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
-        y = y.argmax(1)
+    if y.ndim == 2 and y.dtype.kind in "buif" and np.isin(y, (0, 1)).all():
+        return y.astype(bool)
     if y.ndim != 1:
-        raise UserError(f"{name} has shape {y.shape}; it needs one label, or one one-hot row, per image.")
+        raise UserError(f"{name} has shape {y.shape}; it needs one label, or one row of 0 and 1, per image.")
     if y.dtype.kind in "USO":
         return y.astype(str)
     if not (np.isfinite(y) & (y == np.floor(y)) & (y >= 0)).all():
         raise UserError(f"{name} must hold class names, or whole numbers from 0 up.")
     return y.astype(np.int64)
+
+
+def _label_columns(labels: dict[str, np.ndarray], given: np.ndarray | None) -> tuple[tuple[str, ...], dict[str, Any]]:
+    shapes = {y.shape[1:] for y in labels.values()} | (set() if given is None else {(given.size,)})
+    if len(shapes) > 1:
+        raise UserError("With several labels an image, each split needs one 0/1 column for each of class_names.")
+    names = _classes({"columns": np.arange(shapes.pop()[0])}, given)[0]
+    return names, {part: map(np.flatnonzero, y) for part, y in labels.items()}
 
 
 def _classes(labels: dict[str, np.ndarray], given: np.ndarray | None) -> tuple[tuple[str, ...], dict[str, Any]]:

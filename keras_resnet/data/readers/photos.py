@@ -43,13 +43,6 @@ def from_listing(
     listed: Sequence[ImageEntry], source: str, left_out: dict[str, str], notes: Sequence[str], order: Sequence[str] = ()
 ) -> Dataset:
     """The classes in `order` come first, in that order, and the others are sorted."""
-    for entry in listed:
-        if len(entry.labels or ()) != 1:
-            raise UserError(
-                f"{source} has several labels an image, or none: {entry.name} has {list(entry.labels or ())}. "
-                "Only one class an image can be trained. Name a column that holds it with --label-columns, "
-                "or give --label-separator none if each cell is one class."
-            )
     trained = sorted({label for entry in listed if entry.part in (None, "train") for label in entry.labels or ()})
     written = {label for entry in listed for label in entry.labels or ()}
     spelling = {label: match_name(label, trained) or label for label in written}
@@ -78,7 +71,7 @@ def from_listing(
             entries, digests = zip(*members, strict=True)
             files, labels = (
                 PhotoFiles([entry.path for entry in entries]),
-                (position[label] for e in entries for label in e.labels or ()),
+                (sorted({position[label] for label in e.labels or ()}) for e in entries),
             )
             splits[part] = Split.whole(files, labels, (e.name for e in entries), digests, (e.group for e in entries))
     return Dataset(
@@ -86,6 +79,7 @@ def from_listing(
         class_names,
         splits,
         np.array(sizes),
+        task="classify" if all(len(entry.labels or ()) == 1 for entry in listed) else "multilabel",
         photos=True,
         deep=deep,
         left_out=left_out,
