@@ -77,6 +77,7 @@ def ResNet(
     record = loaded.record if loaded else _new_record(options, shape)
     classes = classes or len(record.class_names) or (1000 if record.architecture.family == "imagenet" else 10)
     own_classifier = include_top and classes == len(record.class_names)
+    record = record if own_classifier else record.without_classifier()
     if own_classifier and classifier_activation == "softmax":
         classifier_activation = task_of(record).activation
     shape = shape or (record.preprocessing.shape if include_top else (None, None, record.preprocessing.channels))
@@ -85,8 +86,8 @@ def ResNet(
     if input_tensor is not None and not keras.backend.is_keras_tensor(input_tensor):
         input_tensor = keras.Input(tensor=input_tensor, shape=shape)
     model = build(
-        record if own_classifier else record.without_classifier(),
-        dense_head(classes, classifier_activation, record.architecture.dropout) if include_top else head,
+        record,
+        dense_head(record, classes, classifier_activation) if include_top else head,
         inputs=shape if input_tensor is None else input_tensor,
         precision=builder_precision(precision),
         output_stride=output_stride,

@@ -1,4 +1,5 @@
 import os
+import random
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # The networks are tiny and the tests run side by side, so more threads would only wait for each other.
@@ -14,6 +15,12 @@ from tests.helpers import TINY, write_photos
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """Keras draws initial weights from Python's generator, so no test depends on chance or on those before it."""
+    random.seed(0)
 
 
 @pytest.fixture(scope="session")

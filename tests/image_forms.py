@@ -75,6 +75,31 @@ def good_forms():
     return forms | {f"orientation {n}": (turned("JPEG", n, **fine), rgb) for n in STORED}
 
 
+# Each colour type with the bit depths that the PNG standard allows it.
+PNG_KINDS = [
+    (kind, n)
+    for kind, depths in {0: (1, 2, 4, 8, 16), 2: (8, 16), 3: (1, 2, 4, 8), 4: (8, 16), 6: (8, 16)}.items()
+    for n in depths
+]
+# The top, left, row step and column step of each interlacing pass.
+ADAM7 = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1)]
+
+
+def png(colour_type, depth, interlaced):
+    """Random pixels. Pillow can't write most of these kinds."""
+    rng = np.random.default_rng(depth)
+    values = rng.integers(0, 2**depth, (11, 13, {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}[colour_type]))
+    passes = [values[top::down, left::across] for top, left, down, across in ADAM7] if interlaced else [values]
+    bits = [row.reshape(-1, 1) >> np.arange(depth)[::-1] & 1 for part in passes for row in part]
+    chunks = {b"IHDR": struct.pack(">IIBBBBB", 13, 11, depth, colour_type, 0, 0, interlaced)}
+    chunks |= {b"PLTE": rng.bytes(3 * 2**depth)} if colour_type == 3 else {}
+    chunks |= {b"IDAT": zlib.compress(b"".join(b"\0" + np.packbits(row).tobytes() for row in bits)), b"IEND": b""}
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
+        for name, data in chunks.items()
+    )
+
+
 def tiff(pixels, **options):
     tifffile.imwrite(content := io.BytesIO(), pixels, **options)
     return content.getvalue()
@@ -100,13 +125,13 @@ def deep_forms(offset, gain):
 
 def bad_forms():
     big = picture(200, 200)
-    png = saved(big, "PNG")
-    header = b"IHDR" + struct.pack(">II", 15_000, 15_000) + png[24:29]
+    small = saved(big, "PNG")
+    header = b"IHDR" + struct.pack(">II", 15_000, 15_000) + small[24:29]
     jpeg = bytearray(saved(big, "JPEG"))
     at = jpeg.index(b"\xff\xc0") + 5
     jpeg[at : at + 4] = struct.pack(">HH", 15_000, 15_000)
     forms = {"empty": b"", "text": b"not an image at all", "huge jpeg": bytes(jpeg)}
-    forms["huge png"] = png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:]
+    forms["huge png"] = small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:]
     for kind in ("JPEG", "PNG", "WEBP", "GIF", "BMP"):
         forms[f"cut {kind}"] = (content := saved(big, kind))[: len(content) * 2 // 3]
     return forms

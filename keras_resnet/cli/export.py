@@ -3,16 +3,17 @@
 import argparse
 from collections.abc import Callable
 from pathlib import Path
+from typing import get_args
 
 from keras_resnet.cli.options import MODEL_HELP, say
-from keras_resnet.config.stored import ExportRecord
+from keras_resnet.config.stored import ExportFormat, ExportRecord
 from keras_resnet.runtime.startup import load_backend_quietly
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP.replace(" an export,", ""))
     parser.add_argument("base", metavar="BASE", help="the folder of versions, such as saved_models/flowers")
-    parser.add_argument("--format", type=str.lower, choices=("savedmodel", "onnx", "litert"), default="savedmodel")
+    parser.add_argument("--format", type=str.lower, choices=get_args(ExportFormat), default="savedmodel")
     parser.add_argument("--int8", action="store_true", help="quantize an ONNX or LiteRT export")
     parser.add_argument("--data", metavar="DATA", help="images to calibrate on, if the run's own have moved")
 

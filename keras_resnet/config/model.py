@@ -24,8 +24,10 @@ class ModelRecord(ModelInterface):
     """All that is needed to build a network again. It is saved inside the .keras file."""
 
     architecture: Architecture
+    # How many of the last stages the classifier reads.
+    head_stages: int = 1
     normalisation: Normalisation
     licence: str | None = None
 
     def without_classifier(self) -> "ModelRecord":
-        return self.replace(task="classify", class_names=(), thresholds=None)
+        return self.replace(task="classify", class_names=(), thresholds=None, head_stages=1)

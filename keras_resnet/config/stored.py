@@ -18,6 +18,7 @@ from keras_resnet.errors import UserError
 from keras_resnet.files import write_text
 
 FORMAT_VERSION = 2
+ExportFormat = Literal["savedmodel", "onnx", "litert"]
 
 
 def library_versions() -> dict[str, str]:
@@ -49,6 +50,7 @@ class Plan(Record):
     """The resolved settings: all that decides which weights a run ends with."""
 
     architecture: Architecture
+    head_stages: int = 1
     recipe: Recipe
     normalisation: Normalisation
     preprocessing: Preprocessing
@@ -99,7 +101,7 @@ class RunRecord(ModelInterface, Stored):
 
 
 class ExportRecord(ModelInterface, Stored):
-    format: Literal["savedmodel", "onnx", "litert"]
+    format: ExportFormat
     int8: bool = False
     source: str | None = None
     metrics: dict[str, Any] = {}

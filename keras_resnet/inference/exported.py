@@ -43,8 +43,7 @@ def find_export(path: Path) -> Path | None:
 
 def open_export(folder: Path) -> Classifier:
     record = ExportRecord.read(folder / METADATA)
-    kinds: dict[str, Any] = {"savedmodel": SavedModelClassifier, "onnx": OnnxClassifier, "litert": LiteRtClassifier}
-    return kinds[record.format](folder, record)
+    return CLASSIFIERS[record.format](folder, record)
 
 
 def _source_run(record: ExportRecord) -> Run | None:
@@ -99,3 +98,6 @@ class LiteRtClassifier(Classifier):
             self.interpreter.invoke()
             rows.append(self.interpreter.get_tensor(output["index"])[0])
         return np.stack(rows)
+
+
+CLASSIFIERS: dict[str, Any] = {"savedmodel": SavedModelClassifier, "onnx": OnnxClassifier, "litert": LiteRtClassifier}

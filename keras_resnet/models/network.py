@@ -33,12 +33,13 @@ def build(
     pixels = keras.Input(inputs, dtype="float32", name="images") if isinstance(inputs, tuple) else inputs
     with policy_scope(precision):
         x = _stem(_normalise(pixels, record), architecture)
-        specs = block_specs(architecture, output_stride)
+        specs, maps = block_specs(architecture, output_stride), []
         for stage in range(1, len(architecture.stages) + 1):
             x = _stage(x, architecture, [spec for spec in specs if spec.stage == stage])
+            maps.append(x)
         if architecture.version == "v2":
-            x = norm_relu(x, "final")
-        x = head(x) if head else x
+            x = maps[-1] = norm_relu(x, "final")
+        x = head(maps) if head else x
         # Made inside the scope, because Keras scales the loss only if the model's own policy is float16.
         sources = keras.utils.get_source_inputs(pixels)
         return keras.Model(sources[0] if len(sources) == 1 else sources, x, name=name or architecture.name)

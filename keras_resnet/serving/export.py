@@ -4,10 +4,11 @@ import os
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import keras
 
+from keras_resnet.config.stored import ExportFormat
 from keras_resnet.data.sources import DataLike
 from keras_resnet.errors import UserError
 from keras_resnet.inference.load import ModelLike
@@ -15,7 +16,7 @@ from keras_resnet.runtime.seeds import own_random_state
 from keras_resnet.serving.handover import export_in_new_process
 from keras_resnet.serving.request import Activation, request_for
 
-FORMATS = ("savedmodel", "onnx", "litert")
+FORMATS = get_args(ExportFormat)
 
 
 @own_random_state()
@@ -26,7 +27,7 @@ def export(
     class_names: Sequence[str] | None = None,
     preprocessing: dict[str, Any] | None = None,
     activation: Activation | None = None,
-    format: Literal["savedmodel", "onnx", "litert"] = "savedmodel",
+    format: ExportFormat = "savedmodel",
     int8: bool = False,
     data: DataLike | None = None,
 ) -> Path:

@@ -57,9 +57,7 @@ class Task(ABC):
         from keras_resnet.models.heads import dense_head
         from keras_resnet.models.network import build
 
-        return build(
-            record, dense_head(len(self.class_names), self.activation, record.architecture.dropout), precision=precision
-        )
+        return build(record, dense_head(record, len(self.class_names), self.activation), precision=precision)
 
     def model_with(self, weights: "Weights") -> "keras.Model":
         model = self.build(weights.record)

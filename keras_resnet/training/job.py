@@ -9,7 +9,7 @@ from keras_resnet.config.architecture import SMALL_IMAGE
 from keras_resnet.config.defaults import DEPTH, default_family
 from keras_resnet.config.model import ModelRecord
 from keras_resnet.config.preprocessing import IMAGENET, Preprocessing
-from keras_resnet.config.recipe import settle_recipe
+from keras_resnet.config.recipe import settle_recipe, usual_phases
 from keras_resnet.config.settings import RecipeName, TrainSettings
 from keras_resnet.config.stored import Plan
 from keras_resnet.console import note
@@ -93,10 +93,14 @@ def make_job(weights: Weights, data: Dataset, settings: TrainSettings) -> Job:
     """`data` has been prepared, and its preprocessing is that of its cache."""
     record, train = weights.record, data.splits["train"]
     preprocessing = data.preprocessing or record.preprocessing
+    name = recipe_name(settings, weights, data)
+    # A pretrained net's last stage is specialised for its old classes. The stage before it still knows textures.
+    probes = usual_phases(name)[0].method == "probe" and len(record.architecture.stages) > 3
     plan = Plan(
         architecture=record.architecture,
+        head_stages=record.head_stages if same_classifier(weights, data) else 2 if probes else 1,
         recipe=settle_recipe(
-            recipe_name(settings, weights, data),
+            name,
             settings,
             record.architecture,
             images=len(train),

@@ -1,6 +1,7 @@
 """Fit the classifier alone, on features that were computed once."""
 
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -15,18 +16,31 @@ MANY_IMAGES = 3000
 
 
 def fit_head(
-    task: Task, features: np.ndarray, targets: np.ndarray, weights: np.ndarray, c: float | None = None
+    task: Task,
+    features: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    widths: Sequence[int] = (),
+    c: float | None = None,
 ) -> list[np.ndarray]:
-    """A dense layer's kernel and bias, by logistic regression. The inverse penalty `c` is by default searched."""
-    centre = features.mean(0)
-    scale = max(float(np.sqrt(((features - centre) ** 2).sum(1).mean())), 1e-6)
-    x = (features - centre) / scale
+    """A dense layer's kernel and bias, by logistic regression. The inverse penalty `c` is by default searched.
+
+    `widths` are the channels of each stage, where the features come from several.
+    """
+    centre, scale = features.mean(0), np.ones(features.shape[1])
+    if len(widths) > 1:
+        # Stages differ much in scale, so their features are standardised and each stage gets the same length.
+        deviations = np.split(features.std(0), np.cumsum(widths[:-1]))
+        scale = np.concatenate([(each + 0.1 * each.mean() + 1e-6) * np.sqrt(len(each)) for each in deviations])
+    scale *= max(float(np.sqrt((((features - centre) / scale) ** 2).sum(1).mean())), 1e-6)
+    x = ((features - centre) / scale).astype(np.float32)
     # On small matrices, BLAS threads cost more than they give.
     with warnings.catch_warnings(), threadpool_limits(1 if len(x) < MANY_IMAGES else None):
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
         kernel, bias = task.fit_linear(x, targets, weights, c or _cross_validated(task, x, targets, weights))
-    return [np.float32(kernel / scale), np.float32(bias - centre @ kernel / scale)]  # type: ignore[list-item]
+    kernel = kernel / scale[:, None]
+    return [kernel.astype(np.float32), (bias - centre @ kernel).astype(np.float32)]
 
 
 def _cross_validated(task: Task, x: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:

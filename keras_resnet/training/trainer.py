@@ -15,7 +15,7 @@ from keras_resnet.data.labels import balancing_weights, class_counts
 from keras_resnet.data.loader import Loader, StoredLoader
 from keras_resnet.inference.classifier import KerasClassifier
 from keras_resnet.models.backbone import Stages
-from keras_resnet.models.heads import LOGITS
+from keras_resnet.models.heads import LOGITS, pooled_maps
 from keras_resnet.runtime.devices import Devices
 from keras_resnet.training.features import FeatureCache
 from keras_resnet.training.fitting import fit_phase
@@ -90,7 +90,8 @@ class Trainer:
         started, head = time.monotonic(), self.model.get_layer(LOGITS)
         parts = {part: split for part, split in self.splits.items() if part != "test"}
         self._features = features = FeatureCache(self.classifier, parts, self.cache, self.devices)
-        inputs = (self.task, features.pooled["train"], self.targets("train"), self._sample_weights("train"))
+        widths = [x.shape[-1] for x in pooled_maps(self.model)]
+        inputs = (self.task, features.pooled["train"], self.targets("train"), self._sample_weights("train"), widths)
         kernel, bias = fit_head(*inputs)
         head.set_weights([kernel, bias])
         probabilities = {part: self.task.activate(pooled @ kernel + bias) for part, pooled in features.pooled.items()}

@@ -6,7 +6,6 @@ from keras_resnet.config.recipe import settle_recipe
 from keras_resnet.config.search import SearchSettings
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.config.stored import RunRecord
-from tests.helpers import ROOT
 
 
 @pytest.mark.parametrize(
@@ -40,11 +39,6 @@ def test_flags_override_a_config_as_people_type_it(tmp_path):
     settings = SearchSettings.gather(path, {"epochs": 2, "seed": None})
     assert (settings.depths, settings.shortcuts) == ((20, 32), ("A", "none"))
     assert (settings.learning_rate, settings.epochs, settings.flip, settings.size) == (0.001, 2, False, None)
-
-
-@pytest.mark.parametrize("job", sorted((ROOT / "tuning").glob("*.job.yaml")), ids=lambda path: path.name)
-def test_shipped_jobs_are_valid(job):
-    assert SearchSettings.gather(job, {}).given(SearchSettings).keys() & {"depth", "weights", "epochs"}
 
 
 def paper_recipe(depth, images, side):

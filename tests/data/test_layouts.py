@@ -211,8 +211,8 @@ def test_the_class_level_or_a_models_classes_decide_a_tree(tmp_path):
 @pytest.mark.parametrize(
     ("cells", "several"),
     [
-        (["cat", "dog", "cat dog"], True),
-        (["clear primary", "haze primary", "clear primary road", "haze primary road", "cloudy"], True),
+        (["cat", "dog", "owl", "cat dog", "owl cat"], True),
+        (["cat;dog", "owl"], True),
         (["['cat']", "['cat', 'dog']"], True),
         (['"cat, dog"', "cat", '"dog, owl"'], True),
         (["red apple", "green apple", "red pepper", "green pepper"], False),

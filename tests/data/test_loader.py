@@ -95,3 +95,49 @@ def test_a_run_begun_with_images_on_the_device_ends_the_same_without(tmp_path, m
     for name in "moved", "unbroken":
         kr.train(stripes(), tmp_path / name, **settings)
     np.testing.assert_allclose(weights_of(tmp_path / "moved"), weights_of(tmp_path / "unbroken"), atol=1e-5)
+
+
+def coordinates(count, height, width):
+    """Red is each pixel's row, green its column and blue the image's class, so that a view shows where it came from."""
+    labels = np.arange(count) % 2
+    images = np.empty((count, height, width, 3), np.uint8)
+    images[..., 0], images[..., 1], images[..., 2] = (
+        np.arange(height)[:, None],
+        np.arange(width),
+        200 * labels[:, None, None],
+    )
+    return images, labels
+
+
+def boxes(views):
+    """Each view's height and signed width in the original's pixels. Constant colour noise cancels out."""
+    views, inner = views.astype(float), views.shape[1] / (views.shape[1] - 9)
+    return (views[:, -5, 9, 0] - views[:, 4, 9, 0]) * inner, (views[:, 9, -5, 1] - views[:, 9, 4, 1]) * inner
+
+
+def test_the_papers_imagenet_views():
+    images, labels = coordinates(200, 180, 240)
+    source = batches(images, labels, recipe="paper", size=70, resize="crop")
+    views, targets, _ = source.at(0)
+    heights, widths = boxes(views)
+    # The shorter side is drawn from 256 to 480 for a square crop of 224.
+    sides = 180 * 224 / heights
+    assert 250 < sides.min() < 270 and 465 < sides.max() < 495 and abs(sides.mean() - 368) < 15
+    np.testing.assert_allclose(np.abs(widths), heights, atol=3)
+    assert 70 < (widths < 0).sum() < 130 and np.ptp(views[:, 0, 0, 0]) > 70
+    noise = views[..., 2] - 200 * targets[:, 1, None, None]
+    assert np.ptp(noise, (1, 2)).max() < 1e-3 and 2 < noise.std() < 6
+
+
+def test_resized_crops_keep_their_labels_and_show_both_sides_in_two_epochs():
+    source = batches(*coordinates(200, 160, 160), size=70, batch_size=200)
+    (first, targets, _), (second, _, _) = source.at(0), source.at(1)
+    heights, widths = boxes(first)
+    areas, aspects = heights * np.abs(widths) / 160**2, np.abs(widths) / heights
+    assert (
+        0.33 < areas.min() < 0.4
+        and 0.9 < areas.max() < 1.03
+        and 0.72 < aspects.min() < 0.8 < 1.25 < aspects.max() < 1.38
+    )
+    np.testing.assert_array_equal(first[:, 0, 0, 2], 200 * targets[:, 1])
+    assert (widths < 0).sum() + (boxes(second)[1] < 0).sum() == 200 and 70 < (widths < 0).sum() < 130

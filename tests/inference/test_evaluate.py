@@ -8,8 +8,10 @@ from sklearn.metrics import top_k_accuracy_score
 
 import keras_resnet as kr
 from keras_resnet.data.sources import open_data
+from keras_resnet.data.views import ten_crops, whole_view
 from keras_resnet.inference.classifier import KerasClassifier
 from keras_resnet.inference.explain import grad_cam
+from keras_resnet.models.network import any_size
 from tests.helpers import classify, first_labels, write_photos
 
 
@@ -56,10 +58,16 @@ def test_classes_are_matched_by_name(photo_run, tmp_path):
 
 
 @pytest.mark.parametrize("options", [{"crops": 10}, {"multi_scale": True}])
-def test_several_views_count_each_image_once(photo_run, photos, options):
+def test_several_views_are_averaged_and_count_each_image_once(photo_run, photos, options):
+    model, test = any_size(photo_run.load_model()), open_data(photos).splits["test"]
+    preprocessing, losses = photo_run.record.preprocessing, []
+    for index, label in enumerate(first_labels(test)):
+        # The paper's five shorter sides, scaled from 224 pixels to this model's 72.
+        scales = [whole_view(test.image(index), preprocessing, side)[None] for side in (72, 82, 123, 154, 206)]
+        batches = [ten_crops(test.image(index), preprocessing)] if "crops" in options else scales
+        losses.append(-np.log(np.concatenate([model(batch) for batch in batches]).mean(0)[label]))
     result = kr.evaluate(photo_run, photos, **options)
-    assert (result["count"], result["top1"]) == (12, 1)
-    assert result["loss"] != pytest.approx(photo_run.metrics["test"]["loss"], rel=1e-5)
+    assert (result["count"], result["loss"]) == (12, pytest.approx(np.mean(losses), rel=1e-4))
 
 
 def test_an_ensemble_averages_by_class_name(digits_run):

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 import keras_resnet as kr
+from keras_resnet.runs import Run
 from keras_resnet.training.history import read_history
 from tests.helpers import finish, saved_step, start, stripes_file, wait_until, weights_of
 
@@ -18,7 +19,7 @@ FLAGS = [text for name, value in SETTINGS.items() for text in (f"--{name.replace
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    return stripes_file(tmp_path_factory.mktemp("search") / "data.npz", 400)
+    return stripes_file(tmp_path_factory.mktemp("search") / "data.npz", 1000)
 
 
 def kill(process):
@@ -70,15 +71,19 @@ def test_trials_fail_alone_and_a_killed_worker_loses_nothing(data, tmp_path):
     search = start("tune", data, "--out", tmp_path, *FLAGS, *flags)
 
     def trial(name):
-        with suppress(psutil.NoSuchProcess):
-            return [child for child in psutil.Process(search.pid).children() if name in "".join(child.cmdline()[-1:])]
+        found = []
+        for child in psutil.Process(search.pid).children():
+            # Another trial may end while the children are listed.
+            with suppress(psutil.NoSuchProcess):
+                found += [child] * (name in "".join(child.cmdline()[-1:]))
+        return found
 
     wait_until(lambda: saved_step(tmp_path / "trials/A-w0.125-lr0.1") > 2, search)
     trial("lr0.1_")[0].kill()
     for _ in range(3):
         doomed = wait_until(lambda: trial("lr0.2_"), search)[0]
         doomed.kill()
-        doomed.wait()
+        wait_until(lambda doomed=doomed: not doomed.is_running(), search)
     output, errors = finish(search)
     good, diverged, crashed = json.loads(output)["trials"]
     assert (good["status"], json.loads(output)["best"]["name"]) == ("completed", good["name"]) and "Resuming" in errors
@@ -119,3 +124,14 @@ def test_a_dry_run_prices_the_trials_and_writes_nothing(data, tmp_path):
 def test_the_time_budget_stops_a_long_trial(data, tmp_path):
     with pytest.raises(kr.UserError, match="time budget ran out"):
         kr.tune(data, tmp_path, shortcuts="A", time_budget=0.25, **SETTINGS | {"epochs": 100_000})
+
+
+def test_a_search_on_photos_fine_tunes_and_trains_its_winner_for_longer(photos, hub, tmp_path):
+    hub("timm/resnet18.a1_in1k")
+    search = kr.tune(photos, tmp_path, depths="18", size=32, epochs=1, final_epochs=2)
+    trial, winner = (Run.open(tmp_path / name).record.settings for name in ("trials/d18-B", "best"))
+    assert (trial.weights, trial.recipe.epochs, winner.recipe.epochs) == ("timm/resnet18.a1_in1k", 1, 2)
+    assert (
+        len(read_history(tmp_path / "best")) >= 3
+        and search.best["test_top1"] == kr.evaluate(search, photos)["top1"] > 0.7
+    )

@@ -5,7 +5,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -18,11 +17,13 @@ from tests.helpers import picture
 def server(served):
     """Follows the row format of TF Serving's REST specification, and runs the real export."""
 
+    released = threading.Event()
+
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             if "slow" in self.path:
-                return time.sleep(1)
+                return released.wait(60)
             status, reply = 404, {"error": "Servable not found for request"}
             if "limited" in self.path:
                 status, reply = 504, {"error": "Timed out waiting for notification"}
@@ -40,6 +41,7 @@ def server(served):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as double:
         threading.Thread(target=double.serve_forever).start()
         yield f"http://127.0.0.1:{double.server_port}"
+        released.set()
         double.shutdown()
 
 

@@ -9,7 +9,7 @@ from keras_resnet.data.decoding import decode
 from keras_resnet.data.views import centre_view, to_8_bit
 from keras_resnet.serving.graph import images as graph_images
 from tests.helpers import ROOT, picture, saved
-from tests.image_forms import bad_forms, deep_forms, good_forms
+from tests.image_forms import PNG_KINDS, bad_forms, deep_forms, good_forms, png
 
 GOOD, BAD = good_forms(), bad_forms()
 REAL = [path for path in sorted(ROOT.parent.glob("shared/data/image-formats/*/*")) if path.name != "LICENSE"]
@@ -37,6 +37,12 @@ def test_the_graph_decodes_as_pillow_does(form):
 @pytest.mark.parametrize("path", [path for path in REAL if path.suffix != ".tiff"], ids=lambda path: path.name)
 def test_real_files_decode_as_pillow_does(path):
     assert_same_pixels(path.read_bytes())
+
+
+@pytest.mark.parametrize("interlaced", [False, True])
+@pytest.mark.parametrize(("colour_type", "depth"), PNG_KINDS)
+def test_every_kind_of_png_decodes_as_pillow_does(colour_type, depth, interlaced):
+    assert_same_pixels(png(colour_type, depth, interlaced))
 
 
 @pytest.mark.parametrize("form", [*BAD, "tiff"])

@@ -7,9 +7,22 @@ import pytest
 import keras_resnet as kr
 from keras_resnet.training import checkpoint
 from keras_resnet.training.history import read_history
-from tests.helpers import TINY, TINY_FLAGS, finish, saved_step, start, stripes_file, wait_until, weights_of
+from tests.helpers import TINY, TINY_FLAGS, finish, saved_step, start, stripes_file, weights_of
 
 SETTINGS = {"epochs": 2, "batch_size": 4, "dropout": 0.2, "weight_averaging": 0.9, "checkpoint_seconds": 0}
+# The process signals itself, because a signal from outside could come at any step.
+SIGNAL_AT_STEP = """
+import os, sys
+from keras_resnet.cli import main
+from keras_resnet.training import checkpoint
+save = checkpoint.save
+def save_and_signal(path, model, progress):
+    save(path, model, progress)
+    if progress.step == int(sys.argv[2]):
+        os.kill(os.getpid(), int(sys.argv[1]))
+checkpoint.save = save_and_signal
+sys.exit(main(sys.argv[3:]))
+"""
 
 
 def test_a_run_stopped_in_every_way_ends_as_an_unbroken_one(tmp_path, monkeypatch):
@@ -17,11 +30,9 @@ def test_a_run_stopped_in_every_way_ends_as_an_unbroken_one(tmp_path, monkeypatc
     flags = [text for name, value in SETTINGS.items() for text in (f"--{name.replace('_', '-')}", value)]
     for number, status in (signal.SIGKILL, -signal.SIGKILL), (signal.SIGTERM, 130), (signal.SIGINT, 130):
         before = saved_step(folder)
-        process = start("train", data, "--out", folder, *TINY_FLAGS, *flags)
-        wait_until(lambda before=before: saved_step(folder) > before + 3, process)
-        process.send_signal(number)
-        finish(process, status)
-    assert saved_step(folder) < 150
+        arguments = int(number), before + 4, "train", data, "--out", folder, *TINY_FLAGS, *flags
+        finish(start("-c", SIGNAL_AT_STEP, *arguments, module=None), status)
+        assert before + 4 <= saved_step(folder) < before + 10
 
     def fill_the_disk(path, content):
         if saved_step(folder) >= 150:

@@ -1,3 +1,4 @@
+import functools
 import json
 import shutil
 
@@ -7,9 +8,11 @@ import pytest
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 
 import keras_resnet as kr
+from keras_resnet.data import augmentation
 from keras_resnet.files import locked
 from keras_resnet.inference.run_data import run_data
 from keras_resnet.runtime.gpus import find_gpus
+from keras_resnet.training import checkpoint
 from keras_resnet.training.history import read_history
 from tests.helpers import COLOURS, TINY, stripes
 
@@ -82,10 +85,25 @@ def test_mixed_precision_with_xla_trains_reloads_and_exports(tmp_path, precision
     assert (served.argmax(1) == y).all()
 
 
-def test_weight_averaging_and_small_steps_end_in_a_good_model(tmp_path):
-    run = kr.train(stripes(), tmp_path / "run", weight_averaging=0.7, small_steps=0.3, **QUICK)
-    assert run.metrics["val_top1"] == 1
-    assert run.metrics["val"]["loss"] != read_history(run.folder)[-1]["val_loss"]
+def test_weight_averaging_saves_the_average_with_statistics_of_its_own(tmp_path, monkeypatch):
+    kernels, save = [], checkpoint.save
+
+    def record_and_save(path, model, progress):
+        kernels.append(model.get_layer("stem_conv").get_weights()[0])
+        save(path, model, progress)
+
+    monkeypatch.setattr(checkpoint, "save", record_and_save)
+    x, y = stripes(8)
+    settings = {"epochs": 100, "val_fraction": 0, "flip": False, "checkpoint_seconds": 0, "precision": "float32"}
+    monkeypatch.setattr(augmentation, "shift", lambda images, *_: images)
+    model = kr.train((x, y), tmp_path, stages="1", width=0.25, weight_averaging=0.98, **settings).load_model()
+    average = functools.reduce(lambda mean, kernel: 0.98 * mean + 0.02 * kernel, kernels)
+    np.testing.assert_allclose(model.get_layer("stem_conv").kernel, average, atol=1e-4)
+    np.testing.assert_allclose(model(x), model(x, training=True), atol=1e-4)
+
+
+def test_small_steps_end_in_a_good_model(tmp_path):
+    assert kr.train(stripes(), tmp_path / "run", small_steps=0.3, **QUICK).metrics["val_top1"] == 1
 
 
 def test_a_short_run_keeps_the_statistics_of_its_final_weights(tmp_path):

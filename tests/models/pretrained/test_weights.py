@@ -6,12 +6,14 @@ import huggingface_hub
 import numpy as np
 import pytest
 import safetensors.numpy
+from PIL import Image
 from sklearn.datasets import load_sample_image
 
 import keras_resnet as kr
 from examples.classify_boxes import classify_boxes
 from keras_resnet.models.pretrained.hub import REVISIONS
-from tests.helpers import logits_of, model_of
+from keras_resnet.serving.session import ServedModel
+from tests.helpers import logits_of, model_of, saved
 
 RESNET18 = "timm/resnet18.a1_in1k"
 # Written by benchmarks/parity.py from timm and transformers, for the same pixels.
@@ -94,3 +96,13 @@ def test_the_example_gives_each_box_the_class_of_its_content(hub):
     for (name, _), alone in zip(found, classifier.predict([temple, flower]), strict=True):
         assert name in [classifier.class_names[index] for index in np.argsort(-alone)[:3]]
     assert found[0][0] != found[1][0]
+
+
+def test_exported_pretrained_weights_name_a_real_photo(hub, tmp_path):
+    hub(RESNET18)
+    photo = saved(Image.fromarray(load_sample_image("flower.jpg")), "JPEG", quality=95)
+    (tmp_path / "flower.jpg").write_bytes(photo)
+    served, classifier = ServedModel(kr.export(RESNET18, tmp_path / "served"))(image_bytes=[photo]), kr.load(RESNET18)
+    (expected,) = classifier.predict(tmp_path / "flower.jpg")
+    np.testing.assert_allclose(served["probabilities"][0], expected, atol=0.02)
+    assert served["labels"][0, 0].decode() == classifier.class_names[expected.argmax()] == "daisy"
