@@ -32,6 +32,7 @@ setup(
         "matplotlib>=3.11,<4",
         "ml-dtypes>=0.7,<1",
         "numpy>=2.4,<3",
+        "opencv-python-headless>=4.10",
         "pi-heif>=1.4,<2",
         "pillow>=13,<14",
         "pydantic>=2.14,<3",

@@ -62,13 +62,19 @@ def learn(model: Any, optimizer: Any, x: Tensor, y: Tensor, mixed: bool) -> Tens
     return loss
 
 
-def step(depth: int, shape: tuple[int, ...], mixed: bool, compile_mode: str | None) -> Callable[[], float]:
+def steps(depth: int, shape: tuple[int, ...], count: int, mixed: bool, compile_mode: str | None) -> Callable[[], float]:
     torch.backends.cudnn.benchmark = True
     model = resnet(depth)
     optimizer = torch.optim.SGD(model.parameters(), 0.01, 0.9, fused=True)
     x, y = torch.randn(shape, device=DEVICE).permute(0, 3, 1, 2), torch.randint(10, shape[:1], device=DEVICE)
     forward = torch.compile(model, mode=compile_mode) if compile_mode else model
-    return lambda: learn(forward, optimizer, x, y, mixed).item()
+
+    def run() -> float:
+        for _ in range(count):
+            loss = learn(forward, optimizer, x, y, mixed).detach()
+        return loss.item()
+
+    return run
 
 
 def inference(batch: int) -> Callable[[], Tensor]:

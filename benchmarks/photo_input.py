@@ -17,7 +17,9 @@ from benchmarks.contest import Contestant, ours
 def input_rates(folder: Path, cache: Path) -> str:
     """Per second of processor time, so per core."""
     from keras_resnet.config.settings import TrainSettings
+    from keras_resnet.data.decoded import decode_once
     from keras_resnet.data.loader import Loader
+    from keras_resnet.data.parallel import ahead
     from keras_resnet.data.sources import open_data
     from keras_resnet.training.job import make_job, starting_weights
     from keras_resnet.training.preparation import prepare_data
@@ -29,14 +31,23 @@ def input_rates(folder: Path, cache: Path) -> str:
     job = make_job(weights, data, settings)
     batches = Loader(data.splits["train"], job.task.targets, job.plan)
     start = time.process_time()
-    cropping = sum(len(x) for x, _, _ in batches.between(0, 30)) / (time.process_time() - start)
-    return f"Per core and second: {decoding:.0f} photos decoded and cached, {cropping:.0f} cropped into batches"
+    cropping = sum(len(batch.inputs) for batch in ahead(batches.at, range(200))) / (time.process_time() - start)
+    # With images of a few pixels, all that is left of the work is Python's own, which threads can't share.
+    tiny = job.plan.preprocessing.replace(height=4, width=4)
+    split = decode_once(open_data(folder), tiny, cache).splits["train"]
+    batches = Loader(split, job.task.targets, job.plan.replace(preprocessing=tiny))
+    start = time.perf_counter()
+    serial = sum(len(batches.at(step).inputs) for step in range(200)) / (time.perf_counter() - start)
+    return (
+        f"Per core and second: {decoding:.0f} photos decoded and cached, {cropping:.0f} cropped into batches. "
+        + f"The serial part allows {serial:.0f}"
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("photos", type=lambda text: Path(text).resolve(), help="a folder of class folders of JPEGs")
-    parser.add_argument("--counts", type=int, nargs="+", default=[2000, 20_000])
+    parser.add_argument("--counts", type=int, nargs="*", default=[2000, 20_000])
     arguments, flags = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as scratch, Contestant() as contestant:
         print(contestant.call(input_rates, arguments.photos, Path(scratch)), flush=True)

@@ -1,5 +1,6 @@
 """The three recipes, with epochs turned into steps."""
 
+import math
 from typing import Any, Literal
 
 from pydantic import model_validator
@@ -8,6 +9,7 @@ from keras_resnet.config.architecture import SMALL_IMAGE, Architecture
 from keras_resnet.config.record import Record
 from keras_resnet.config.settings import RecipeName, RecipeOptions
 
+LEAST_STEPS = 80
 USUAL_MIN_AREA, WHOLE_MIN_AREA = 0.35, 0.85
 
 
@@ -97,6 +99,8 @@ def settle_recipe(
     flip: bool,
     keep_whole: bool = False,
     kernel_scale: float = 0,
+    devices: int = 1,
+    gpu: bool = False,
 ) -> Recipe:
     small = side <= SMALL_IMAGE
     values: dict[str, Any]
@@ -106,6 +110,10 @@ def settle_recipe(
     elif name == "fast":
         values = {"optimizer": "muon", "learning_rate": 0.08, "weight_decay": 0.04, "label_smoothing": 0.1}
         values["batch_size"] = 64 if small else 32
+        if gpu:
+            # As large as fills the cards, while an epoch keeps enough steps.
+            full = (512 if small else 128) * devices
+            values["batch_size"] = max(values["batch_size"], min(full, 2 ** int(math.log2(images / LEAST_STEPS))))
         values["head_start"] = True
     else:
         values = {"optimizer": "adamw", "weight_decay": 0.01, "label_smoothing": 0.1, "balance_classes": True}
@@ -120,6 +128,8 @@ def settle_recipe(
     values["min_area"] = WHOLE_MIN_AREA if keep_whole else USUAL_MIN_AREA
 
     values["batch_size"] = min(values["batch_size"], images)
+    if options.batch_size is None or options.batch_size > images:
+        values["batch_size"] = values["batch_size"] // devices * devices or min(devices, images)
     per_epoch = values["steps_per_epoch"] = images // values["batch_size"]
     if name == "paper":
         return Recipe.of(values | _paper_schedule(architecture, options.epochs, per_epoch) | {"shift": side // 8 or 1})

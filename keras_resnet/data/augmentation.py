@@ -1,18 +1,26 @@
 """Random views for training. A crop is placed by its image's `draws`: four numbers, uniform from 0 to 1."""
 
 import math
-from typing import NamedTuple
+import os
+from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.config.recipe import Recipe
-from keras_resnet.data.views import bilinear, resample
+from keras_resnet.data.views import bilinear
 
 # The paper draws the shorter side from 256 to 480 for a crop of 224.
 JITTER = (256 / 224, 480 / 224)
 COLOUR_NOISE = 0.1
+
+Size = tuple[int, ...]
+# The rows and columns of a crop.
+Window = tuple[slice, slice]
 
 
 class Samples(NamedTuple):
@@ -35,6 +43,8 @@ def shrink(samples: Samples) -> Samples:
 
 def keras_layers(samples: Samples, recipe: Recipe, rng: np.random.Generator) -> Samples:
     """RandAugment, then Mixup or CutMix. The layers are made anew for each batch, so no random state outlives it."""
+    if not (recipe.randaugment or recipe.mixup or recipe.cutmix):
+        return samples
     import keras
 
     images, targets = samples
@@ -54,6 +64,8 @@ def keras_layers(samples: Samples, recipe: Recipe, rng: np.random.Generator) -> 
 
 def shift(images: np.ndarray, reach: int, fill: tuple[float, ...] | None, draws: np.ndarray) -> np.ndarray:
     """Pad by `reach` pixels and crop at a random place. Without `fill`, the padding mirrors the edge."""
+    if not reach:
+        return images
     count, height, width, channels = images.shape
     if fill is None:
         padded = np.pad(images, [(0, 0), (reach, reach), (reach, reach), (0, 0)], "symmetric")
@@ -70,18 +82,31 @@ def shift_offsets(reach: int, draws: np.ndarray) -> np.ndarray:
     return (draws[:, :2] * (2 * reach + 1)).astype(int)
 
 
-def resized_crop(image: np.ndarray, preprocessing: Preprocessing, draws: np.ndarray, min_area: float) -> np.ndarray:
-    """A part with at least this share of the area, resized to the input. Its aspect is within 4:3 of the input's."""
-    area = image.shape[0] * image.shape[1] * (min_area + (1 - min_area) * draws[2])
+def resized_crop(size: Size, preprocessing: Preprocessing, draws: Sequence[float], min_area: float) -> Window:
+    """A part with at least this share of the area. Its aspect is within 4:3 of the input's."""
+    area = size[0] * size[1] * (min_area + (1 - min_area) * draws[2])
     aspect = min(4 / 3, 1 / min_area) ** (2 * draws[3] - 1) * preprocessing.width / preprocessing.height
-    return _random_box(image, math.sqrt(area / aspect), math.sqrt(area * aspect), preprocessing, draws)
+    return _placed(size, math.sqrt(area / aspect), math.sqrt(area * aspect), draws)
 
 
-def scale_jitter(image: np.ndarray, preprocessing: Preprocessing, draws: np.ndarray) -> np.ndarray:
-    zoom = min(image.shape[0] / preprocessing.height, image.shape[1] / preprocessing.width) / np.interp(
-        draws[2], (0, 1), JITTER
-    )
-    return _random_box(image, preprocessing.height * zoom, preprocessing.width * zoom, preprocessing, draws)
+def scale_jitter(size: Size, preprocessing: Preprocessing, draws: Sequence[float]) -> Window:
+    height, width = preprocessing.height, preprocessing.width
+    zoom = min(size[0] / height, size[1] / width) / (JITTER[0] + (JITTER[1] - JITTER[0]) * draws[2])
+    return _placed(size, height * zoom, width * zoom, draws)
+
+
+def resize_into(view: np.ndarray, part: np.ndarray, flipped: bool, offsets: Sequence[float] | None) -> None:
+    """Fill a batch's row, and add `offsets` to its channels. OpenCV does it all without Python's lock."""
+    cv2, (height, width, channels) = opencv(), view.shape
+    if part.shape[-1] != channels:
+        part = cv2.cvtColor(part, cv2.COLOR_RGB2GRAY if channels == 1 else cv2.COLOR_GRAY2RGB)
+    # Bilinear sampling misses pixels once it shrinks by more than half.
+    shrinks = part.shape[0] > 2 * height or part.shape[1] > 2 * width
+    cv2.resize(part, (width, height), view, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
+    if flipped:
+        cv2.flip(view, 1, view)
+    if offsets is not None:
+        cv2.add(view, (*offsets, 0, 0, 0)[:4], view)
 
 
 def colour_axes(images: np.ndarray) -> np.ndarray:
@@ -91,15 +116,17 @@ def colour_axes(images: np.ndarray) -> np.ndarray:
     return (vectors * values).T
 
 
-def _random_box(
-    image: np.ndarray, height: float, width: float, preprocessing: Preprocessing, draws: np.ndarray
-) -> np.ndarray:
-    rows, columns = image.shape[:2]
-    top, left = draws[0] * max(0, rows - height), draws[1] * max(0, columns - width)
-    return resample(
-        image,
-        preprocessing.height,
-        preprocessing.width,
-        preprocessing,
-        (left, top, min(left + width, columns), min(top + height, rows)),
-    )
+def _placed(size: Size, height: float, width: float, draws: Sequence[float]) -> Window:
+    rows, columns = min(size[0], max(1, round(height))), min(size[1], max(1, round(width)))
+    top, left = int(draws[0] * (size[0] - rows + 1)), int(draws[1] * (size[1] - columns + 1))
+    return slice(top, top + rows), slice(left, left + columns)
+
+
+@cache
+def opencv() -> Any:
+    """Its loader prepends to LD_LIBRARY_PATH, which is put back."""
+    before = os.environ.get("LD_LIBRARY_PATH")
+    module = import_module("cv2")
+    os.environ.pop("LD_LIBRARY_PATH", None)
+    os.environ.update({} if before is None else {"LD_LIBRARY_PATH": before})
+    return module

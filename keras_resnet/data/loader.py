@@ -1,19 +1,18 @@
 """Batches as a function of the seed and the step, so that a resumed run sees what an unbroken one would."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from keras_resnet.config.recipe import WHOLE_MIN_AREA
 from keras_resnet.config.stored import Plan
 from keras_resnet.data import augmentation
-from keras_resnet.data.augmentation import Samples
+from keras_resnet.data.augmentation import Samples, Window
 from keras_resnet.data.dataset import Split
 from keras_resnet.data.decoded import sample_views
 from keras_resnet.data.labels import balancing_weights
-from keras_resnet.data.parallel import THREADS
 from keras_resnet.data.views import centre_view
 
 
@@ -25,8 +24,6 @@ class Batch(NamedTuple):
 
 class Loader:
     """`encode` is the task's, and turns labels into targets. With several hosts, each makes its share of a batch."""
-
-    input_dtype: type = np.float32
 
     def __init__(
         self, split: Split, encode: Callable[[np.ndarray], np.ndarray], plan: Plan, host: int = 0, hosts: int = 1
@@ -45,14 +42,14 @@ class Loader:
         # The paper pads with zeros after it removes the mean.
         self.fill = plan.normalisation.mean[: plan.preprocessing.channels] if self.recipe.padding == "mean" else None
         self._shuffled = (-1, split.rows)
+        if self.recipe.crop != "shift":
+            # Imported here, before any thread needs it.
+            augmentation.opencv()
 
     @classmethod
-    def of(cls, other: "Loader", *, whole: bool = False) -> Self:
-        """A loader of this kind for the same images. `whole` makes it give every host's share."""
-        return cls(other.split, other.encode, other.plan, *(() if whole else (other.host, other.hosts)))
-
-    def between(self, start: int, stop: int) -> Iterator[tuple[np.ndarray, ...]]:
-        return (tuple(self.at(step)) for step in range(start, stop))
+    def of(cls, other: "Loader") -> Self:
+        """A loader of this kind for the same images."""
+        return cls(other.split, other.encode, other.plan, other.host, other.hosts)
 
     def at(self, step: int) -> Batch:
         epoch, position = divmod(step, self.recipe.steps_per_epoch)
@@ -64,12 +61,20 @@ class Loader:
         inputs, targets = self.samples(chosen, self.encode(self.split.labels[chosen]), step)
         balanced = self.recipe.balance_classes
         weights = balancing_weights(targets, self._counts) if balanced else np.ones(len(chosen), np.float32)
-        return Batch(np.ascontiguousarray(inputs, self.input_dtype), targets, weights)
+        # Whole pixels travel as uint8. A step must see one type, and shrunk images are no whole numbers.
+        return Batch(
+            np.ascontiguousarray(inputs, np.float32 if self.recipe.small_steps and inputs.ndim == 4 else None),
+            targets,
+            weights,
+        )
 
     def samples(self, chosen: np.ndarray, targets: np.ndarray, step: int) -> Samples:
         recipe, (draws, rng) = self.recipe, self.draws(step)
-        samples = Samples(self._cropped(chosen, draws[:, 1:], rng), targets)
-        samples = augmentation.mirror(samples, self.flips(chosen, step, draws[:, 0]))
+        flips = self.flips(chosen, step, draws[:, 0])
+        if recipe.crop == "shift":
+            samples = augmentation.mirror(Samples(self._shifted(chosen, draws[:, 1:]), targets), flips)
+        else:
+            samples = Samples(self._resized(chosen, draws[:, 1:], flips, rng), targets)
         samples = augmentation.keras_layers(samples, recipe, rng)
         return augmentation.shrink(samples) if step < int(recipe.small_steps * recipe.steps) else samples
 
@@ -84,24 +89,33 @@ class Loader:
             return (draws < 0.5) & self.recipe.flip
         return (self.flipped_first[chosen] ^ bool(step // self.recipe.steps_per_epoch % 2)) & self.recipe.flip
 
-    def _cropped(self, chosen: np.ndarray, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _shifted(self, chosen: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        preprocessing = self.plan.preprocessing
+        if (store := self.split.array_of(preprocessing.shape)) is not None:
+            images = store[self.split.rows[chosen]]
+        else:
+            images = np.stack([centre_view(self.split.image(index), preprocessing) for index in chosen])
+        return augmentation.shift(images, self.recipe.shift, self.fill, draws)
+
+    def _resized(
+        self, chosen: np.ndarray, draws: np.ndarray, flips: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         preprocessing, recipe = self.plan.preprocessing, self.recipe
-        if recipe.crop == "shift":
-            if (store := self.split.array_of(preprocessing.shape)) is not None:
-                images = store[self.split.rows[chosen]]
-            else:
-                images = np.stack([centre_view(self.split.image(index), preprocessing) for index in chosen])
-            return augmentation.shift(images, recipe.shift, self.fill, draws)
-        jitter = recipe.crop == "scale_jitter"
-        crop = augmentation.scale_jitter if jitter else partial(augmentation.resized_crop, min_area=recipe.min_area)
-        with ThreadPoolExecutor(THREADS) as pool:
-            images = np.stack(
-                list(pool.map(lambda i, own: crop(self.split.image(i), preprocessing, own), chosen, draws))
-            )
-        if not jitter:
-            return images
-        strengths = rng.normal(0, augmentation.COLOUR_NOISE, (recipe.batch_size, preprocessing.channels))[self.share]
-        return images + (255 * strengths @ self._colour_axes)[:, None, None].astype(np.float32)
+        crop: Callable[..., Window] = partial(augmentation.resized_crop, min_area=recipe.min_area)
+        offsets = [None] * len(chosen)
+        if recipe.crop == "scale_jitter":
+            strengths = rng.normal(0, augmentation.COLOUR_NOISE, (recipe.batch_size, preprocessing.channels))
+            crop, offsets = augmentation.scale_jitter, np.rint(255 * strengths[self.share] @ self._colour_axes).tolist()
+        views = np.empty((len(chosen), *preprocessing.shape), np.uint8)
+        for view, index, own, flipped, offset in zip(
+            views, chosen.tolist(), draws.tolist(), flips.tolist(), offsets, strict=True
+        ):
+            image = self.split.image(index)
+            if recipe.min_area == WHOLE_MIN_AREA:
+                # Arrays have no cache, in which they would be stretched or padded already.
+                image = centre_view(image, preprocessing)
+            augmentation.resize_into(view, image[crop(image.shape, preprocessing, own)], flipped, offset)
+        return views
 
     @cached_property
     def _colour_axes(self) -> np.ndarray:

@@ -21,16 +21,24 @@ def may_mirror(train: Split, *, large: bool) -> bool:
     classes = [rows for rows in images_by_class(train.labels).values() if len(rows) >= LEAST_IMAGES]
     judged = np.random.default_rng(0).permutation(len(classes))[:MAX_CLASSES]
     samples = (train.take(classes[index]).sample(IMAGES_PER_CLASS) for index in judged)
-    one_sided = [_is_one_sided(centre_views(sample, small)[0][..., 0]) for sample in samples]
-    # With too few images to tell, small ones are more often writing than photos.
-    return bool(np.mean(one_sided) < (ONE_SIDED_LARGE if large else ONE_SIDED_SMALL)) if one_sided else large
+    by_class = [_asymmetries(centre_views(sample, small)[0][..., 0]) for sample in samples]
+    if len(by_class) < 2:
+        # With too few images to tell, small ones are more often writing than photos.
+        return large
+    # A lean that all classes of photos share, such as leaves laid out one way, tells none from another.
+    shared = np.median([each.mean(0) for each in by_class], 0) if large else 0
+    one_sided = [_is_one_sided(each) and _is_one_sided(each - shared) for each in by_class]
+    return bool(np.mean(one_sided) < (ONE_SIDED_LARGE if large else ONE_SIDED_SMALL))
 
 
-def _is_one_sided(images: np.ndarray) -> bool:
-    """If mirror images were as likely as originals, the differences between them would point in no common direction."""
+def _asymmetries(images: np.ndarray) -> np.ndarray:
     differences = _edge_histograms(images) - _edge_histograms(images[:, :, ::-1])
-    differences /= np.linalg.norm(differences, axis=1, keepdims=True) + 1e-3
-    products = differences @ differences.T
+    return differences / (np.linalg.norm(differences, axis=1, keepdims=True) + 1e-3)
+
+
+def _is_one_sided(asymmetries: np.ndarray) -> bool:
+    """If mirror images were as likely as originals, the asymmetries would point in no common direction."""
+    products = asymmetries @ asymmetries.T
     np.fill_diagonal(products, 0)
     beyond_chance = products.sum() > SIGNIFICANCE * np.sqrt(2 * (products**2).sum())
     return bool(beyond_chance and (products.sum(1) > 0).mean() >= AGREEMENT)

@@ -1,4 +1,4 @@
-"""Decode on several threads, in order, with bounded memory."""
+"""Work on several threads, in order, with bounded memory."""
 
 import itertools
 from collections import deque
@@ -24,12 +24,17 @@ def each_image(read: Callable[[Item], Result], items: Iterable[Item]) -> Iterato
         except UnreadableImage as error:
             return error
 
+    return ahead(attempt, items)
+
+
+def ahead(make: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`, with the next few results made on other threads."""
     with ThreadPoolExecutor(THREADS) as pool:
-        jobs = (pool.submit(attempt, item) for item in items)
-        ahead = deque(itertools.islice(jobs, 2 * THREADS))
-        while ahead:
-            yield ahead.popleft().result()
-            ahead.extend(itertools.islice(jobs, 1))
+        jobs = (pool.submit(make, item) for item in items)
+        waiting = deque(itertools.islice(jobs, 2 * THREADS))
+        while waiting:
+            yield waiting.popleft().result()
+            waiting.extend(itertools.islice(jobs, 1))
 
 
 def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

@@ -1,6 +1,6 @@
 """Arrays of any shape in one file, read back by number."""
 
-import math
+import io
 import shutil
 import tempfile
 import weakref
@@ -45,4 +45,9 @@ class ArrayStore:
 
     def __getitem__(self, index: int) -> np.ndarray:
         offset, shape = self.places[index]
-        return np.fromfile(self.path, self.dtype, math.prod(shape), offset=offset).reshape(shape)
+        array = np.empty(shape, self.dtype)
+        # Unbuffered, which reads without Python's lock.
+        with io.FileIO(self.path) as file:
+            file.seek(offset)
+            file.readinto(array.reshape(-1).data)
+        return array

@@ -40,6 +40,17 @@ def slot_index(optimizer: Any, variable: Any) -> int:
     return optimizer._get_variable_index(variable)
 
 
+class UpdatesTogether:
+    """Gives an optimizer's `update_together` all gradients at once, where Keras would call `update_step` for each."""
+
+    def _backend_update_step(self: Any, gradients: Any, variables: Any, learning_rate: Any) -> None:
+        # Under a TensorFlow strategy, Keras sums the replicas' gradients here and updates each replica's copy.
+        if getattr(getattr(self, "_distribution_strategy", None), "num_replicas_in_sync", 1) > 1:
+            super()._backend_update_step(gradients, variables, learning_rate)  # type: ignore[misc]
+        else:
+            self.update_together(gradients, variables, learning_rate)
+
+
 def add_oracle_service(oracle: Any, server: Any) -> None:
     """Keras Tuner's own gRPC service, without the `start_server` that would wait for ever for a dead worker."""
     from keras_tuner.src import protos

@@ -1,6 +1,7 @@
 """One pass of the images through a pretrained network, kept for the phases that leave its early stages frozen."""
 
 import math
+import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -27,6 +28,7 @@ class FeatureCache:
         cut = Stages(model).last_stage_input
         self.trunk, self.tail = keras.Model(model.input, cut), keras.Model(cut, model.output)
         both = keras.Model(model.input, [cut, model.get_layer(FEATURES).output])
+        self.lock = threading.Lock()
         self.pooled: dict[str, np.ndarray] = {}
         self.maps: dict[str, Split] = {}
         for part, split in splits.items():
@@ -70,6 +72,7 @@ class _Maps:
     def __getitem__(self, index: int) -> np.ndarray:
         if index < len(self.store):
             return self.store[index]
-        with self.features.devices.alone():
+        # Batches are made on several threads, and a Keras model predicts for one at a time.
+        with self.features.lock, self.features.devices.alone():
             view = self.features.classifier.view(self.split.image(index))
             return run_batch(self.features.trunk, view[None], 1)[0].astype(np.float16)

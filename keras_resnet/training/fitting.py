@@ -12,6 +12,7 @@ from keras_resnet.models.backbone import Stages
 from keras_resnet.models.heads import LOGITS
 from keras_resnet.tasks import Task
 from keras_resnet.training import checkpoint, resident
+from keras_resnet.training.feeding import fit_steps
 from keras_resnet.training.monitor import Monitor, deferred_signals
 from keras_resnet.training.optimizers import make_optimizer
 from keras_resnet.training.statistics import estimate_statistics, statistics_lag
@@ -51,12 +52,11 @@ def fit_phase(trainer: "Trainer", phase: Phase, loader: Loader, stop: int | None
         if state.step < stop:
             with progress(phase.name.capitalize(), stop, "step", state.step) as bar, deferred_signals() as signals:
                 monitor = Monitor(trainer, recipe, state, stop, path, validate, bar, signals)
-                feed = _feed(fed, state.step, stop)
-                compiled.fit(feed, steps_per_epoch=stop - state.step, callbacks=[monitor], shuffle=False, verbose=0)
+                fit_steps(compiled, fed, range(state.step, stop), trainer.runtime, monitor, monitor.next_steps)
         compiled.optimizer.finalize_variable_values(compiled.trainable_weights)
+        if statistics_lag(recipe, stop) and not phase.frozen_batch_norm:
+            estimate_statistics(compiled, fed, trainer.runtime)
     update_model()
-    if statistics_lag(recipe, stop) and not phase.frozen_batch_norm:
-        estimate_statistics(model, loader)
     return state.seconds
 
 
@@ -84,27 +84,10 @@ def _compiled(inputs: Any, logits: Any, recipe: Recipe, task: Task, runtime: Run
     model = kind(inputs=inputs, outputs=logits)
     if recipe.small_steps:
         model.input_spec = keras.layers.InputSpec(ndim=4)
-    optimizer = make_optimizer(recipe)
+    optimizer = make_optimizer(recipe, runtime.precision)
     if runtime.precision == "mixed_float16":
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
     loss, metrics = task.loss(recipe.label_smoothing), [task.accuracy_metric()]
     model.compile(optimizer, loss, metrics=metrics, jit_compile=runtime.xla and not mirrored)
     optimizer.build(model.trainable_variables)
     return model
-
-
-def _feed(loader: Loader, start: int, stop: int) -> Any:
-    if keras.backend.backend() == "jax":
-        return (batch for batch in loader.between(start, stop))
-    import tensorflow as tf
-
-    first, last = loader.at(start), loader.at(stop - 1)
-    signature = tuple(
-        tf.TensorSpec([a if a == b else None for a, b in zip(x.shape, y.shape, strict=True)], x.dtype)
-        for x, y in zip(first, last, strict=True)
-    )
-    # Autotuning can hold the end of the data back for seconds.
-    options = tf.data.Options()
-    options.autotune.enabled = False
-    dataset = tf.data.Dataset.from_generator(lambda: loader.between(start, stop), output_signature=signature)
-    return dataset.prefetch(2).with_options(options)

@@ -18,6 +18,8 @@ from keras_resnet.data.decoded import measure_normalisation
 from keras_resnet.errors import UserError
 from keras_resnet.models.pretrained.sources import has_imagenet_weights, weights_for
 from keras_resnet.models.pretrained.weights import Weights
+from keras_resnet.runtime.devices import find_devices
+from keras_resnet.runtime.gpus import find_gpus
 from keras_resnet.runtime.seeds import own_random_state
 from keras_resnet.tasks import Task, task_of
 from keras_resnet.training.initialization import apply_head_start
@@ -108,6 +110,8 @@ def make_job(weights: Weights, data: Dataset, settings: TrainSettings) -> Job:
             flip=data.flip,
             keep_whole=data.keep_whole,
             kernel_scale=weights.kernel_scale if weights.source else 0,
+            devices=find_devices().count,
+            gpu=bool(find_gpus()),
         ),
         normalisation=record.normalisation if weights.source else measure_normalisation(train, preprocessing),
         preprocessing=preprocessing,

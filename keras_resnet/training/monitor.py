@@ -20,6 +20,10 @@ from keras_resnet.training.optimizers import Schedule
 if TYPE_CHECKING:
     from keras_resnet.training.trainer import Trainer
 
+# The longest that steps run without a look at the loss, the clock and the signals.
+EXECUTION_SECONDS = 0.5
+BRIEF_SECONDS = 10
+
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
@@ -54,19 +58,31 @@ class Monitor(keras.callbacks.Callback):
         super().__init__()
         self.trainer, self.recipe, self.state, self.stop, self.path = trainer, recipe, state, stop, path
         self.validation, self.bar, self.signals = validation, bar, signals
-        self.saved = self.clock = time.monotonic()
+        self.running, self.step_seconds = 1, math.inf
+        self.saved = self.clock = self.began = time.monotonic()
         self.since_reset, self.earlier = 0, list(state.sums)
+
+    def next_steps(self) -> int:
+        """How many steps to run before the host is waited for again. An execution ends where an epoch does."""
+        per_epoch, step = self.recipe.steps_per_epoch, self.state.step
+        # Hosts must agree on the count, so they can't go by their clocks.
+        self.step_seconds = EXECUTION_SECONDS / 10 if self.trainer.devices.hosts > 1 else self.step_seconds
+        seconds = min(EXECUTION_SECONDS, self.trainer.job.settings.checkpoint_seconds)
+        self.running = max(1, min(int(seconds / self.step_seconds), per_epoch - step % per_epoch, self.stop - step))
+        self.began = time.monotonic()
+        return self.running
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         state, now = self.state, time.monotonic()
-        state.step, self.since_reset = state.step + 1, self.since_reset + 1
+        state.step, self.since_reset = state.step + self.running, self.since_reset + self.running
+        self.step_seconds = max(now - self.began, 1e-6) / self.running
         state.seconds, self.clock = state.seconds + now - self.clock, now
         if not math.isfinite(logs["loss"]):
             raise Diverged(checkpoint.DIVERGED.format(step=state.step))
         means = (1, logs["loss"], logs["accuracy"])
         state.sums = [before + self.since_reset * mean for before, mean in zip(self.earlier, means, strict=True)]
         self.bar.set_postfix_str(f"loss {logs['loss']:.3f}", refresh=False)
-        self.bar.update()
+        self.bar.update(self.running)
 
         epoch_ends = state.step % self.recipe.steps_per_epoch == 0 or state.step == self.recipe.steps
         due = now - self.saved >= self.trainer.job.settings.checkpoint_seconds
@@ -76,10 +92,14 @@ class Monitor(keras.callbacks.Callback):
         model = self.model
         if epoch_ends:
             self._end_epoch(model)
+        # Where epochs take a moment, as on a GPU, saving each would cost more than it could save.
+        brief = now - self.saved < BRIEF_SECONDS and self.trainer.runtime.device != "CPU"
+        if brief and not (due or self.signals or state.step == self.stop):
+            return
         if self.trainer.devices.host == 0:
             checkpoint.save(self.path, model, state)
         self.saved = time.monotonic()
-        model.stop_training = bool(self.signals)
+        model.stop_training = bool(self.signals) or state.step == self.stop
 
     def _end_epoch(self, model: keras.Model) -> None:
         state = self.state

@@ -7,10 +7,12 @@ import keras
 from keras import ops
 
 from keras_resnet.config.recipe import Recipe
-from keras_resnet.runtime.private import slot_index
+from keras_resnet.runtime.private import UpdatesTogether, slot_index
 
 
 class Schedule(keras.optimizers.schedules.LearningRateSchedule):
+    """Zero after the last step."""
+
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
 
@@ -19,11 +21,11 @@ class Schedule(keras.optimizers.schedules.LearningRateSchedule):
         if recipe.cuts is None:
             rising = (step + 1) / (recipe.warmup_steps + 1)
             falling = (recipe.steps - step) / (recipe.steps - recipe.warmup_steps)
-            return recipe.learning_rate * ops.minimum(rising, falling)
+            return recipe.learning_rate * ops.maximum(ops.minimum(rising, falling), 0)
         tenths = ops.cast(step < recipe.warmup_steps, "float32")
         for cut in recipe.cuts:
             tenths += ops.cast(step >= cut, "float32")
-        return recipe.learning_rate * ops.power(0.1, tenths)
+        return recipe.learning_rate * ops.power(0.1, tenths) * ops.cast(step < recipe.steps, "float32")
 
 
 class PaperSGD(keras.optimizers.SGD):
@@ -37,7 +39,7 @@ class PaperSGD(keras.optimizers.SGD):
         super().update_step(gradient + self.coupled_decay * ops.convert_to_tensor(variable), variable, learning_rate)
 
 
-class ConvMuon(keras.optimizers.Optimizer):
+class ConvMuon(UpdatesTogether, keras.optimizers.Optimizer):
     """Muon on convolution kernels, which Keras's own Muon leaves to Adam, and Nesterov momentum on the rest."""
 
     MOMENTUM = 0.85
@@ -47,9 +49,9 @@ class ConvMuon(keras.optimizers.Optimizer):
     QUINTIC = (3.4445, -4.7750, 2.0315)
     ITERATIONS = 3
 
-    def __init__(self, decay: float, **kwargs: Any) -> None:
+    def __init__(self, decay: float, product_dtype: str = "float32", **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.kernel_decay = decay
+        self.kernel_decay, self.product_dtype = decay, product_dtype
 
     def build(self, variables: list[Any]) -> None:
         if not self.built:
@@ -57,34 +59,47 @@ class ConvMuon(keras.optimizers.Optimizer):
             self.momentums = self.add_optimizer_variables(variables, "momentum")
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        momentum = self.momentums[slot_index(self, variable)]
-        velocity = self.MOMENTUM * ops.convert_to_tensor(momentum) + gradient
-        self.assign(momentum, velocity)
-        direction = gradient + self.MOMENTUM * velocity
-        if len(variable.shape) == 4:
-            step = self._orthogonalised(direction) + self.kernel_decay * ops.convert_to_tensor(variable)
-        else:
-            # A dense layer's curvature grows with its inputs, and so its rate must fall.
-            fan_in = variable.shape[0] if len(variable.shape) == 2 else 1
-            step = self.OTHER_RATE * min(1, self.DENSE_INPUTS / fan_in) * direction
-        self.assign_sub(variable, learning_rate * step)
+        self.update_together([gradient], [variable], learning_rate)
 
-    def _orthogonalised(self, kernel: Any) -> Any:
-        fan_in, filters = math.prod(kernel.shape[:-1]), kernel.shape[-1]
-        x = ops.reshape(kernel, (fan_in, filters))
-        x = x / (ops.sqrt(ops.sum(x * x)) + 1e-7)
+    def update_together(self, gradients: list[Any], variables: list[Any], learning_rate: Any) -> None:
+        """Kernels of one shape are orthogonalised as one batch."""
+        by_shape: dict[tuple[int, ...], list[tuple[Any, Any]]] = {}
+        for gradient, variable in zip(gradients, variables, strict=True):
+            momentum = self.momentums[slot_index(self, variable)]
+            velocity = self.MOMENTUM * ops.convert_to_tensor(momentum) + gradient
+            self.assign(momentum, velocity)
+            direction = gradient + self.MOMENTUM * velocity
+            if len(variable.shape) == 4:
+                by_shape.setdefault(tuple(variable.shape), []).append((variable, direction))
+            else:
+                # A dense layer's curvature grows with its inputs, and so its rate must fall.
+                fan_in = variable.shape[0] if len(variable.shape) == 2 else 1
+                self.assign_sub(
+                    variable, learning_rate * (self.OTHER_RATE * min(1, self.DENSE_INPUTS / fan_in)) * direction
+                )
+        for group in by_shape.values():
+            steps = ops.unstack(self._orthogonalised(ops.stack([direction for _, direction in group])))
+            for (kernel, _), step in zip(group, steps, strict=True):
+                self.assign_sub(kernel, learning_rate * (step + self.kernel_decay * ops.convert_to_tensor(kernel)))
+
+    def _orthogonalised(self, kernels: Any) -> Any:
+        fan_in, filters = math.prod(kernels.shape[1:-1]), kernels.shape[-1]
+        x = ops.reshape(kernels, (-1, fan_in, filters))
+        x = ops.cast(x / (ops.sqrt(ops.sum(x * x, (1, 2), keepdims=True)) + 1e-7), self.product_dtype)
         a, b, c = self.QUINTIC
         for _ in range(self.ITERATIONS):
-            gram = ops.transpose(x) @ x if fan_in >= filters else x @ ops.transpose(x)
+            gram = ops.swapaxes(x, 1, 2) @ x if fan_in >= filters else x @ ops.swapaxes(x, 1, 2)
             polynomial = b * gram + c * (gram @ gram)
             x = a * x + (x @ polynomial if fan_in >= filters else polynomial @ x)
-        return ops.reshape(x, kernel.shape) * math.sqrt(max(1, filters / fan_in))
+        return ops.reshape(ops.cast(x, "float32"), kernels.shape) * math.sqrt(max(1, filters / fan_in))
 
 
-def make_optimizer(recipe: Recipe) -> keras.optimizers.Optimizer:
+def make_optimizer(recipe: Recipe, precision: str = "float32") -> keras.optimizers.Optimizer:
     shared: dict[str, Any] = {"learning_rate": Schedule(recipe)}
     if recipe.weight_averaging:
         shared |= {"use_ema": True, "ema_momentum": recipe.weight_averaging}
     if recipe.optimizer == "adamw":
         return keras.optimizers.AdamW(weight_decay=recipe.weight_decay, **shared)
-    return (PaperSGD if recipe.optimizer == "sgd" else ConvMuon)(recipe.weight_decay, **shared)
+    if recipe.optimizer == "sgd":
+        return PaperSGD(recipe.weight_decay, **shared)
+    return ConvMuon(recipe.weight_decay, precision.removeprefix("mixed_"), **shared)

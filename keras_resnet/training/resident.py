@@ -14,8 +14,8 @@ MAX_BYTES = 2**30
 
 
 def pays(runtime: Runtime) -> bool:
-    """On a CPU the images are already where the model is."""
-    return runtime.device != "CPU"
+    """On a CPU the images are already where the model is. On a GPU, only XLA can gather uint8."""
+    return runtime.device != "CPU" and runtime.xla
 
 
 def can_reside(loader: Loader) -> bool:
@@ -32,8 +32,6 @@ def can_reside(loader: Loader) -> bool:
 class CropIndices(Loader):
     """In place of each cropped image: its number in the store, the rows to take, and the columns. Padding is -1."""
 
-    input_dtype = np.int32
-
     def samples(self, chosen: np.ndarray, targets: np.ndarray, step: int) -> Samples:
         draws, reach = self.draws(step)[0], self.recipe.shift
         starts = shift_offsets(reach, draws[:, 1:])
@@ -43,7 +41,7 @@ class CropIndices(Loader):
             for axis, side in enumerate(self.plan.preprocessing.shape[:2])
         )
         columns = np.where(self.flips(chosen, step, draws[:, 0])[:, None], columns[:, ::-1], columns)
-        return Samples(np.column_stack([self.split.rows[chosen], rows, columns]), targets)
+        return Samples(np.column_stack([self.split.rows[chosen], rows, columns]).astype(np.int32), targets)
 
 
 class ResidentImages(keras.layers.Layer):

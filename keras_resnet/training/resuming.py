@@ -31,11 +31,14 @@ def start_run(job: Job, folder: Path) -> tuple[Job, RunRecord]:
         job, record = replace(job, plan=earlier.settings), record.replace(settings=earlier.settings)
         if earlier.status == "finished" and _has_model(folder):
             return job, earlier
-    devices = find_devices()
-    if job.plan.recipe.batch_size % devices.count:
-        raise UserError(
-            f"A batch of {job.plan.recipe.batch_size} can't be shared by {devices.count} devices. Set --batch-size."
+    devices, batch = find_devices(), job.plan.recipe.batch_size
+    if batch % devices.count:
+        if job.settings.batch_size or devices.hosts > 1:
+            raise UserError(f"A batch of {batch} can't be shared by {devices.count} devices. Set --batch-size.")
+        note(
+            f"The run began with a batch of {batch}, which {devices.count} devices can't share, so it goes on with one."
         )
+        record = record.replace(runtime=record.runtime.replace(devices=1))
     if devices.host == 0:
         _write(job, record, folder)
         _announce(record)

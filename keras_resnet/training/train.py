@@ -41,7 +41,7 @@ def train(
             job = make_job(weights, prepare_data(dataset, weights, chosen, folder, Path(temporary)), chosen)
             job, record = start_run(job, folder)
             if record.status != "finished":
-                Trainer(job, folder, Path(temporary), record.runtime, devices).train()
+                Trainer(job, folder, Path(temporary), record.runtime).train()
     else:
         with claimed(folder, RUN_FILE), scratch(folder) as cache:
             dataset = prepare_data(dataset, weights, chosen, folder, cache)
@@ -78,7 +78,7 @@ def run_trial(job: Job, folder: Path, cache: Path, share: float = 1) -> tuple[di
 def _train_and_score(
     job: Job, record: RunRecord, folder: Path, cache: Path, parts: tuple[str, ...], stop: int | None = None
 ) -> tuple[Trainer, RunRecord, dict[str, np.ndarray]]:
-    trainer = Trainer(job, folder, cache, record.runtime, find_devices())
+    trainer = Trainer(job, folder, cache, record.runtime)
     try:
         seconds = trainer.train(stop)
         return trainer, *results.score(trainer, record, parts, seconds)

@@ -16,7 +16,7 @@ from keras_resnet.data.loader import Loader, StoredLoader
 from keras_resnet.inference.classifier import KerasClassifier
 from keras_resnet.models.backbone import Stages
 from keras_resnet.models.heads import LOGITS, pooled_maps
-from keras_resnet.runtime.devices import Devices
+from keras_resnet.runtime.devices import Devices, find_devices
 from keras_resnet.training.features import FeatureCache
 from keras_resnet.training.fitting import fit_phase
 from keras_resnet.training.history import HistoryLog
@@ -27,7 +27,7 @@ from keras_resnet.training.probe import fit_head
 SOFT_HEAD = 1000
 TEMPERATURES = tuple(1 / factor for factor in (0.5, 0.7, 1.0, 1.2, 1.4, 1.7, 2.0))
 # A phase is kept if validation loss falls by this many nats. The gain is clear at this many standard errors.
-LEAST_GAIN, CLEAR_GAIN = 0.002, 3
+LEAST_GAIN, CLEAR_GAIN = 0.002, 2
 
 
 @dataclass
@@ -38,11 +38,11 @@ class Trainer:
     folder: Path
     cache: Path
     runtime: Runtime
-    devices: Devices
     model: keras.Model = field(init=False)
     log: HistoryLog = field(init=False)
 
     def __post_init__(self) -> None:
+        self.devices = find_devices() if self.runtime.devices > 1 else Devices()
         self.model = self.job.initial_model()
         self.model.jit_compile = self.runtime.xla
         self.log = HistoryLog(self.folder if self.devices.host == 0 else None)

@@ -104,7 +104,7 @@ def coordinates(count, height, width):
     images[..., 0], images[..., 1], images[..., 2] = (
         np.arange(height)[:, None],
         np.arange(width),
-        200 * labels[:, None, None],
+        50 + 150 * labels[:, None, None],
     )
     return images, labels
 
@@ -125,8 +125,8 @@ def test_the_papers_imagenet_views():
     assert 250 < sides.min() < 270 and 465 < sides.max() < 495 and abs(sides.mean() - 368) < 15
     np.testing.assert_allclose(np.abs(widths), heights, atol=3)
     assert 70 < (widths < 0).sum() < 130 and np.ptp(views[:, 0, 0, 0]) > 70
-    noise = views[..., 2] - 200 * targets[:, 1, None, None]
-    assert np.ptp(noise, (1, 2)).max() < 1e-3 and 2 < noise.std() < 6
+    noise = views[..., 2] - 50.0 - 150 * targets[:, 1, None, None]
+    assert views.dtype == np.uint8 and np.ptp(noise, (1, 2)).max() < 1e-3 and 2 < noise.std() < 6
 
 
 def test_resized_crops_keep_their_labels_and_show_both_sides_in_two_epochs():
@@ -139,5 +139,5 @@ def test_resized_crops_keep_their_labels_and_show_both_sides_in_two_epochs():
         and 0.9 < areas.max() < 1.03
         and 0.72 < aspects.min() < 0.8 < 1.25 < aspects.max() < 1.38
     )
-    np.testing.assert_array_equal(first[:, 0, 0, 2], 200 * targets[:, 1])
+    np.testing.assert_array_equal(first[:, 0, 0, 2], 50 + 150 * targets[:, 1])
     assert (widths < 0).sum() + (boxes(second)[1] < 0).sum() == 200 and 70 < (widths < 0).sum() < 130

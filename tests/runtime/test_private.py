@@ -60,6 +60,16 @@ def test_slot_index():
     assert [private.slot_index(optimizer, variable) for variable in variables] == [0, 1]
 
 
+def test_updates_together():
+    class Recording(private.UpdatesTogether, keras.optimizers.SGD):
+        def update_together(self, gradients, variables, learning_rate):
+            sizes.append(len(variables))
+
+    sizes = []
+    Recording().apply([tf.ones(1)] * 3, [keras.Variable([0.0]) for _ in range(3)])
+    assert sizes == [3]
+
+
 def test_add_oracle_service(monkeypatch, tmp_path):
     import keras_tuner
 

@@ -8,12 +8,15 @@ import pytest
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 
 import keras_resnet as kr
+from keras_resnet.config.recipe import settle_recipe
+from keras_resnet.config.settings import TrainSettings
 from keras_resnet.data import augmentation
 from keras_resnet.files import locked
 from keras_resnet.inference.run_data import run_data
 from keras_resnet.runtime.gpus import find_gpus
-from keras_resnet.training import checkpoint
+from keras_resnet.training import checkpoint, statistics
 from keras_resnet.training.history import read_history
+from keras_resnet.training.monitor import Monitor
 from tests.helpers import COLOURS, TINY, stripes
 
 QUICK = {**TINY, "epochs": 8, "batch_size": 16}
@@ -58,6 +61,41 @@ def test_copies_of_scored_images_are_neither_trained_on_nor_validated_on(tmp_pat
     assert run.record.data.left_out["x_train[3]"] == "a copy of x_test[3] (test)"
     found = run_data(run, data).splits
     assert {*found["train"].names, *found["val"].names} == {f"x_train[{row}]" for row in range(4, 40)}
+
+
+@pytest.mark.parametrize(
+    ("images", "devices", "gpu", "batch"),
+    [
+        (50_000, 1, False, 64),
+        (50_000, 3, False, 63),
+        (50_000, 1, True, 512),
+        (10**6, 6, True, 3072),
+        (1200, 6, True, 60),
+    ],
+)
+def test_the_default_batch_fits_the_devices(images, devices, gpu, batch):
+    settings, found = TrainSettings(depth=20), {"images": images, "devices": devices, "gpu": gpu}
+    assert settle_recipe("fast", settings, settings.architecture(), side=32, flip=True, **found).batch_size == batch
+    assert (
+        settle_recipe("paper", settings, settings.architecture(), side=32, flip=True, **found).batch_size % devices == 0
+    )
+
+
+def test_several_steps_run_between_two_waits_and_statistics_use_the_compiled_step(tmp_path, monkeypatch):
+    executions, fit_steps = [], statistics.fit_steps
+    on_end = Monitor.on_train_batch_end
+    monkeypatch.setattr(
+        Monitor, "on_train_batch_end", lambda self, *a, **k: (executions.append(self.running), on_end(self, *a, **k))
+    )
+    monkeypatch.setattr("keras_resnet.training.monitor.EXECUTION_SECONDS", 60)
+    policies = []
+    monkeypatch.setattr(
+        statistics,
+        "fit_steps",
+        lambda model, *a: (policies.append(model.get_layer("stem_conv").compute_dtype), fit_steps(model, *a)),
+    )
+    kr.train(stripes(80), tmp_path, epochs=3, batch_size=8, val_fraction=0, precision="mixed_bfloat16", **TINY)
+    assert (executions[0], executions[-2:], sum(executions), policies) == (1, [10, 10], 30, ["bfloat16"])
 
 
 def test_a_folder_of_other_files_is_left_alone(tmp_path):
@@ -109,7 +147,7 @@ def test_small_steps_end_in_a_good_model(tmp_path):
 def test_a_short_run_keeps_the_statistics_of_its_final_weights(tmp_path):
     x, y = stripes(40)
     data = {"x_train": x, "y_train": y}
-    run = kr.train(data, tmp_path / "run", **TINY, epochs=3, val_fraction=0, flip=False)
+    run = kr.train(data, tmp_path / "run", **TINY, epochs=3, val_fraction=0, flip=False, precision="float32")
     model = keras.saving.load_model(run.folder / "model.keras")
     # One batch holds every image, so its own statistics are the right ones.
     np.testing.assert_allclose(model(x), model(x, training=True), atol=1e-4)
