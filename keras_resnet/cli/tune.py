@@ -11,7 +11,7 @@ from keras_resnet.config.search import SearchSettings
 from keras_resnet.console import note
 from keras_resnet.runtime.startup import load_backend_quietly
 
-# A column's key, title and format. It is shown if any trial has a value for it.
+# Each column's key, heading and format. A column is shown if any trial has a value for it.
 COLUMNS = (
     ("name", "trial", "{}"),
     ("depth", "depth", "{}"),

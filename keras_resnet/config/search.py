@@ -74,17 +74,18 @@ class TrialResult(Stored):
     """How a trial ended, at one percentage of its schedule."""
 
     failure: str | None = None
-    # The task's ranking metric. Format version 1 had only accuracy, and no interval.
+    # Validation accuracy or mAP. Format version 1 had only accuracy, and no interval.
     val_score: float = Field(default=0, validation_alias=AliasChoices("val_score", "val_top1"))
     val_interval: tuple[float, float] | None = None
     val_loss: float = 0
     steps: int = 0
     train_seconds: float = 0
-    # A 1 or 0 for each validation image, so that two trials can be compared image by image.
+    # A 1 (right) or 0 (wrong) for each validation image, so that two trials can be compared image by image.
     hits: str = ""
 
 
 class SearchRecord(Stored):
+    # "choosing": the trials are over, and the winner's training is being finished.
     status: Literal["running", "choosing", "finished"] = "running"
     settings: dict[str, Any]
     data: dict[str, Any]

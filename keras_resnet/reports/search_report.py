@@ -14,7 +14,7 @@ Row = Mapping[str, Any]
 
 
 def pareto_front(rows: Sequence[Row], key: str) -> list[Row]:
-    """The trials that no faster one equals in this score, fastest first."""
+    """The trials that score higher than every faster one, fastest first."""
     front: list[Row] = []
     for row in sorted(rows, key=lambda row: (row["latency_ms"], -row[key])):
         if not front or row[key] > front[-1][key]:

@@ -39,7 +39,7 @@ def requested_precision(precision: str | None) -> str | None:
 
 
 def builder_precision(precision: str | None) -> str:
-    """A builder's model also predicts, and on a CPU its answers should be exact, so there it stays float32."""
+    """A builder's model also predicts, and on a CPU its predictions should be exact, so there it stays float32."""
     if precision is None and (policy := requested_precision(None)):
         return policy
     return choose_runtime(precision or ("mixed" if find_gpus() else "float32")).precision

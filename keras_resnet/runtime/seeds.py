@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def own_random_state(seed: int | None = None) -> Iterator[None]:
-    """Keras seeds initializers and dropout from Python's generator, so that one is put back afterwards."""
+    """Keras seeds initializers and dropout from Python's generator, whose state this restores afterwards."""
     state = random.getstate()
     try:
         if seed is not None:

@@ -1,4 +1,4 @@
-"""Load the backend for a command, without its start-up chatter."""
+"""Set up a command's process, and load the backend without its start-up logging."""
 
 import logging
 import os
@@ -13,7 +13,7 @@ def configure_process() -> None:
     """For the command line, which owns its process. The libraries read these once, when they are imported."""
     # TensorFlow turns oneDNN on by itself only on some processors.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    # Our own limit is lower than the one that Pillow warns of, and refuses the file.
+    # An image large enough for Pillow's decompression-bomb warning is refused with an error anyway.
     warnings.filterwarnings("ignore", "Image size", module="PIL")
 
 

@@ -1,4 +1,4 @@
-"""The process that does one trial, or measures the networks' costs. Whatever it leaks or breaks ends with it."""
+"""A child process runs one trial, or measures each network's size and speed, so that no leak or crash outlasts it."""
 
 import os
 import pickle
@@ -20,9 +20,10 @@ if TYPE_CHECKING:
     from keras_resnet.search.space import Space
     from keras_resnet.search.store import SearchStore, TrialSpec
 
+# What a child can be asked to do. Any other request is a trial's id.
 COSTS: str = "costs"
 COSTS_AND_STEP_TIME: str = "costs-and-step-time"
-# Exit statuses that are no fault of the trial's.
+# Exit statuses that don't count as a failure of the trial.
 DISK_FULL, STOPPED = 74, 75
 
 
@@ -67,7 +68,7 @@ def _measure_costs(space: "Space", store: "SearchStore", *, timed: bool) -> None
 def _train(space: "Space", store: "SearchStore", spec: "TrialSpec") -> None:
     from keras_resnet.training.train import run_trial
 
-    folder, share = store.run_folder(spec), spec.percent / 100
+    folder, fraction = store.run_folder(spec), spec.percent / 100
     # The trial of a search that was just killed may still be saving its last step.
     with (
         _recording_failure(TrialResult, store.result_file(spec)),
@@ -75,7 +76,7 @@ def _train(space: "Space", store: "SearchStore", spec: "TrialSpec") -> None:
         scratch(folder) as cache,
     ):
         job = space.job(space.point(spec.point), spec.repeat)
-        metrics, hits = run_trial(job, folder, cache, share)
+        metrics, hits = run_trial(job, folder, cache, fraction)
         TrialResult(
             val_score=metrics["val"][job.task.metric],
             val_interval=metrics["val"][f"{job.task.metric}_interval"],
@@ -87,6 +88,7 @@ def _train(space: "Space", store: "SearchStore", spec: "TrialSpec") -> None:
 
 
 def _stop_with_parent() -> None:
+    """Standard input is a pipe from the parent, so this read returns when the parent ends."""
     os.read(sys.stdin.fileno(), 1)
     os.kill(os.getpid(), signal.SIGTERM)
 
@@ -97,7 +99,7 @@ def main(space_file: str, folder: str, work: str) -> None:
         load_backend_quietly()
         from keras_resnet.search.store import SearchStore, TrialSpec
 
-        # Written a moment ago by the parent, never taken from an earlier job.
+        # Safe to unpickle: the parent has just written it.
         space, store = pickle.loads(Path(space_file).read_bytes()), SearchStore(Path(folder))
         if work in (COSTS, COSTS_AND_STEP_TIME):
             _measure_costs(space, store, timed=work == COSTS_AND_STEP_TIME)

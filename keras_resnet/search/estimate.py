@@ -25,13 +25,14 @@ def step_seconds(job: Job) -> float:
 
 def estimate(space: Space, settings: SearchSettings, store: SearchStore) -> dict[str, Any]:
     strategy = Strategy(space.points, settings, store)
-    planned, rows = strategy.first_names(), []
-    steps = {point.pretrained: point for point in space.points}
-    lengths = {pretrained: space.job(point).plan.recipe.steps for pretrained, point in steps.items()}
+    planned, rows = strategy.initial_points(), []
+    # The number of steps depends only on whether a point is pretrained.
+    examples = {point.pretrained: point for point in space.points}
+    steps = {pretrained: space.job(point).plan.recipe.steps for pretrained, point in examples.items()}
     for point in space.points:
         row, cost = point_row(point, settings, store, space.score_key), store.cost(point)
         if point.name in planned and cost and cost.step_seconds:
-            row |= {"status": "planned", "estimated_seconds": round(cost.step_seconds * lengths[point.pretrained], 1)}
+            row |= {"status": "planned", "estimated_seconds": round(cost.step_seconds * steps[point.pretrained], 1)}
         rows.append(row)
     total = sum(row.get("estimated_seconds", 0) for row in rows) * strategy.expected_share()
     return {"task": space.data.task, "trials": rows, "best": None, "estimated_seconds": round(total, 1), "notes": []}

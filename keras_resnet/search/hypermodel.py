@@ -1,4 +1,4 @@
-"""The search space for any stock Keras Tuner."""
+"""The search space for any of Keras Tuner's built-in tuners."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -47,7 +47,7 @@ class ResNetHyperModel(keras_tuner.HyperModel):
             NetworkOptions.of(
                 {"depth": depth, "family": self.builder["family"], "block": builder.get("block")}
             ).architecture()
-        # Settled now, because the tuner resets Keras's global policy before each trial.
+        # Chosen now, because the tuner resets Keras's global policy before each trial.
         self.runtime = choose_runtime(requested_precision(precision), xla)
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:

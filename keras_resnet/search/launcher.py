@@ -18,7 +18,7 @@ from keras_resnet.search import child
 from keras_resnet.search.space import Point, Space
 from keras_resnet.search.store import SearchStore
 
-# A trial whose process dies goes on from its checkpoint. After this many deaths, the fault is its own.
+# A trial whose process dies goes on from its checkpoint. After this many crashes it is recorded as failed.
 ATTEMPTS = 3
 
 
@@ -37,6 +37,7 @@ class Launcher:
             pickle.dump(self.space, file, protocol=5)
 
     def run(self, work: str, deadline: float | None = None, **environment: str) -> int:
+        """Wait for a child to do `work`, such as a trial's id, and give its exit status."""
         command = processes.command(child.__name__, self.cache / "space.pickle", self.store.folder, work)
         # The child watches its standard input, which closes when this process ends in any way.
         with subprocess.Popen(command, stdin=subprocess.PIPE, env=processes.environment(**environment)) as process:
@@ -49,20 +50,20 @@ class Launcher:
 
     def measure_costs(self, work: str = child.COSTS) -> None:
         """Before any trial runs, so that nothing disturbs the timing."""
-        deaths: dict[str, int] = {}
+        crashes: dict[str, int] = {}
         while self._unmeasured():
             note("Measuring each network's size and serving latency.")
             status = self.run(work)
             for point in self._unmeasured()[:1]:
-                deaths[point.name] = deaths.get(point.name, 0) + 1
-                if deaths[point.name] == ATTEMPTS:
-                    Cost(failure=cause_of_death(status)).write(self.store.cost_file(point))
+                crashes[point.name] = crashes.get(point.name, 0) + 1
+                if crashes[point.name] == ATTEMPTS:
+                    Cost(failure=describe_crash(status)).write(self.store.cost_file(point))
 
     def _unmeasured(self) -> list[Point]:
         return [point for point in self.space.points if not self.store.cost(point)]
 
 
-def cause_of_death(status: int) -> str:
+def describe_crash(status: int) -> str:
     if status == -signal.SIGKILL:
         return f"Its process was killed {ATTEMPTS} times, which most often means that it ran out of memory."
     return f"Its process crashed {ATTEMPTS} times ({signal.strsignal(-status) if status < 0 else f'status {status}'})."

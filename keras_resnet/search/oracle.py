@@ -1,4 +1,4 @@
-"""An Oracle that keeps nothing of its own. The stock ones lose or repeat trials when they resume."""
+"""An Oracle whose only state is the search's folder. Keras Tuner's own lose or repeat trials when they resume."""
 
 import os
 import time
@@ -16,12 +16,13 @@ from keras_resnet.search.store import SearchStore, TrialSpec
 from keras_resnet.search.strategy import Strategy
 
 OBJECTIVE = keras_tuner.Objective("val_score", "max")
-# How long a trial is kept for the worker that was given it, until that worker holds its lock.
+# A worker has this long to lock the trial that it was given. Then another worker may get it.
 GRACE_SECONDS = 10
 ADDRESS_VARIABLES = ("KERASTUNER_ORACLE_IP", "KERASTUNER_ORACLE_PORT")
 
 
 def cluster_role() -> str | None:
+    """The id "chief", a worker's id, or None outside a distributed search."""
     return os.environ.get("KERASTUNER_TUNER_ID")
 
 
@@ -69,8 +70,8 @@ class StatelessOracle(keras_tuner.Oracle):
 
 
 @contextmanager
-def serving(oracle: StatelessOracle, host: str, port: str) -> Iterator[Any]:
-    """Answer the workers of a cluster over gRPC."""
+def oracle_server(oracle: StatelessOracle, host: str, port: str) -> Iterator[Any]:
+    """Serve the Oracle to the workers of a cluster over gRPC."""
     import grpc
 
     server = grpc.server(ThreadPoolExecutor(1), options=[("grpc.so_reuseport", 0)])

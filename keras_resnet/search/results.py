@@ -60,12 +60,12 @@ def summarise(points: Sequence[Point], settings: SearchSettings, store: SearchSt
             causes.insert(0, "the time budget ran out; run the command again to go on")
         raise UserError(f"No trial gave a model. {' | '.join(causes[:6])}")
 
-    # One lucky seed doesn't outrank a mean, nor a part of a schedule the whole.
+    # Trials that trained longer, then those with more seeds, rank first: their scores are more reliable.
     best = max(
         scored,
         key=lambda r: (r["percent_trained"], len(r[f"{key}_by_seed"]), r[key], -r["val_loss"]),
     )
-    rivals = [
+    cheaper = [
         row["name"]
         for row in sorted(scored, key=lambda row: row["multiply_adds"])
         if row["multiply_adds"] < best["multiply_adds"]
@@ -73,14 +73,14 @@ def summarise(points: Sequence[Point], settings: SearchSettings, store: SearchSt
         and not _distinguishable(*(_results(each["name"], settings, store)[1] for each in (best, row)))
     ]
     notes = []
-    if rivals:
-        notes.append(f"On this validation split, {best['name']} can't be told from the cheaper {', '.join(rivals)}.")
+    if cheaper:
+        notes.append(f"On this validation split, {best['name']} can't be told from the cheaper {', '.join(cheaper)}.")
     if len({row["pretrained"] for row in scored}) > 1:
         scratch = ", ".join(row["name"] for row in scored if not row["pretrained"])
         notes.append(f"No pretrained weights exist for {scratch}: trained from scratch, against pretrained networks.")
     if store.read().deadline and any(row["status"] in ("out_of_time", "not_tried") for row in rows):
         notes.append("Not every point was tried to its end within the time budget.")
-    return {"trials": rows, "best": best | {"cheaper_and_as_good": rivals}, "notes": notes}
+    return {"trials": rows, "best": best | {"cheaper_and_as_good": cheaper}, "notes": notes}
 
 
 def _distinguishable(best: Sequence[TrialResult], other: Sequence[TrialResult]) -> bool:

@@ -23,8 +23,10 @@ MAX_POINTS = 5000
 
 @dataclass(frozen=True)
 class Point:
+    """One combination of hyperparameter values. A trial trains it with one seed."""
+
     name: str
-    # Names the network alone, which points that differ in rate or decay share.
+    # The name without learning rate and weight decay, which change neither size nor latency.
     network: str
     values: dict[str, Any]
     settings: TrainSettings
@@ -93,8 +95,8 @@ def _points(settings: SearchSettings, data: Dataset) -> list[Point]:
         if weights == "imagenet" and not has_imagenet_weights(own):
             own = own.replace(weights="none", recipe=None if own.recipe == "finetune" else own.recipe)
         built = own.architecture().canonical() if own.depth or own.stages else (own.shortcut, own.width, own.version)
-        shaping = {name: value for name, value in values.items() if name not in ("learning_rate", "weight_decay")}
-        point = Point(_name(values), _name(shaping), values, own)
+        structure = {name: value for name, value in values.items() if name not in ("learning_rate", "weight_decay")}
+        point = Point(_name(values), _name(structure), values, own)
         distinct.setdefault((built, own.learning_rate, own.weight_decay), point)
     if len(distinct) < count:
         note(f"{count - len(distinct)} of {count} points build the same network as another, and are tried once.")

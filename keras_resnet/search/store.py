@@ -61,6 +61,7 @@ class SearchStore:
             return True
 
     def result_file(self, spec: TrialSpec) -> Path:
+        """Where the trial's `TrialResult` is stored."""
         return self.folder / "outcomes" / f"{spec.id}.json"
 
     def result(self, spec: TrialSpec) -> TrialResult | None:

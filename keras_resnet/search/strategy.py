@@ -1,4 +1,4 @@
-"""Which trials are due, as a function of the settings and of the results so far."""
+"""Which trials to run next, as a function of the settings and of the results so far."""
 
 import math
 import warnings
@@ -41,28 +41,30 @@ class Strategy:
         self.rounds = HALVING_ROUNDS if settings.strategy == "halving" else ((100, 1),)
 
     def due(self, under_way: Sequence[TrialSpec] = ()) -> list[TrialSpec]:
-        """The unfinished trials of the earliest unfinished phase. With none, the search is over."""
-        names = self._bayesian(under_way) if self.settings.strategy == "bayesian" else self.first_names()
+        """The unfinished trials of the earliest unfinished round. With none, the search is over."""
+        names = self._bayesian(under_way) if self.settings.strategy == "bayesian" else self.initial_points()
         for percent, share in self.rounds:
-            specs = [TrialSpec(name, 0, percent) for name in names[: self._places(share)]]
+            specs = [TrialSpec(name, 0, percent) for name in names[: self._survivors(share)]]
             if waiting := self._unfinished(specs):
                 return waiting
             names = self._ranked(specs)
         repeats = range(1, self.settings.repeats)
         return self._unfinished([TrialSpec(name, n) for name in names[: self.settings.finalists] for n in repeats])
 
-    def first_names(self) -> list[str]:
+    def initial_points(self) -> list[str]:
+        """The names of the points in the first round."""
         return [point.name for point in self.points[: self.count]]
 
     def expected_share(self) -> float:
         """The share of its schedule that an average point trains for."""
         starts = (0, *(percent for percent, _ in self.rounds))
         stretches = zip(starts, self.rounds, strict=False)
-        percents = sum((end - start) * self._places(share) for start, (end, share) in stretches)
+        percents = sum((end - start) * self._survivors(share) for start, (end, share) in stretches)
         repeats = min(self.count, self.settings.finalists) * (self.settings.repeats - 1)
         return (percents / 100 + repeats) / max(self.count, 1)
 
-    def _places(self, share: float) -> int:
+    def _survivors(self, share: float) -> int:
+        """How many points take part in a round."""
         return math.ceil(round(self.count * share, 6))
 
     def _unfinished(self, specs: Sequence[TrialSpec]) -> list[TrialSpec]:
@@ -93,13 +95,13 @@ class Strategy:
             return [*begun, fresh[0]]
         from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
-        place = dict(zip((point.name for point in self.points), self._coordinates(), strict=True))
+        coordinates = dict(zip((point.name for point in self.points), self._coordinates(), strict=True))
         kernel = kernels.Matern(1, (0.3, 10), nu=2.5) + kernels.WhiteKernel(0.05, (1e-3, 0.5))
         with warnings.catch_warnings(action="ignore"):
             fitted = GaussianProcessRegressor(kernel, normalize_y=True).fit(
-                [place[n] for n in scores], [*scores.values()]
+                [coordinates[n] for n in scores], [*scores.values()]
             )
-        mean, spread = fitted.predict([place[name] for name in fresh], return_std=True)
+        mean, spread = fitted.predict([coordinates[name] for name in fresh], return_std=True)
         return [*begun, fresh[int(np.argmax(mean + EXPLORATION * spread))]]
 
     def _coordinates(self) -> np.ndarray:

@@ -23,7 +23,7 @@ from keras_resnet.runtime.seeds import own_random_state
 from keras_resnet.search import child
 from keras_resnet.search.estimate import estimate
 from keras_resnet.search.launcher import Launcher
-from keras_resnet.search.oracle import StatelessOracle, chief_address, cluster_role, serving
+from keras_resnet.search.oracle import StatelessOracle, chief_address, cluster_role, oracle_server
 from keras_resnet.search.results import summarise
 from keras_resnet.search.space import Space, make_space
 from keras_resnet.search.store import SearchStore, TrialSpec
@@ -75,7 +75,10 @@ def tune(
     role = cluster_role()
     space = make_space(chosen, open_for(folder, data, chosen))
     if dry_run:
-        with tempfile.TemporaryDirectory() as temporary, _prepared(space, chosen, Path(temporary)) as (space, cache):
+        with (
+            tempfile.TemporaryDirectory() as temporary,
+            _with_prepared_data(space, chosen, Path(temporary)) as (space, cache),
+        ):
             store = SearchStore(Path(temporary))
             Launcher(space, store, cache).measure_costs(child.COSTS_AND_STEP_TIME)
             return Search(folder, estimate(space, chosen, store))
@@ -83,14 +86,14 @@ def tune(
         _work_for_chief(space, chosen, SearchStore(folder), role)
         return Search(folder, {"trials": [], "best": None, "notes": [f"{role} is done. The chief has the result."]})
 
-    with claimed(folder, SEARCH_FILE), _prepared(space, chosen, folder) as (space, cache):
+    with claimed(folder, SEARCH_FILE), _with_prepared_data(space, chosen, folder) as (space, cache):
         store = SearchStore(folder)
-        record = _resumed(space, chosen, store)
+        record = _checked_record(space, chosen, store)
         if record.status != "finished":
             if record.status == "running":
                 record = record.replace(deadline=started + 60 * chosen.time_budget if chosen.time_budget else None)
                 store.write(record)
-            record = _run(Launcher(space, store, cache), chosen, record, is_chief=bool(role))
+            record = _search(Launcher(space, store, cache), chosen, record, is_chief=bool(role))
         result = dict(record.result or {})
         if chosen.export and not _is_exported(result, chosen.export):
             result["export"] = str(export(folder, chosen.export))
@@ -104,15 +107,16 @@ def _is_exported(result: dict[str, Any], base: str) -> bool:
 
 
 @contextmanager
-def _prepared(
+def _with_prepared_data(
     space: Space, settings: SearchSettings, folder: Path, home: Path | None = None
 ) -> Iterator[tuple[Space, Path]]:
-    """A worker keeps its cache in a `home` of its own."""
+    """The space with its data decoded and split, and the cache's folder. That is under `home`, if one is given."""
     with scratch(home or folder) as cache:
         yield replace(space, data=prepare_data(space.data, space.reference, settings, folder, cache, ranks=True)), cache
 
 
-def _resumed(space: Space, settings: SearchSettings, store: SearchStore) -> SearchRecord:
+def _checked_record(space: Space, settings: SearchSettings, store: SearchStore) -> SearchRecord:
+    """A new search's record, or the one on disk if its settings and data are the same as now."""
     record = SearchRecord(
         settings=settings.identity(), data=space.data.record().identity(), versions=library_versions()
     )
@@ -127,12 +131,12 @@ def _resumed(space: Space, settings: SearchSettings, store: SearchStore) -> Sear
     return earlier.replace(data=record.data, status="choosing" if lost else earlier.status)
 
 
-def _run(launcher: Launcher, settings: SearchSettings, record: SearchRecord, *, is_chief: bool) -> SearchRecord:
+def _search(launcher: Launcher, settings: SearchSettings, record: SearchRecord, *, is_chief: bool) -> SearchRecord:
     space, store = launcher.space, launcher.store
     launcher.measure_costs()
     oracle = StatelessOracle(Strategy(space.points, settings, store), store)
     address = chief_address()
-    with serving(oracle, *address) if is_chief else nullcontext():
+    with oracle_server(oracle, *address) if is_chief else nullcontext():
         if is_chief and record.status == "running":
             note(f"The chief is listening on {':'.join(address)}.")
             while not oracle.is_over():
@@ -157,7 +161,7 @@ def _run(launcher: Launcher, settings: SearchSettings, record: SearchRecord, *, 
 
 
 def _finish_winner(space: Space, settings: SearchSettings, store: SearchStore, name: str) -> Run:
-    """Go on from the trial's checkpoint to the end of the schedule. Only here is the test split scored."""
+    """Train on from the best trial's checkpoint to the end of the schedule. Only here is the test split scored."""
     note(f"Finishing the winner, {name}:")
     point, folder = space.point(name), store.folder / WINNER
     job = space.job(point, epochs=settings.final_epochs or settings.epochs)
@@ -180,7 +184,7 @@ def _work_for_chief(space: Space, settings: SearchSettings, store: SearchStore, 
     while not (store.folder / SEARCH_FILE).exists():
         time.sleep(POLL_SECONDS)
     home = store.folder / ".workers" / Path(role).name
-    with locked(home), _prepared(space, settings, store.folder, home) as (space, cache):
-        _resumed(space, settings, store)
+    with locked(home), _with_prepared_data(space, settings, store.folder, home) as (space, cache):
+        _checked_record(space, settings, store)
         oracle = StatelessOracle(Strategy(space.points, settings, store), store)
         run_workers(oracle, Launcher(space, store, cache), settings.workers, role)

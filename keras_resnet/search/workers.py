@@ -1,4 +1,4 @@
-"""Tuners that take trials from the Oracle and see each through."""
+"""Tuners that take trials from the Oracle and run each in a child process."""
 
 import math
 import os
@@ -18,7 +18,7 @@ from keras_resnet.errors import Busy
 from keras_resnet.files import locked
 from keras_resnet.runtime.gpus import worker_environments
 from keras_resnet.search import child
-from keras_resnet.search.launcher import ATTEMPTS, Launcher, cause_of_death
+from keras_resnet.search.launcher import ATTEMPTS, Launcher, describe_crash
 from keras_resnet.search.oracle import ADDRESS_VARIABLES, StatelessOracle, chief_address, cluster_role
 from keras_resnet.search.store import TrialSpec
 
@@ -48,9 +48,9 @@ class Worker(keras_tuner.Tuner):
             except _Closed:
                 return
             except Exception as error:
-                return self._give_up(error)
+                return self._stop_search(error)
 
-    def _give_up(self, error: Exception) -> None:
+    def _stop_search(self, error: Exception) -> None:
         self.error = error
         self.launcher.stopping.set()
 
@@ -63,15 +63,15 @@ class Worker(keras_tuner.Tuner):
         spec, self.idle, self.busy = TrialSpec.parse(trial.trial_id), False, True
         try:
             with suppress(Busy), locked(self.store.claim_folder(spec), wait_seconds=1):
-                self._see_through(spec)
+                self._run_with_retries(spec)
         except Exception as error:
-            self._give_up(error)
+            self._stop_search(error)
         finally:
             self.busy = False
         result = self.store.result(spec)
         return result.val_score if result and not result.failure else math.nan
 
-    def _see_through(self, spec: TrialSpec) -> None:
+    def _run_with_retries(self, spec: TrialSpec) -> None:
         deadline = self.store.read().deadline
         for attempt in range(1, ATTEMPTS + 1):
             if self.store.result(spec):
@@ -81,7 +81,7 @@ class Worker(keras_tuner.Tuner):
             if status in (child.STOPPED, -signal.SIGTERM, -signal.SIGINT):
                 return
             if attempt == ATTEMPTS and not self.store.result(spec):
-                TrialResult(failure=cause_of_death(status)).write(self.store.result_file(spec))
+                TrialResult(failure=describe_crash(status)).write(self.store.result_file(spec))
         if (result := self.store.result(spec)) and result.failure:
             note(f"Trial {spec.run} failed. {result.failure}")
 

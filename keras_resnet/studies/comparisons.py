@@ -36,8 +36,10 @@ def degradation(data: Dataset, folder: Path, settings: TrainingStudySettings) ->
         for kind, shortcut in (("plain", "none"), ("resnet", settings.shortcut or "A"))
         for depth in depths
     }
-    reading = "In the paper, the deeper plain net has the higher training error, and the deeper residual net the lower."
-    return _compare("degradation", variants, data, folder, settings, reading)
+    expected = (
+        "In the paper, the deeper plain net has the higher training error, and the deeper residual net the lower."
+    )
+    return _compare("degradation", variants, data, folder, settings, expected)
 
 
 def shortcuts(data: Dataset, folder: Path, settings: TrainingStudySettings) -> dict[str, Any]:
@@ -56,8 +58,10 @@ def shortcuts(data: Dataset, folder: Path, settings: TrainingStudySettings) -> d
         "concatenation": {"merge": "concat"},
     }
     variants = {name: own | {"shortcut_scale": 1} | dict(change) for name, change in changes.items()}
-    reading = "In the paper, A, B and C differ little and all beat none. Later work found that scaling hurts deep nets."
-    return _compare("shortcuts", variants, data, folder, settings, reading)
+    expected = (
+        "In the paper, A, B and C differ little and all beat none. Later work found that scaling hurts deep nets."
+    )
+    return _compare("shortcuts", variants, data, folder, settings, expected)
 
 
 def _family(data: Dataset, settings: TrainSettings) -> Family:
@@ -66,22 +70,23 @@ def _family(data: Dataset, settings: TrainSettings) -> Family:
 
 
 def _compare(
-    study: str, variants: Variants, data: Dataset, folder: Path, settings: TrainingStudySettings, reading: str
+    study: str, variants: Variants, data: Dataset, folder: Path, settings: TrainingStudySettings, expected: str
 ) -> dict[str, Any]:
     if (settings.weights or "none").lower() != "none":
         raise UserError(f"The {study} study trains from scratch. Leave out --weights.")
-    # The paper's SGD, cut short, leaves deep nets on their first plateau. A head start would favour one twin.
+    # The paper's SGD, cut short, leaves deep nets on their first plateau. Data-dependent initialisation would favour
+    # some variants.
     defaults = {"recipe": "fast", "head_start": False, "epochs": DEFAULT_EPOCHS, "weights": "none"}
     shared = TrainSettings.of(defaults | settings.given(TrainSettings))
     each = {name: shared.replace(**changes) for name, changes in variants.items()}
     networks = {name: starting_weights(own, data) for name, own in each.items()}
     asked = {"data": data.record().fingerprint, "variants": list(variants), **shared.given(TrainSettings)}
-    with study_folder(folder, study, asked) as results, scratch(folder) as cache:
+    with study_folder(folder, study, asked) as store, scratch(folder) as cache:
         data = prepare_data(data, next(iter(networks.values())), shared, folder, cache)
         rows = []
         for name, own in each.items():
             job = make_job(networks[name], data, own)
-            rows.append({"network": name, **results.once(name, partial(_train, job, folder / name, cache))})
+            rows.append({"network": name, **store.cached(name, partial(_train, job, folder / name, cache))})
         histories = {name: read_history(folder / name) for name in variants}
         panels = [
             Panel("epoch", label, {name: series(history, key, -100, 100) for name, history in histories.items()})
@@ -92,8 +97,8 @@ def _compare(
         ]
         scored = [row for row in rows if "test_error" in row]
         finals = {"test": ([row["network"] for row in scored], [100 * row["test_error"] for row in scored])}
-        return results.conclude(
-            rows, panels + [Panel("", "final test error, %", finals, bars=True)] * bool(scored), reading
+        return store.write_report(
+            rows, panels + [Panel("", "final test error, %", finals, bars=True)] * bool(scored), expected
         )
 
 

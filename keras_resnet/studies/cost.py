@@ -17,8 +17,8 @@ from keras_resnet.studies.folder import study_folder
 def cost(folder: Path) -> dict[str, Any]:
     builders = {f"ResNet-{depth}": partial(ResNet, depth) for depth in FOUR_STAGE}
     builders["VGG-19"] = partial(keras.applications.VGG19, weights=None)
-    with study_folder(folder, "cost", {"size": 224, "classes": 1000}) as results:
-        rows = [{"network": name, **results.once(name, partial(_count, build))} for name, build in builders.items()]
+    with study_folder(folder, "cost", {"size": 224, "classes": 1000}) as store:
+        rows = [{"network": name, **store.cached(name, partial(_count, build))} for name, build in builders.items()]
         panels = [
             Panel("", label, {"": (list(builders), [row[key] / unit for row in rows])}, bars=True)
             for label, key, unit in (
@@ -26,7 +26,7 @@ def cost(folder: Path) -> dict[str, Any]:
                 ("multiply-adds, billions", "multiply_adds", 1e9),
             )
         ]
-        return results.conclude(rows, panels, "In the paper, even 152 layers cost fewer multiply-adds than VGG-19.")
+        return store.write_report(rows, panels, "In the paper, even 152 layers cost fewer multiply-adds than VGG-19.")
 
 
 def _count(build: Callable[[], keras.Model]) -> dict[str, int]:

@@ -26,17 +26,18 @@ class StudyFolder:
     folder: Path
     record: StudyRecord
 
-    def once(self, key: str, measure: Callable[[], Any]) -> Any:
+    def cached(self, key: str, measure: Callable[[], Any]) -> Any:
         """Measure, unless an earlier start of the same study already has."""
         if key not in self.record.measurements:
             self._update(measurements={**self.record.measurements, key: measure()})
         return self.record.measurements[key]
 
-    def conclude(self, rows: Sequence[Mapping[str, Any]], panels: Sequence[Panel], reading: str) -> dict[str, Any]:
+    def write_report(self, rows: Sequence[Mapping[str, Any]], panels: Sequence[Panel], expected: str) -> dict[str, Any]:
+        """`expected` is a sentence on what the published experiment found."""
         self._update(rows=rows)
         figure = chart(panels)
         save_figure(figure, self.folder / "figure.png")
-        write_page(self.folder / "report.html", "study.html", record=self.record, figure=figure, reading=reading)
+        write_page(self.folder / "report.html", "study.html", record=self.record, figure=figure, expected=expected)
         return self.record.model_dump(mode="json", include={"study", "settings", "rows"})
 
     def _update(self, **changes: Any) -> None:

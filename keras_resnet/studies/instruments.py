@@ -1,4 +1,4 @@
-"""Twins of a model that share its weights, and let a study switch or watch its parts."""
+"""Clones of a model that share its weights, and let a study switch blocks off or measure layers."""
 
 from collections.abc import Callable, Collection
 from typing import Any
@@ -15,8 +15,8 @@ from keras_resnet.models.names import Place, layer_name, places
 from keras_resnet.tasks import Task
 
 
-def _twin(model: keras.Model, replace: Callable[[keras.Layer], keras.Layer]) -> keras.Model:
-    """The model up to its logits."""
+def _clone(model: keras.Model, replace: Callable[[keras.Layer], keras.Layer]) -> keras.Model:
+    """The model up to its logits, with each layer passed through `replace`."""
     logits = keras.Model(model.input, model.get_layer(LOGITS).output)
     return keras.models.clone_model(logits, clone_function=replace, recursive=True)
 
@@ -29,12 +29,15 @@ class _Gate(keras.layers.Layer):
 
     def call(self, inputs: Any) -> Any:
         branch, shortcut = inputs
-        return self.switches[0] * _passing(branch, self.switches[1]) + _passing(shortcut, self.switches[2])
+        return self.switches[0] * _scale_gradient(branch, self.switches[1]) + _scale_gradient(
+            shortcut, self.switches[2]
+        )
 
 
-def _passing(x: Any, share: Any) -> Any:
-    still = ops.stop_gradient(x)
-    return still + share * (x - still)
+def _scale_gradient(x: Any, factor: Any) -> Any:
+    """The same values, whose gradient is multiplied by `factor`."""
+    constant = ops.stop_gradient(x)
+    return constant + factor * (x - constant)
 
 
 class GatedModel:
@@ -43,7 +46,7 @@ class GatedModel:
     def __init__(self, model: keras.Model, architecture: Architecture, task: Task) -> None:
         self.task, self.gates = task, {place: _Gate(name=layer_name(place, "add")) for place in places(architecture)}
         by_name = {gate.name: gate for gate in self.gates.values()}
-        self.model = _twin(model, lambda layer: by_name.get(layer.name, layer))
+        self.model = _clone(model, lambda layer: by_name.get(layer.name, layer))
         self.input_gradient = gradient_function(self.model, task, of_weights=False)
 
     def without(self, dropped: Collection[Place], images: np.ndarray, targets: np.ndarray) -> dict[str, float]:
@@ -88,7 +91,7 @@ def gradient_function(model: keras.Model, task: Task, *, of_weights: bool) -> Ca
     return lambda images, targets: [np.asarray(each) for each in gradients(images.astype(np.float32), targets)]
 
 
-class _Watched(keras.layers.Layer):
+class _DeviationProbe(keras.layers.Layer):
     def __init__(self, inner: keras.Layer) -> None:
         super().__init__(name=f"{inner.name}_watched")
         self.inner = inner
@@ -110,10 +113,10 @@ def layer_responses(model: keras.Model, task: Task, images: np.ndarray, targets:
     # In v2, no batch norm follows a branch's last convolution.
     norm_of = {id(each.input): each for each in layers.values() if isinstance(each, keras.layers.BatchNormalization)}
     ends = [norm_of.get(id(conv.output), conv) for conv in convs]
-    watched = {layer.name: _Watched(layer) for layer in ends}
-    _twin(model, lambda layer: watched.get(layer.name, layer))(images.astype(np.float32))
+    watched = {layer.name: _DeviationProbe(layer) for layer in ends}
+    _clone(model, lambda layer: watched.get(layer.name, layer))(images.astype(np.float32))
 
-    logits = _twin(model, lambda layer: layer)
+    logits = _clone(model, lambda layer: layer)
     gradients = gradient_function(logits, task, of_weights=True)(images, targets)
     norms = {
         id(weight): float(np.linalg.norm(g)) for weight, g in zip(logits.trainable_variables, gradients, strict=True)

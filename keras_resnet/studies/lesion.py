@@ -23,26 +23,26 @@ def lesion(inputs: StudyInputs, folder: Path, settings: ModelStudySettings) -> d
     removable, model = removable_blocks(weights), inputs.task.model_with(weights)
     gated = GatedModel(model, weights.record.architecture, inputs.task)
     pairs = [pair for pair in itertools.combinations(removable, 2) if pair[0][0] == pair[1][0]]
-    # Each trial: its kind, its place on the figure's axis, the blocks dropped, and the blocks moved.
-    trials: list[tuple[str, int, list[Place], dict[Place, Place]]] = [("whole", 0, [], {})]
-    trials += [("drop one", number, [place], {}) for number, place in enumerate(gated.gates, 1)]
+    # Each lesion: its kind, its place on the figure's axis, the blocks dropped, and the blocks moved.
+    lesions: list[tuple[str, int, list[Place], dict[Place, Place]]] = [("whole", 0, [], {})]
+    lesions += [("drop one", number, [place], {}) for number, place in enumerate(gated.gates, 1)]
     for count, _ in itertools.product(spread_counts(1, len(removable)), range(settings.samples)):
-        trials.append(("drop several", count, [removable[i] for i in rng.permutation(len(removable))[:count]], {}))
+        lesions.append(("drop several", count, [removable[i] for i in rng.permutation(len(removable))[:count]], {}))
         if pairs and count <= len(removable) // 2:
-            trials.append(("swap", count, [], _swaps([pairs[i] for i in rng.integers(len(pairs), size=count)])))
+            lesions.append(("swap", count, [], _swaps([pairs[i] for i in rng.integers(len(pairs), size=count)])))
 
     def error(dropped: list[Place], moves: dict[Place, Place]) -> float:
         moved(weights, moves).load_into(model, head=True)
         return gated.without(dropped, inputs.images, inputs.targets)["error"]
 
-    with study_folder(folder, "lesion", inputs.identity() | dict(settings)) as results:
+    with study_folder(folder, "lesion", inputs.identity() | dict(settings)) as store:
         rows: list[dict[str, Any]] = []
-        with progress("Lesions", len(trials), "lesion") as bar:
-            for kind, at, dropped, moves in trials:
+        with progress("Lesions", len(lesions), "lesion") as bar:
+            for kind, at, dropped, moves in lesions:
                 blocks = " ".join(
                     [*map(_name, sorted(dropped)), *(f"{_name(a)}>{_name(b)}" for a, b in sorted(moves.items()))]
                 )
-                found = results.once(blocks or "whole", partial(error, dropped, moves))
+                found = store.cached(blocks or "whole", partial(error, dropped, moves))
                 rows.append({"lesion": kind, "at": at, "blocks": blocks, "error": found})
                 bar.update()
 
@@ -58,8 +58,8 @@ def lesion(inputs: StudyInputs, folder: Path, settings: ModelStudySettings) -> d
             Panel("blocks dropped", "mean error, %", {"": line("whole", "drop several")}),
             Panel("swaps within a stage", "mean error, %", {"": line("whole", "swap")}),
         ]
-        reading = "Veit et al. found that one block hardly matters unless it downsamples, and error rises smoothly."
-        return results.conclude(rows, panels[: 3 if pairs else 2], reading)
+        expected = "Veit et al. found that one block hardly matters unless it downsamples, and error rises smoothly."
+        return store.write_report(rows, panels[: 3 if pairs else 2], expected)
 
 
 def _swaps(pairs: Sequence[Sequence[Place]]) -> dict[Place, Place]:

@@ -30,14 +30,14 @@ def paths(inputs: StudyInputs, folder: Path, settings: ModelStudySettings) -> di
         norms = [np.linalg.norm(gated.path_gradient([places[i] for i in draw], *batch).astype(float)) for draw in draws]
         return float(np.mean(norms))
 
-    with study_folder(folder, "paths", inputs.identity() | dict(settings)) as results:
+    with study_folder(folder, "paths", inputs.identity() | dict(settings)) as store:
         rows: list[dict[str, Any]] = []
         lengths = range(len(places) + 1) if len(places) <= 60 else spread_counts(0, len(places))
         with progress("Path lengths", len(lengths), "length") as bar:
             for length in lengths:
                 count = math.comb(len(places), length)
                 draws = [rng.permutation(len(places))[:length] for _ in range(min(count, settings.samples))]
-                norm = results.once(str(length), partial(mean_norm, draws))
+                norm = store.cached(str(length), partial(mean_norm, draws))
                 rows.append({"length": length, "paths": float(count), "gradient": norm, "total_gradient": count * norm})
                 bar.update()
         titles = {"paths": "number of paths", "gradient": "gradient norm per path", "total_gradient": "their product"}
@@ -47,4 +47,4 @@ def paths(inputs: StudyInputs, folder: Path, settings: ModelStudySettings) -> di
             )
             for key, title in titles.items()
         ]
-        return results.conclude(rows, panels, "Veit et al. found that nearly all gradient comes from short paths.")
+        return store.write_report(rows, panels, "Veit et al. found that nearly all gradient comes from short paths.")

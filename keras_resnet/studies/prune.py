@@ -63,7 +63,7 @@ def prune(
         kept = json.loads((folder / PRUNING_FILE).read_bytes())
         refuse_changes(folder, kept["asked"], asked)
         pruned = without_blocks(weights, [tuple(step["dropped"]) for step in kept["steps"][1:]])
-        recipe = _recovery(parent.record.settings.recipe, pruned, len(dataset.splits["train"]), settings.epochs)
+        recipe = _recovery_recipe(parent.record.settings.recipe, pruned, len(dataset.splits["train"]), settings.epochs)
         plan = parent.record.settings.replace(
             architecture=pruned.record.architecture, recipe=recipe, weights=weights.source
         )
@@ -83,27 +83,29 @@ def _choose(weights: Weights, val: Split, settings: PruneSettings) -> list[dict[
         limits = {"parameters": settings.max_params, "latency_ms": settings.max_latency_ms}
         return all(cost[key] <= limit for key, limit in limits.items() if limit)
 
-    def words(cost: dict[str, Any]) -> str:
+    def describe(cost: dict[str, Any]) -> str:
         return f"{cost['parameters']:,} parameters" + (f", {cost['latency_ms']} ms" if "latency_ms" in cost else "")
 
     left, steps = removable_blocks(weights), [measure_costs([])]
     if fits(steps[0]):
-        raise UserError(f"{weights.source} is within the limit already, with {words(steps[0])}.")
+        raise UserError(f"{weights.source} is within the limit already, with {describe(steps[0])}.")
     if not fits(least := measure_costs(left)):
-        raise UserError(f"The limit can't be met: with one block per stage, the model still has {words(least)}.")
+        raise UserError(f"The limit can't be met: with one block per stage, the model constant has {describe(least)}.")
     images, val = centre_views(val.sample(RANKING_IMAGES), weights.record.preprocessing)
     gated, dropped = GatedModel(task.model_with(weights), weights.record.architecture, task), list[Place]()
     while left and not fits(steps[-1]):
-        harm = {place: gated.without([*dropped, place], images, task.targets(val.labels)) for place in left}
-        place = min(left, key=lambda place: harm[place]["loss"])
+        scores = {place: gated.without([*dropped, place], images, task.targets(val.labels)) for place in left}
+        place = min(left, key=lambda place: scores[place]["loss"])
         left.remove(place)
         dropped.append(place)
-        steps.append({"dropped": place, **measure_costs(dropped), "val_error": harm[place]["error"]})
-        note(f"Dropped block {place[0]}.{place[1]}: {words(steps[-1])}, validation error {harm[place]['error']:.1%}")
+        steps.append({"dropped": place, **measure_costs(dropped), "val_error": scores[place]["error"]})
+        note(
+            f"Dropped block {place[0]}.{place[1]}: {describe(steps[-1])}, validation error {scores[place]['error']:.1%}"
+        )
     return steps
 
 
-def _recovery(before: Recipe, pruned: Weights, images: int, epochs: int) -> Recipe:
+def _recovery_recipe(before: Recipe, pruned: Weights, images: int, epochs: int) -> Recipe:
     """All layers train, batch norm included: the blocks after a gap see new statistics."""
     options = TrainSettings(epochs=epochs, balance_classes=before.balance_classes)
     name: RecipeName = "finetune" if before.optimizer == "adamw" else "fast"

@@ -33,12 +33,15 @@ class Mistake:
 class Task(ABC):
     """`probabilities` and `targets` have a row for each image and a column for each class."""
 
+    # Stored in models and runs, so it can never change.
     name: ClassVar[str]
+    # The Keras name of the output's activation.
     activation: ClassVar[str]
     # The key of the score that ranks models, its name in messages, and its column in a run's history.
     metric: ClassVar[str]
     metric_title: ClassVar[str]
     history_column: ClassVar[str]
+    # The keys that `serve` gives. A client tells the task by them, so each task needs a set of its own.
     served_outputs: ClassVar[frozenset[str]]
     # This task's part of a run's report.
     template: ClassVar[str]
@@ -67,6 +70,7 @@ class Task(ABC):
     # Training
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
+        """From each image's list of class indices."""
         return multi_hot(labels, len(self.class_names))
 
     @abstractmethod
@@ -82,7 +86,8 @@ class Task(ABC):
         """A dense layer's kernel and bias by logistic regression. `c` is scikit-learn's inverse penalty."""
 
     @abstractmethod
-    def activate(self, logits: np.ndarray) -> np.ndarray: ...
+    def activate(self, logits: np.ndarray) -> np.ndarray:
+        """The `activation` in NumPy: from logits to probabilities."""
 
     @abstractmethod
     def logits(self, probabilities: np.ndarray) -> np.ndarray:
@@ -126,7 +131,8 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def class_table(cls, scores: Scores) -> Table: ...
+    def class_table(cls, scores: Scores) -> Table:
+        """The headings and rows of the table of scores by class."""
 
     # Predictions
 
@@ -141,7 +147,7 @@ class Task(ABC):
 
     @abstractmethod
     def serve(self, probabilities: Any, ok: Any) -> dict[str, Any]:
-        """An export's `served_outputs`, as TensorFlow tensors. Rows that are not `ok` have zero probabilities."""
+        """An export's `served_outputs`, as TensorFlow tensors. `ok` is false for an image that failed to decode."""
 
     @classmethod
     @abstractmethod
@@ -159,9 +165,9 @@ class Task(ABC):
         return {}
 
 
-def share(value: float | None) -> str | None:
+def percent(value: float | None) -> str | None:
     return None if value is None else f"{value:.1%}"
 
 
-def known(value: float) -> float | None:
+def none_if_nan(value: float) -> float | None:
     return None if np.isnan(value) else float(value)

@@ -8,19 +8,19 @@ import numpy as np
 from scipy import special
 
 from keras_resnet.errors import UserError
-from keras_resnet.tasks.base import Mistake, Prediction, Scores, Table, Task, known, share
+from keras_resnet.tasks.base import Mistake, Prediction, Scores, Table, Task, none_if_nan, percent
 
 if TYPE_CHECKING:
     import keras
 
 TOP = 5
 MAX_MATRIX_CLASSES = 40
-# Low enough never to win. Much lower, and label smoothing would make its share of the loss huge.
+# For a class with no training images. It never wins, and a much lower one would swamp a label-smoothed loss.
 ABSENT_LOGIT = -12
 
 
 def wilson_interval(correct: int, count: int) -> list[float]:
-    """The 95% interval of a share, which holds for small counts and for accuracy near one."""
+    """The 95% interval of a proportion, which holds for small counts and for accuracy near one."""
     from scipy import stats
 
     return list(map(float, stats.binomtest(correct, count).proportion_ci(method="wilson")))
@@ -84,7 +84,12 @@ class Classify(Task):
             scores |= {name: correct / count, f"{name}_interval": wilson_interval(correct, count)}
         per_class = precision_recall_fscore_support(labels, ranked[:, 0], average=None, zero_division=np.nan)
         classes = [
-            {"name": self.class_names[index], "precision": known(precision), "recall": known(recall), "count": int(n)}
+            {
+                "name": self.class_names[index],
+                "precision": none_if_nan(precision),
+                "recall": none_if_nan(recall),
+                "count": int(n),
+            }
             for index, precision, recall, _, n in zip(np.union1d(labels, ranked[:, 0]), *per_class, strict=True)
         ]
         return scores | {"count": count, "loss": float(self.losses(probabilities, targets).mean()), "classes": classes}
@@ -95,7 +100,9 @@ class Classify(Task):
 
     @classmethod
     def class_table(cls, scores: Scores) -> Table:
-        rows = [(row["name"], share(row["precision"]), share(row["recall"]), row["count"]) for row in scores["classes"]]
+        rows = [
+            (row["name"], percent(row["precision"]), percent(row["recall"]), row["count"]) for row in scores["classes"]
+        ]
         return ("class", "precision", "recall", "images"), list(rows)
 
     def prediction(self, probabilities: np.ndarray, top: int) -> Prediction:

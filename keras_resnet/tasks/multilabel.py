@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
-from keras_resnet.tasks.base import Mistake, Prediction, Scores, Table, Task, known, share
+from keras_resnet.tasks.base import Mistake, Prediction, Scores, Table, Task, none_if_nan, percent
 
 if TYPE_CHECKING:
     import keras
@@ -80,7 +80,7 @@ class MultiLabel(Task):
         per_label = precision_recall_fscore_support(truth, predicted, average=None, zero_division=np.nan)
         keys = ("average_precision", "precision", "recall", "f1", "threshold")
         labels = [
-            {"name": name, **dict(zip(keys, map(known, values), strict=True)), "count": int(images)}
+            {"name": name, **dict(zip(keys, map(none_if_nan, values), strict=True)), "count": int(images)}
             for name, images, *values in zip(
                 self.class_names, truth.sum(0), precisions[0], *per_label[:3], self.thresholds, strict=True
             )
@@ -102,7 +102,7 @@ class MultiLabel(Task):
     @classmethod
     def class_table(cls, scores: Scores) -> Table:
         keys = ("average_precision", "precision", "recall", "f1", "threshold")
-        rows = [(row["name"], *(share(row[key]) for key in keys), row["count"]) for row in scores["classes"]]
+        rows = [(row["name"], *(percent(row[key]) for key in keys), row["count"]) for row in scores["classes"]]
         return ("label", "average precision", "precision", "recall", "F1", "threshold", "images"), list(rows)
 
     def prediction(self, probabilities: np.ndarray, top: int) -> Prediction:

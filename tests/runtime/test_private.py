@@ -73,7 +73,7 @@ def test_updates_together():
 def test_add_oracle_service(monkeypatch, tmp_path):
     import keras_tuner
 
-    from keras_resnet.search.oracle import serving
+    from keras_resnet.search.oracle import oracle_server
 
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
@@ -82,7 +82,7 @@ def test_add_oracle_service(monkeypatch, tmp_path):
     chief = keras_tuner.oracles.RandomSearchOracle("loss", hyperparameters=space)
     for name, value in {"TUNER_ID": "worker", "ORACLE_IP": "127.0.0.1", "ORACLE_PORT": port}.items():
         monkeypatch.setenv(f"KERASTUNER_{name}", value)
-    with serving(chief, "127.0.0.1", port):
+    with oracle_server(chief, "127.0.0.1", port):
         worker = keras_tuner.Tuner(
             keras_tuner.oracles.RandomSearchOracle("loss"), lambda hp: keras.Sequential(), directory=tmp_path
         )

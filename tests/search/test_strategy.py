@@ -1,4 +1,4 @@
-"""The choice of trials and of the winner, on outcomes that the tests make up."""
+"""The choice of trials and of the winner, on results that the tests make up."""
 
 import keras_tuner
 import pytest

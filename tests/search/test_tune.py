@@ -115,7 +115,7 @@ def test_a_cluster_outlives_a_dead_worker_and_a_dead_chief(data, tmp_path):
     assert (log + first + second).count("Epoch 2/2") == 3 and "Resuming" in first + second
 
 
-def test_a_dry_run_prices_the_trials_and_writes_nothing(data, tmp_path):
+def test_a_dry_run_estimates_the_trials_and_writes_nothing(data, tmp_path):
     search = kr.tune(data, tmp_path / "search", dry_run=True, shortcuts="A,C", max_params=1300, **SETTINGS)
     assert [(row["status"], row["parameters"]) for row in search.trials] == [("planned", 1290), ("ruled_out", 1370)]
     assert search.result["estimated_seconds"] > 0 and not search.folder.exists()
