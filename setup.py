@@ -2,7 +2,8 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
-JAX = ["jax>=0.10.2,<0.11"]
+JAX_VERSIONS = ">=0.10.2,<0.12"
+JAX = [f"jax{JAX_VERSIONS}"]
 ONNX = ["onnx>=1.24,<2", "onnxruntime>=1.32,<2", "tf2onnx>=1.17,<2"]
 LITERT = ["ai-edge-litert>=2.4,<3"]
 
@@ -52,6 +53,8 @@ setup(
     extras_require={
         "gpu": ["tensorflow[and-cuda]>=2.22.1,<2.23"],
         "jax": JAX,
+        # CUDA 12 is also TensorFlow's, so both GPU extras fit in one environment.
+        "jax-gpu": [f"jax[cuda12]{JAX_VERSIONS}"],
         "onnx": ONNX,
         "litert": LITERT,
         "dev": [

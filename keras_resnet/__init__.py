@@ -7,14 +7,16 @@ import wrapt as _wrapt
 
 __version__ = "0.2.0"
 
-# Saved models need our layers registered, but `--help` must not wait for Keras.
+# Saved models need our layers and optimizer registered, but `--help` must not wait for Keras.
 _wrapt.register_post_import_hook(lambda _: _import_module("keras_resnet.models.layers"), "keras")
+_wrapt.register_post_import_hook(lambda _: _import_module("keras_resnet.runtime.loss_scaling"), "keras")
 
 _MODULES = {
     "builders": ("Backbone", "ResNet", "ResNet18", "ResNet34", "ResNet50", "ResNet101", "ResNet152", "detection_split"),
     "errors": ("UserError",),
     "inference.evaluate": ("evaluate",),
     "inference.load": ("load",),
+    "runtime.loss_scaling": ("loss_scaled",),
     "search.hypermodel": ("ResNetHyperModel",),
     "search.tune": ("tune",),
     "serving.export": ("export",),
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from keras_resnet.errors import UserError as UserError
     from keras_resnet.inference.evaluate import evaluate as evaluate
     from keras_resnet.inference.load import load as load
+    from keras_resnet.runtime.loss_scaling import loss_scaled as loss_scaled
     from keras_resnet.search.hypermodel import ResNetHyperModel as ResNetHyperModel
     from keras_resnet.search.tune import tune as tune
     from keras_resnet.serving.export import export as export

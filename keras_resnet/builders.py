@@ -15,7 +15,7 @@ from keras_resnet.errors import UserError
 from keras_resnet.models.backbone import Stages
 from keras_resnet.models.heads import dense_head, pooling_head
 from keras_resnet.models.network import any_size, build
-from keras_resnet.runtime.precision import builder_precision
+from keras_resnet.runtime.precision import builder_precision, policy_scope
 from keras_resnet.tasks import task_of
 
 Depth = int | Sequence[int] | None
@@ -52,7 +52,8 @@ def ResNet(
         classifier_activation: None gives logits. The default gives a run's own classifier its task's activation.
         name: the model's name.
         precision: "float32", "mixed", "mixed_bfloat16" or "mixed_float16". By default Keras's global
-            policy if one is set, else mixed on a GPU and float32 on a CPU.
+            policy if one is set, else bfloat16 on a GPU that has it, else float32. On a T4 or V100, "mixed" is
+            float16: compile a model of your own around this one with `kr.loss_scaled(optimizer)`.
         output_stride: stop shrinking the feature maps at this stride, and dilate instead.
         frozen_batch_norm: keep batch norm's weights and statistics fixed, also after `model.trainable = True`.
         **variant: `shortcut`, `version`, `family`, `width` and the other settings in docs/networks.md.
@@ -158,7 +159,10 @@ def Backbone(
     )
     stages = Stages(model)
     # In v2 the last stage has its own closing activation.
-    return keras.Model(model.input, stages.outputs | {stages[-1].name: model.output}, name=f"{model.name}_backbone")
+    outputs = stages.outputs | {stages[-1].name: model.output}
+    # Keras scales the loss only if the model's own policy is float16.
+    with policy_scope(model.dtype_policy.name):
+        return keras.Model(model.input, outputs, name=f"{model.name}_backbone")
 
 
 def detection_split(model: keras.Model) -> tuple[keras.Model, keras.Model]:
@@ -170,8 +174,9 @@ def detection_split(model: keras.Model) -> tuple[keras.Model, keras.Model]:
     maps = list(Stages(model).outputs.values())
     if len(maps) < 2:
         raise UserError("detection_split needs a model from kr.ResNet with two stages or more.")
-    shared = any_size(keras.Model(model.input, maps[-2], name=f"{model.name}_shared"))
-    return shared, any_size(keras.Model(maps[-2], model.output, name=f"{model.name}_per_region"))
+    with policy_scope(model.dtype_policy.name):
+        shared = any_size(keras.Model(model.input, maps[-2], name=f"{model.name}_shared"))
+        return shared, any_size(keras.Model(maps[-2], model.output, name=f"{model.name}_per_region"))
 
 
 def _new_record(options: NetworkOptions, shape: tuple[Any, ...] | None) -> ModelRecord:

@@ -1,4 +1,5 @@
-# One chief and four workers. Build the image with tuning/Dockerfile, make it available to the cluster, then:
+# One chief and three workers, which need four free GPUs: no trial starts until the chief has its own.
+# Build the image with tuning/Dockerfile, make it available to the cluster, then:
 #   kubectl apply -f tuning/kubernetes.yaml
 # All pods share one volume, which needs working file locks, as NFSv4 has.
 apiVersion: v1
@@ -56,6 +57,9 @@ spec:
             - {name: KERASTUNER_TUNER_ID, value: chief}
             - {name: KERASTUNER_ORACLE_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             - {name: KERASTUNER_ORACLE_PORT, value: "8000"}
+          # The chief finishes the winner's training.
+          resources:
+            limits: {nvidia.com/gpu: 1}
           volumeMounts:
             - {name: search, mountPath: /search}
 ---
@@ -64,7 +68,7 @@ kind: Job
 metadata:
   name: resnet-workers
 spec:
-  parallelism: 4
+  parallelism: 3
   backoffLimit: 100
   template:
     metadata:

@@ -23,13 +23,14 @@ def make_parser() -> argparse.ArgumentParser:
         module = import_module(f"{__name__}.{verb}")
         command = verbs.add_parser(verb, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(command)
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=module.run, verb=verb)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = make_parser().parse_args(argv)
-    configure_process()
+    # `train` starts no child, and memory taken in one piece doesn't fragment.
+    configure_process(share_gpu=arguments.verb != "train")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)

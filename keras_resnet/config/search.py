@@ -60,20 +60,24 @@ class SearchSettings(TrainSettings):
         return self.model_dump(mode="json", exclude=free)
 
 
-class Cost(Stored):
+class Fallible(Stored):
+    failure: str | None = None
+    # The failure may be the machine's, such as a lack of memory, so a search that resumes tries again.
+    transient: bool = False
+
+
+class Cost(Fallible):
     """A network's size and speed, measured before any training."""
 
     parameters: int | None = None
     multiply_adds: int | None = None
     latency_ms: float | None = None
     step_seconds: float | None = None
-    failure: str | None = None
 
 
-class TrialResult(Stored):
+class TrialResult(Fallible):
     """How a trial ended, at one percentage of its schedule."""
 
-    failure: str | None = None
     # Validation accuracy or mAP. Format version 1 had only accuracy, and no interval.
     val_score: float = Field(default=0, validation_alias=AliasChoices("val_score", "val_top1"))
     val_interval: tuple[float, float] | None = None

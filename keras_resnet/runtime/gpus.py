@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import keras
 
+from keras_resnet.console import note
+from keras_resnet.runtime.cuda import has_nvidia_card
+from keras_resnet.runtime.processes import GROWING_MEMORY
 from keras_resnet.runtime.processor import CORES
-
-# Neither backend then takes a whole card's memory at its first operation.
-GROWING_MEMORY = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,45 @@ def _from_tensorflow() -> list[tuple[int, str, float]]:
         major, minor = details.get("compute_capability", (0, 0))
         found.append((int(card.name.rpartition(":")[2]), details.get("device_name", "GPU"), major + minor / 10))
     return found
+
+
+def share_gpu_memory() -> None:
+    """Have this process take GPU memory only as it needs it, so that its children get the rest."""
+    on_jax = keras.backend.backend() == "jax"
+    variable = "XLA_PYTHON_CLIENT_PREALLOCATE" if on_jax else "TF_FORCE_GPU_ALLOW_GROWTH"
+    if variable not in os.environ and not (_grow_on_jax() if on_jax else _grow_on_tensorflow()):
+        note(
+            "This process already holds most of the GPU's memory, so trials may run out of it. "
+            f"If they do, restart it with {variable}={GROWING_MEMORY[variable]} and search again."
+        )
+
+
+def _grow_on_jax() -> bool:
+    """False if JAX has preallocated already. It reads these options once, when it first looks for devices."""
+    import jax
+
+    options = jax.config.jax_pjrt_client_create_options
+    if has_nvidia_card() and not options:
+        jax.config.update("jax_pjrt_client_create_options", {"preallocate": False})
+    try:
+        memory = [device.memory_stats() or {} for device in jax.local_devices()]
+    finally:
+        jax.config.update("jax_pjrt_client_create_options", options)
+    return all(each.get("pool_bytes", 0) <= each.get("bytes_limit", 0) / 2 for each in memory)
+
+
+def _grow_on_tensorflow() -> bool:
+    """False if TensorFlow has started without memory growth, which can't be changed afterwards."""
+    import tensorflow as tf
+
+    try:
+        for card in tf.config.get_visible_devices("GPU"):
+            # Virtual devices have the memory limits that the user gave them.
+            if not tf.config.get_logical_device_configuration(card):
+                tf.config.experimental.set_memory_growth(card, True)
+    except RuntimeError:
+        return False
+    return True
 
 
 def worker_environments(count: int) -> list[dict[str, str]]:

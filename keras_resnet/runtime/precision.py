@@ -7,6 +7,7 @@ import keras
 
 from keras_resnet.config.runtime import Runtime
 from keras_resnet.errors import UserError
+from keras_resnet.runtime.cuda import refuse_cpu_fallback
 from keras_resnet.runtime.gpus import find_gpus
 from keras_resnet.runtime.private import onednn_is_on
 from keras_resnet.runtime.processor import bfloat16_is_native
@@ -16,6 +17,14 @@ BFLOAT16_CAPABILITY = 8.0
 
 
 def choose_runtime(precision: str | None = None, xla: bool | None = None) -> Runtime:
+    """For training, which stops here if the machine has a GPU that the backend can't use."""
+    runtime = _runtime(precision, xla)
+    if not find_gpus():
+        refuse_cpu_fallback()
+    return runtime
+
+
+def _runtime(precision: str | None, xla: bool | None = None) -> Runtime:
     backend = keras.backend.backend()
     if backend not in ("tensorflow", "jax"):
         raise UserError(f"KERAS_BACKEND is {backend}. Set it to tensorflow or jax.")
@@ -39,10 +48,15 @@ def requested_precision(precision: str | None) -> str | None:
 
 
 def builder_precision(precision: str | None) -> str:
-    """A builder's model also predicts, and on a CPU its predictions should be exact, so there it stays float32."""
+    """By default bfloat16 on a GPU that has it, and otherwise float32.
+
+    On a CPU, predictions should be exact. And float16 needs loss scaling, which Keras leaves out as soon as the user
+    puts the model inside one of their own.
+    """
     if precision is None and (policy := requested_precision(None)):
         return policy
-    return choose_runtime(precision or ("mixed" if find_gpus() else "float32")).precision
+    bfloat16 = any(gpu.compute_capability >= BFLOAT16_CAPABILITY for gpu in find_gpus()[:1])
+    return _runtime(precision or ("mixed" if bfloat16 else "float32")).precision
 
 
 @contextmanager

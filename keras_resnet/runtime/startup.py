@@ -7,12 +7,16 @@ import tempfile
 import warnings
 
 from keras_resnet.errors import UserError
+from keras_resnet.runtime.processes import GROWING_MEMORY
 
 
-def configure_process() -> None:
+def configure_process(*, share_gpu: bool = True) -> None:
     """For the command line, which owns its process. The libraries read these once, when they are imported."""
     # TensorFlow turns oneDNN on by itself only on some processors.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if share_gpu:
+        for name, value in GROWING_MEMORY.items():
+            os.environ.setdefault(name, value)
     # An image large enough for Pillow's decompression-bomb warning is refused with an error anyway.
     warnings.filterwarnings("ignore", "Image size", module="PIL")
 

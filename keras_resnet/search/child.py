@@ -1,4 +1,4 @@
-"""A child process runs one trial, or measures each network's size and speed, so that no leak or crash outlasts it."""
+"""A child process trains a trial or the winner, or measures the networks, so that no leak or crash outlasts it."""
 
 import os
 import pickle
@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from keras_resnet.config.search import Cost, TrialResult
+from keras_resnet.config.search import Cost, Fallible, TrialResult
 from keras_resnet.console import note
-from keras_resnet.errors import Busy, UserError, is_disk_full
+from keras_resnet.errors import Busy, Diverged, UserError, is_disk_full
 from keras_resnet.runs import RUN_FILE, claimed, scratch
 from keras_resnet.runtime.startup import load_backend_quietly
 
@@ -23,12 +23,15 @@ if TYPE_CHECKING:
 # What a child can be asked to do. Any other request is a trial's id.
 COSTS: str = "costs"
 COSTS_AND_STEP_TIME: str = "costs-and-step-time"
+WINNER_PREFIX: str = "winner:"
+# Written beside the pickled space.
+WINNER_FAILURE = "winner-failure.json"
 # Exit statuses that don't count as a failure of the trial.
 DISK_FULL, STOPPED = 74, 75
 
 
 @contextmanager
-def _recording_failure(kind: type[Cost] | type[TrialResult], path: Path) -> Iterator[None]:
+def _recording_failure(kind: type[Fallible], path: Path) -> Iterator[None]:
     try:
         yield
     except Busy:
@@ -40,7 +43,7 @@ def _recording_failure(kind: type[Cost] | type[TrialResult], path: Path) -> Iter
         label = (
             "" if isinstance(error, UserError) else "Out of memory: " if out_of_memory else f"{type(error).__name__}: "
         )
-        kind(failure=label + " ".join(str(error).split())[:400]).write(path)
+        kind(failure=label + " ".join(str(error).split())[:400], transient=not isinstance(error, Diverged)).write(path)
 
 
 def _measure_costs(space: "Space", store: "SearchStore", *, timed: bool) -> None:
@@ -98,11 +101,15 @@ def main(space_file: str, folder: str, work: str) -> None:
     try:
         load_backend_quietly()
         from keras_resnet.search.store import SearchStore, TrialSpec
+        from keras_resnet.search.winner import finish_winner
 
         # Safe to unpickle: the parent has just written it.
         space, store = pickle.loads(Path(space_file).read_bytes()), SearchStore(Path(folder))
         if work in (COSTS, COSTS_AND_STEP_TIME):
             _measure_costs(space, store, timed=work == COSTS_AND_STEP_TIME)
+        elif work.startswith(WINNER_PREFIX):
+            with _recording_failure(Fallible, Path(space_file).with_name(WINNER_FAILURE)):
+                finish_winner(space, store, work.removeprefix(WINNER_PREFIX))
         else:
             _train(space, store, TrialSpec.parse(work))
     except KeyboardInterrupt:

@@ -9,6 +9,7 @@ import keras_tuner
 from keras_resnet.builders import ResNet
 from keras_resnet.config.architecture import NetworkOptions, family_of
 from keras_resnet.config.search import DIMENSIONS, SearchSettings
+from keras_resnet.runtime.loss_scaling import loss_scaled
 from keras_resnet.runtime.precision import choose_runtime, requested_precision
 
 
@@ -54,7 +55,10 @@ class ResNetHyperModel(keras_tuner.HyperModel):
         values = {name: hp.Choice(name, choices) for name, choices in self.space.items()}
         rate = values.pop("learning_rate", 1e-4 if self.builder.get("weights") else 3e-3)
         model = ResNet(precision=self.runtime.precision, **values, **self.builder)
-        self._compile(model, keras.optimizers.Adam(rate), "sparse_categorical_crossentropy")
+        optimizer = keras.optimizers.Adam(rate)
+        if self.runtime.precision == "mixed_float16":
+            optimizer = loss_scaled(optimizer)
+        self._compile(model, optimizer, "sparse_categorical_crossentropy")
         return model
 
     def fit(self, hp: keras_tuner.HyperParameters, model: keras.Model, *args: Any, **kwargs: Any) -> Any:

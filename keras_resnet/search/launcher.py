@@ -1,4 +1,4 @@
-"""Run a trial, or measure the networks' costs, in a child process."""
+"""Run a trial or the winner, or measure the networks' costs, in a child process."""
 
 import errno
 import math
@@ -11,12 +11,16 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from keras_resnet.config.search import Cost
+from keras_resnet.config.search import Cost, Fallible
 from keras_resnet.console import note
+from keras_resnet.errors import UserError
+from keras_resnet.runs import WINNER, Run
 from keras_resnet.runtime import processes
+from keras_resnet.runtime.gpus import find_gpus
 from keras_resnet.search import child
 from keras_resnet.search.space import Point, Space
 from keras_resnet.search.store import SearchStore
+from keras_resnet.search.winner import finish_winner
 
 # A trial whose process dies goes on from its checkpoint. After this many crashes it is recorded as failed.
 ATTEMPTS = 3
@@ -57,7 +61,27 @@ class Launcher:
             for point in self._unmeasured()[:1]:
                 crashes[point.name] = crashes.get(point.name, 0) + 1
                 if crashes[point.name] == ATTEMPTS:
-                    Cost(failure=describe_crash(status)).write(self.store.cost_file(point))
+                    Cost(failure=describe_crash(status), transient=True).write(self.store.cost_file(point))
+
+    def finish_winner(self, name: str) -> Run:
+        note(f"Finishing the winner, {name}:")
+        # A process never gives GPU memory back, and the caller's next search would lack it.
+        if find_gpus():
+            self._finish_in_child(name)
+        else:
+            finish_winner(self.space, self.store, name)
+        return Run.open(self.store.folder / WINNER)
+
+    def _finish_in_child(self, name: str) -> None:
+        self.stopping.clear()
+        failure = self.cache / child.WINNER_FAILURE
+        failure.unlink(missing_ok=True)
+        for _ in range(ATTEMPTS):
+            if (status := self.run(child.WINNER_PREFIX + name)) == 0:
+                break
+        if status or failure.exists():
+            cause = describe_crash(status) if status else Fallible.read(failure).failure
+            raise UserError(f"The winner, {name}, could not be finished. {cause}")
 
     def _unmeasured(self) -> list[Point]:
         return [point for point in self.space.points if not self.store.cost(point)]

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, TypeVar
 
-from keras_resnet.config.search import Cost, SearchRecord, TrialResult
+from keras_resnet.config.search import Cost, Fallible, SearchRecord, TrialResult
 from keras_resnet.errors import Busy
 from keras_resnet.files import locked
 from keras_resnet.runs import SEARCH_FILE
 from keras_resnet.search.space import Point
+
+RESULTS, COSTS = "outcomes", "costs"
+Kind = TypeVar("Kind", bound=Fallible)
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,7 @@ class TrialSpec:
 @dataclass
 class SearchStore:
     folder: Path
-    _results: dict[TrialSpec, TrialResult] = field(default_factory=dict)
-    _costs: dict[str, Cost] = field(default_factory=dict)
+    _cache: dict[Path, Any] = field(default_factory=dict)
 
     def read(self) -> SearchRecord:
         return SearchRecord.read(self.folder / SEARCH_FILE)
@@ -62,17 +65,28 @@ class SearchStore:
 
     def result_file(self, spec: TrialSpec) -> Path:
         """Where the trial's `TrialResult` is stored."""
-        return self.folder / "outcomes" / f"{spec.id}.json"
+        return self.folder / RESULTS / f"{spec.id}.json"
 
     def result(self, spec: TrialSpec) -> TrialResult | None:
-        if spec not in self._results and self.result_file(spec).exists():
-            self._results[spec] = TrialResult.read(self.result_file(spec))
-        return self._results.get(spec)
+        return self._read(TrialResult, self.result_file(spec))
 
     def cost_file(self, point: Point) -> Path:
-        return self.folder / "costs" / f"{point.network}.json"
+        return self.folder / COSTS / f"{point.network}.json"
 
     def cost(self, point: Point) -> Cost | None:
-        if point.network not in self._costs and self.cost_file(point).exists():
-            self._costs[point.network] = Cost.read(self.cost_file(point))
-        return self._costs.get(point.network)
+        return self._read(Cost, self.cost_file(point))
+
+    def forget_transient_failures(self) -> None:
+        for kind, name in (TrialResult, RESULTS), (Cost, COSTS):
+            for path in (self.folder / name).glob("[!.]*.json"):
+                if kind.read(path).transient:
+                    path.unlink()
+
+    def _read(self, kind: type[Kind], path: Path) -> Kind | None:
+        if path in self._cache or not path.exists():
+            return self._cache.get(path)
+        found = kind.read(path)
+        # A chief that starts again deletes these, while its workers live on.
+        if not found.transient:
+            self._cache[path] = found
+        return found

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import tempfile
 import time
 from collections.abc import Iterator
@@ -19,6 +18,8 @@ from keras_resnet.data.sources import DataLike
 from keras_resnet.files import LOCK, locked, remove_own
 from keras_resnet.reports.search_report import write_search_report
 from keras_resnet.runs import MODEL_FILE, RUN_FILE, SEARCH_FILE, WINNER, Run, claimed, refuse_changes, scratch
+from keras_resnet.runtime.gpus import share_gpu_memory
+from keras_resnet.runtime.precision import choose_runtime
 from keras_resnet.runtime.seeds import own_random_state
 from keras_resnet.search import child
 from keras_resnet.search.estimate import estimate
@@ -34,7 +35,6 @@ from keras_resnet.tasks import task_of
 from keras_resnet.training import checkpoint
 from keras_resnet.training.history import read_history
 from keras_resnet.training.preparation import open_for, prepare_data
-from keras_resnet.training.train import run_job
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,9 @@ def tune(
     chosen, folder, started = SearchSettings.gather(config, settings), Path(out).expanduser(), time.time()
     if chosen.export:
         require_tensorflow()
+    share_gpu_memory()
+    # What would fail every trial stops the search here.
+    choose_runtime(chosen.precision, chosen.xla)
     role = cluster_role()
     space = make_space(chosen, open_for(folder, data, chosen))
     if dry_run:
@@ -93,6 +96,7 @@ def tune(
             if record.status == "running":
                 record = record.replace(deadline=started + 60 * chosen.time_budget if chosen.time_budget else None)
                 store.write(record)
+                store.forget_transient_failures()
             record = _search(Launcher(space, store, cache), chosen, record, is_chief=bool(role))
         result = dict(record.result or {})
         if chosen.export and not _is_exported(result, chosen.export):
@@ -145,7 +149,7 @@ def _search(launcher: Launcher, settings: SearchSettings, record: SearchRecord, 
             run_workers(oracle, launcher, settings.workers, "worker")
         result = {"task": space.data.task, **summarise(space.points, settings, store, space.score_key)}
         store.write(record.replace(status="choosing"))
-        winner = _finish_winner(space, settings, store, result["best"]["name"])
+        winner = launcher.finish_winner(result["best"]["name"])
 
     task = task_of(winner.record)
     result["best"] |= {"run": str(winner.folder), f"test_{task.metric}": winner.metrics.get(f"test_{task.metric}")}
@@ -158,24 +162,6 @@ def _search(launcher: Launcher, settings: SearchSettings, record: SearchRecord, 
     for claim in store.folder.glob(".claims/*"):
         remove_own(claim, re.escape(LOCK))
     return record
-
-
-def _finish_winner(space: Space, settings: SearchSettings, store: SearchStore, name: str) -> Run:
-    """Train on from the best trial's checkpoint to the end of the schedule. Only here is the test split scored."""
-    note(f"Finishing the winner, {name}:")
-    point, folder = space.point(name), store.folder / WINNER
-    job = space.job(point, epochs=settings.final_epochs or settings.epochs)
-    trial = store.run_folder(TrialSpec(name))
-    with locked(folder), scratch(folder) as cache:
-        if (
-            not (folder / RUN_FILE).exists()
-            and job.plan == space.job(point).plan
-            and (trial / checkpoint.CHECKPOINTS).exists()
-        ):
-            shutil.copytree(trial / checkpoint.CHECKPOINTS, folder / checkpoint.CHECKPOINTS, dirs_exist_ok=True)
-            # The checkpoint belongs to the plan that the trial recorded.
-            RunRecord.read(trial / RUN_FILE).replace(status="running").write(folder / RUN_FILE)
-        return run_job(job, folder, cache)
 
 
 def _work_for_chief(space: Space, settings: SearchSettings, store: SearchStore, role: str) -> None:

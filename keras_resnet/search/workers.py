@@ -81,7 +81,7 @@ class Worker(keras_tuner.Tuner):
             if status in (child.STOPPED, -signal.SIGTERM, -signal.SIGINT):
                 return
             if attempt == ATTEMPTS and not self.store.result(spec):
-                TrialResult(failure=describe_crash(status)).write(self.store.result_file(spec))
+                TrialResult(failure=describe_crash(status), transient=True).write(self.store.result_file(spec))
         if (result := self.store.result(spec)) and result.failure:
             note(f"Trial {spec.run} failed. {result.failure}")
 

@@ -10,6 +10,7 @@ from keras_resnet.console import note, progress
 from keras_resnet.data.loader import Loader, StoredLoader
 from keras_resnet.models.backbone import Stages
 from keras_resnet.models.heads import LOGITS
+from keras_resnet.runtime.loss_scaling import loss_scaled
 from keras_resnet.tasks import Task
 from keras_resnet.training import checkpoint, resident
 from keras_resnet.training.feeding import fit_steps
@@ -86,7 +87,7 @@ def _compiled(inputs: Any, logits: Any, recipe: Recipe, task: Task, runtime: Run
         model.input_spec = keras.layers.InputSpec(ndim=4)
     optimizer = make_optimizer(recipe, runtime.precision)
     if runtime.precision == "mixed_float16":
-        optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+        optimizer = loss_scaled(optimizer)
     loss, metrics = task.loss(recipe.label_smoothing), [task.accuracy_metric()]
     model.compile(optimizer, loss, metrics=metrics, jit_compile=runtime.xla and not mirrored)
     optimizer.build(model.trainable_variables)

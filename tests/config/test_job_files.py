@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import yaml
 
 from keras_resnet.config.search import SearchSettings
 from keras_resnet.config.settings import TrainSettings
@@ -31,6 +32,13 @@ def test_the_depth_and_shortcut_search(like_cifar):
     assert {(each.depth, each.shortcut) for each in built} == {
         (d, s) for d in (8, 14, 20) for s in ("A", "B", "C", "none")
     }
+
+
+def test_every_pod_has_a_gpu_and_its_driver():
+    jobs = [each for each in yaml.safe_load_all((JOBS / "kubernetes.yaml").read_text()) if each["kind"] == "Job"]
+    limits = [job["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"] for job in jobs]
+    assert limits == [{"nvidia.com/gpu": 1}] * 2
+    assert "LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64" in (JOBS / "Dockerfile").read_text()
 
 
 def test_the_pretrained_search(photos, hub):

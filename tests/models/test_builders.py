@@ -39,6 +39,19 @@ def test_mixed_precision_leaves_the_globals_alone_and_keeps_a_float32_head():
     assert isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer)
 
 
+def test_float16_backbones_and_parts_scale_their_loss():
+    settings = {"width": 0.125, "precision": "mixed_float16"}
+    for model in kr.Backbone(8, **settings), *kr.detection_split(kr.ResNet(8, **settings)):
+        model.compile("sgd")
+        assert isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer)
+
+
+def test_on_a_t4_a_users_own_model_gets_no_float16_layers(monkeypatch):
+    monkeypatch.setattr(precision, "find_gpus", lambda: [Gpu("T4", 7.5, "0")])
+    for model in kr.Backbone(8, width=0.125), kr.ResNet(8, width=0.125):
+        assert {layer.compute_dtype for layer in model.layers} == {"float32"}
+
+
 @pytest.mark.parametrize(
     ("gpu", "bfloat16", "expected"),
     [
@@ -54,7 +67,8 @@ def test_each_device_gets_its_fast_path(monkeypatch, gpu, bfloat16, expected):
     runtime = precision.choose_runtime()
     assert (runtime.precision, runtime.xla, runtime.onednn) == expected
     assert precision.choose_runtime("float32", xla=False).xla is False
-    assert precision.builder_precision(None) == (runtime.precision if gpu else "float32")
+    assert precision.builder_precision(None) == ("mixed_bfloat16" if gpu and gpu.name == "A100" else "float32")
+    assert precision.builder_precision("mixed") == (runtime.precision if gpu else "mixed_bfloat16")
 
 
 def test_a_saved_model_loads_in_safe_mode_after_a_bare_import(tmp_path):

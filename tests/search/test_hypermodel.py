@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import keras_resnet as kr
+from keras_resnet.runtime.loss_scaling import AllReplicasLossScaleOptimizer
 from tests.helpers import stripes
 
 
@@ -18,6 +19,11 @@ def test_stock_tuners_search_it(kind, one_hot, tmp_path):
         ("none", "COMPLETED"),
     }
     assert (np.argmax(tuner.get_best_models()[0](x), 1) == y).mean() > 0.9
+
+
+def test_float16_trials_check_every_replica_for_overflow():
+    hypermodel = kr.ResNetHyperModel((8, 8, 1), 2, depths=[8], precision="mixed_float16", width=0.125)
+    assert isinstance(hypermodel.build(keras_tuner.HyperParameters()).optimizer, AllReplicasLossScaleOptimizer)
 
 
 def test_trials_keep_their_precision_and_one_family():

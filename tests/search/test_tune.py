@@ -9,7 +9,10 @@ import psutil
 import pytest
 
 import keras_resnet as kr
+from keras_resnet.config.search import Cost, TrialResult
 from keras_resnet.runs import Run
+from keras_resnet.search import launcher
+from keras_resnet.search.store import SearchStore, TrialSpec
 from keras_resnet.training.history import read_history
 from tests.helpers import finish, saved_step, start, stripes_file, wait_until, weights_of
 
@@ -113,6 +116,28 @@ def test_a_cluster_outlives_a_dead_worker_and_a_dead_chief(data, tmp_path):
             process.kill()
     assert [row["status"] for row in json.loads(output)["trials"]] == ["completed"] * 3
     assert (log + first + second).count("Epoch 2/2") == 3 and "Resuming" in first + second
+
+
+def test_a_search_that_lacked_memory_resumes_and_on_a_gpu_never_trains_in_the_parent(tmp_path, monkeypatch):
+    data, out = stripes_file(tmp_path / "data.npz"), tmp_path / "search"
+    with monkeypatch.context() as full:
+        full.setattr(launcher.Launcher, "run", lambda *_: -9)
+        with pytest.raises(kr.UserError, match="out of memory"):
+            kr.tune(data, out, shortcuts="A", final_epochs=1, **SETTINGS)
+    monkeypatch.setattr(launcher, "find_gpus", lambda: ["a card"])
+    monkeypatch.setattr(launcher, "finish_winner", lambda *_: pytest.fail("trained in the parent"))
+    search = kr.tune(data, out, shortcuts="A", final_epochs=1, **SETTINGS)
+    assert search.best["test_top1"] is not None and Run.open(search).record.settings.recipe.epochs == 1
+
+
+def test_only_transient_failures_are_forgotten_and_workers_see_that(tmp_path):
+    worker, specs = SearchStore(tmp_path), [TrialSpec("full"), TrialSpec("diverged")]
+    for spec in specs:
+        TrialResult(failure=spec.point, transient=spec.point == "full").write(worker.result_file(spec))
+    Cost(parameters=1).write(tmp_path / "costs/d8.json")
+    assert all(map(worker.result, specs))
+    SearchStore(tmp_path).forget_transient_failures()
+    assert [bool(worker.result(spec)) for spec in specs] == [False, True] and (tmp_path / "costs/d8.json").exists()
 
 
 def test_a_dry_run_estimates_the_trials_and_writes_nothing(data, tmp_path):
