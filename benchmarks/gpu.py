@@ -60,7 +60,7 @@ def steps(depth: int, setup: Setup) -> Rows:
 
 def photo_run(setup: Setup) -> Rows:
     """ResNet-50 from JPEG files with the paper's crops. The first epoch compiles, so it is left out of the rate."""
-    per_epoch = (24 if setup.gpu else 4) * setup.batch
+    per_epoch = (48 if setup.gpu else 4) * setup.batch
 
     def write(number: int) -> None:
         split = "train" if number < per_epoch else "val"
@@ -71,7 +71,7 @@ def photo_run(setup: Setup) -> Rows:
 
     # ImageNet has one validation photo for 25 training photos.
     list(ThreadPoolExecutor().map(write, range(per_epoch + max(4, per_epoch // 25))))
-    flags = ["--depth", 50, "--weights", "none", "--recipe", "paper", "--learning-rate", 0.001, "--epochs", 6]
+    flags = ["--depth", 50, "--weights", "none", "--recipe", "paper", "--learning-rate", 0.001, "--epochs", 4]
     run = setup.scratch / "photo-run"
     _, seconds, _ = ours("train", setup.scratch / "photos", "--out", run, "--batch-size", setup.batch, *flags)
     first, *_, last = csv.DictReader((run / "history.csv").read_text().splitlines())
@@ -86,7 +86,7 @@ def search(setup: Setup) -> Rows:
 
     digits, data = load_digits(), setup.scratch / "digits.npz"
     np.savez(data, x_train=(15 * digits.images).astype(np.uint8), y_train=digits.target)
-    flags = ["--depths", 8, "--shortcuts", "A", "B", "--epochs", 2]
+    flags = ["--depths", 8, "--shortcuts", "A,B", "--epochs", 2]
     result, seconds, _ = ours("tune", data, "--out", setup.scratch / "search", *flags)
     yield "A search of two trials", f"{', '.join(row['status'] for row in result['trials'])}; {seconds:.0f} s"
 

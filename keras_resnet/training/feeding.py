@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import keras
@@ -27,32 +28,34 @@ def fit_steps(
     alone, on_jax = runtime.devices == 1, runtime.backend == "jax"
     # With several devices, Keras splits each batch and sends the parts.
     send = keras.ops.convert_to_tensor if alone else lambda array: array
-    batches = ahead(lambda step: tuple(map(send, loader.at(step))), steps)
+    from_the_start = partial(ahead, lambda step: tuple(map(send, loader.at(step))), steps)
+    batches = from_the_start()
     # On one device, tf.data would take the batches back to the host.
     direct = alone and not on_jax
-    model.make_train_function()
-    one_step = model.train_function
 
-    def several_steps(*arguments: Any) -> Any:
+    def several_steps(one_step: Callable[..., Any], *arguments: Any) -> Any:
         for _ in range(steps_per_execution()):
             result = one_step(batches) if direct else one_step(*arguments)
             # JAX passes the variables from step to step.
             arguments = (result[1], arguments[1]) if on_jax else arguments
         return result
 
-    data = (
-        batches
-        if on_jax
-        else _dataset(loader, steps, itertools.repeat(tuple(loader.at(steps[0]))) if direct else batches)
-    )
-    model.train_function = several_steps
-    try:
-        model.fit(data, steps_per_epoch=len(steps), callbacks=[callback], shuffle=False, verbose=0)
-    finally:
-        model.train_function = one_step
+    def wrap(logs: Any) -> None:
+        model.train_function = partial(several_steps, model.train_function)
+
+    data: Any = batches
+    if not on_jax:
+        # Keras opens a dataset more than once, and what a discarded iterator has read ahead must not be lost.
+        data = _dataset(
+            loader, steps, partial(itertools.repeat, tuple(loader.at(steps[0]))) if direct else from_the_start
+        )
+    # `fit` makes the step only after it has built the metrics, which JAX's shardings must include.
+    callbacks = [keras.callbacks.LambdaCallback(on_train_begin=wrap), callback]
+    model.fit(data, steps_per_epoch=len(steps), callbacks=callbacks, shuffle=False, verbose=0)
+    model.train_function = model.train_function.args[0]
 
 
-def _dataset(loader: Loader, steps: range, batches: Iterator[Any]) -> Any:
+def _dataset(loader: Loader, steps: range, batches: Callable[[], Iterator[Any]]) -> Any:
     import tensorflow as tf
 
     signature = tuple(
@@ -62,4 +65,4 @@ def _dataset(loader: Loader, steps: range, batches: Iterator[Any]) -> Any:
     # Autotuning can hold the end of the data back for seconds.
     options = tf.data.Options()
     options.autotune.enabled = False
-    return tf.data.Dataset.from_generator(lambda: batches, output_signature=signature).with_options(options)
+    return tf.data.Dataset.from_generator(batches, output_signature=signature).with_options(options)
