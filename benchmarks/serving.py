@@ -1,6 +1,6 @@
 """ResNet-50 inference on the CPU: our exports beside keras.applications, PyTorch and ONNX Runtime.
 
-python -m benchmarks.serving PHOTOS
+python -m benchmarks.serving PHOTOS [--saved-models]
 """
 
 import argparse
@@ -18,7 +18,7 @@ OURS = "SavedModel, serve_pixels"
 NO_ONEDNN = "keras.applications, no oneDNN"
 
 
-def write_exports(photos: Path, folder: Path) -> None:
+def write_exports(photos: Path, folder: Path, saved_models_only: bool) -> None:
     import keras
 
     import keras_resnet as kr
@@ -34,8 +34,11 @@ def write_exports(photos: Path, folder: Path) -> None:
     model.get_layer("logits").bias.assign(10 * np.eye(1000)[0])
     names += [str(number) for number in range(len(names), 1000)]
     kr.export(model, folder / "ours", class_names=names)
+    few = {"x_train": np.asarray(sample).clip(0, 255), "y_train": names[:2]}
+    kr.export(model, folder / "ours", class_names=names, precision="bfloat16", data=few)
+    if saved_models_only:
+        return
     for int8 in False, True:
-        few = {"x_train": np.asarray(sample).clip(0, 255), "y_train": names[:2]}
         kr.export(model, folder / "onnx", class_names=names, format="onnx", int8=int8, data=few)
     kr.export(model, folder / "litert", class_names=names, format="litert", int8=True, data=few)
 
@@ -81,16 +84,19 @@ def onednn_is_slow_on_one_image() -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=lambda text: Path(text).resolve(), help="a folder of class folders of JPEGs")
-    photos = parser.parse_args().photos
+    parser.add_argument("--saved-models", action="store_true", help="leave out PyTorch, ONNX and LiteRT")
+    arguments = parser.parse_args()
+    photos = arguments.photos
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         folder, running = Path(scratch), {}
         with Contestant() as writer:
-            writer.call(write_exports, photos, folder)
+            writer.call(write_exports, photos, folder, arguments.saved_models)
         for batch in 1, 16:
             pixels = np.random.default_rng(0).integers(0, 256, (batch, 224, 224, 3), np.uint8)
             files = [path.read_bytes() for path in sorted(photos.glob("*/*.jpg"))[:batch]]
             entries = {
                 OURS: (through_session, folder / "ours/1", "serve_pixels", pixels),
+                "SavedModel, bfloat16": (through_session, folder / "ours/2", "serve_pixels", pixels),
                 "SavedModel, serving_default": (through_session, folder / "ours/1", "serving_default", files),
                 "decoding and resizing alone": (decoding_alone, files),
                 "keras.applications": (through_session, folder / "applications", "serving_default", pixels.astype("f")),
@@ -99,6 +105,8 @@ def main() -> None:
                 "ONNX Runtime, int8": (through_runtime, folder / "onnx/onnx-2", pixels),
                 "LiteRT, int8": (through_runtime, folder / "litert", pixels),
             }
+            if arguments.saved_models:
+                entries = {name: each for name, each in entries.items() if each[0] in (through_session, decoding_alone)}
             for name, (make, *_) in entries.items():
                 running[name] = running.get(name) or stack.enter_context(Contestant(peer=make is through_pytorch))
             running[NO_ONEDNN] = running.get(NO_ONEDNN) or stack.enter_context(Contestant(onednn=False))

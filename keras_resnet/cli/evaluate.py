@@ -3,7 +3,16 @@
 import argparse
 import json
 
-from keras_resnet.cli.options import DATA_HELP, MODEL_HELP, add_json, add_settings, given, print_table, say
+from keras_resnet.cli.options import (
+    DATA_HELP,
+    MODEL_HELP,
+    add_json,
+    add_precision,
+    add_settings,
+    given,
+    print_table,
+    say,
+)
 from keras_resnet.config.data import DataOptions
 from keras_resnet.runtime.startup import load_backend_quietly
 
@@ -19,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", required=True, metavar="DATA", help=DATA_HELP)
     parser.add_argument("--crops", type=int, choices=(1, 10), default=1, help="the centre crop, or the paper's ten")
     parser.add_argument("--multi-scale", action="store_true", help="whole images at the paper's five scales")
+    add_precision(parser)
     add_settings(parser, DataOptions)
     add_json(parser)
 
@@ -28,7 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
     from keras_resnet.inference.evaluate import evaluate
     from keras_resnet.tasks import TASKS
 
-    views = {"crops": arguments.crops, "multi_scale": arguments.multi_scale}
+    views = {"crops": arguments.crops, "multi_scale": arguments.multi_scale, "precision": arguments.precision}
     result = evaluate(arguments.models, arguments.data, **views, **given(arguments, DataOptions))
     if arguments.json:
         print(json.dumps(result))

@@ -2,9 +2,10 @@
 
 import argparse
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, get_args
 
 from keras_resnet.config.record import Record
+from keras_resnet.config.stored import Precision
 from keras_resnet.console import printable
 
 DATA_HELP = "a folder of images, a CSV or text list, a .zip or .npz file, tfds:NAME or digits"
@@ -28,6 +29,11 @@ def add_job(parser: argparse.ArgumentParser, record: type[Record]) -> None:
 
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_precision(parser: argparse.ArgumentParser) -> None:
+    text = "bfloat16 is faster on processors that have it, and is compared with float32"
+    parser.add_argument("--precision", choices=get_args(Precision), help=text)
 
 
 def given(arguments: argparse.Namespace, record: type[Record]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from keras_resnet.cli.options import MODEL_HELP, add_json, say
+from keras_resnet.cli.options import MODEL_HELP, add_json, add_precision, say
 from keras_resnet.console import note, progress
 from keras_resnet.errors import UserError
 from keras_resnet.runtime.startup import load_backend_quietly
@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--csv", type=Path, metavar="FILE", help="also write each image's best class here")
     parser.add_argument("--server", metavar="URL", help="ask TF Serving's REST port, such as http://localhost:8501")
     parser.add_argument("--timeout", type=float, default=30, metavar="SECONDS", help="for each request to the server")
+    add_precision(parser)
     add_json(parser)
 
 
@@ -28,6 +29,8 @@ def run(arguments: argparse.Namespace) -> int:
         paths = [Path(model), *paths]
     if not paths or arguments.top < 1:
         raise UserError("Give a MODEL and at least one PATH, and a --top of 1 or more.")
+    if arguments.server and arguments.precision:
+        raise UserError("A server runs the precision of its export. Give --precision to `export`.")
     files = predict.image_files(paths)
     if arguments.csv:
         predict.check_csv_target(arguments.csv)
@@ -39,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
         load_backend_quietly()
         from keras_resnet.inference.load import load
 
-        predictions = predict.predictions(load(model), files, arguments.top)
+        predictions = predict.predictions(load(model, precision=arguments.precision), files, arguments.top)
 
     rows = []
     with progress("Predicting", len(files)) as bar:

@@ -19,6 +19,7 @@ from keras_resnet.files import write_text
 
 FORMAT_VERSION = 2
 ExportFormat = Literal["savedmodel", "onnx", "litert"]
+Precision = Literal["float32", "bfloat16"]
 
 
 def library_versions() -> dict[str, str]:
@@ -103,6 +104,8 @@ class RunRecord(ModelInterface, Stored):
 class ExportRecord(ModelInterface, Stored):
     format: ExportFormat
     int8: bool = False
+    # Of the convolutions. Inputs and outputs are the same in each.
+    precision: Precision = "float32"
     source: str | None = None
     metrics: dict[str, Any] = {}
     versions: dict[str, str]

@@ -1,30 +1,43 @@
 """A model with its class names and preprocessing."""
 
+import itertools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import keras
 import numpy as np
 
+from keras_resnet.config.architecture import SMALL_IMAGE
 from keras_resnet.config.model import ModelInterface
 from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.config.stored import Precision
+from keras_resnet.console import note
 from keras_resnet.data.dataset import Split
 from keras_resnet.data.decoding import ImageSource, load_pixels
 from keras_resnet.data.parallel import each_image, in_batches
 from keras_resnet.data.readers.arrays import as_pixels
 from keras_resnet.data.views import centre_view, to_8_bit
 from keras_resnet.errors import UnreadableImage
+from keras_resnet.inference.precision import Network, beside_float32, in_float32, use_bfloat16
 from keras_resnet.runs import Run
+from keras_resnet.runtime.gpus import find_gpus
 from keras_resnet.tasks import task_of
 
 Item = TypeVar("Item")
 
+# The most images and pixels in a batch. On a GPU that is 128 photos of 224 pixels.
+CPU_BATCH, GPU_BATCH, FOLDED_BATCH = (256, 2**19), (1024, 128 * 224**2), (256, 16 * 224**2)
+# Folding takes as long as it saves on about this many pixels, whatever the network's depth.
+FOLDING_PAYS = 100 * 224**2
 
-def batch_size(preprocessing: Preprocessing) -> int:
-    return max(1, min(256, 2**19 // (preprocessing.height * preprocessing.width)))
+
+def batch_size(preprocessing: Preprocessing, limits: tuple[int, int] = CPU_BATCH) -> int:
+    return max(1, min(limits[0], limits[1] // (preprocessing.height * preprocessing.width)))
 
 
 def run_batch(model: keras.Model, images: np.ndarray, size: int) -> Any:
@@ -32,15 +45,38 @@ def run_batch(model: keras.Model, images: np.ndarray, size: int) -> Any:
     count = len(images)
     if count < size:
         images = np.pad(images, [(0, size - count)] + [(0, 0)] * (images.ndim - 1))
-    return keras.tree.map_structure(lambda rows: rows[:count], model.predict_on_batch(images.astype(np.float32)))
+    # A model with declared inputs casts them on its device, so a quarter of the bytes go there.
+    if images.dtype != np.uint8 or not getattr(model, "inputs", None):
+        images = images.astype(np.float32)
+    return keras.tree.map_structure(lambda rows: rows[:count], model.predict_on_batch(images))
+
+
+def _one_ahead(batches: Iterator[list[Item]]) -> Iterator[list[Item]]:
+    """Prepare the next batch while the caller works on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, batches, list[Item]())
+        while batch := coming.result():
+            coming = pool.submit(next, batches, list[Item]())
+            yield batch
+
+
+class Engine(NamedTuple):
+    """How a known number of images is to be run."""
+
+    network: Network
+    batch_size: int
+    # The same in float32, where the network is not.
+    exact: Network | None = None
 
 
 class Classifier(ABC):
+    precision: Precision = "float32"
+
     def __init__(self, interface: ModelInterface, run: Run | None = None) -> None:
         """`run` is the one that trained the model, where that is known."""
         self.interface, self.run, self.task = interface.interface, run, task_of(interface)
         self.class_names, self.preprocessing = list(interface.class_names), interface.preprocessing
-        self.batch_size = batch_size(self.preprocessing)
+        self.batch_size, self._compared = batch_size(self.preprocessing), False
 
     def view(self, image: np.ndarray) -> np.ndarray:
         """What the model is given of a decoded image."""
@@ -49,16 +85,30 @@ class Classifier(ABC):
     @abstractmethod
     def probabilities(self, views: list[np.ndarray]) -> np.ndarray: ...
 
+    def engine(self, count: int) -> Engine:
+        return Engine(self.probabilities, self.batch_size)
+
     def stream(
-        self, read: Callable[[Item], ImageSource], items: Iterable[Item]
+        self, read: Callable[[Item], ImageSource], items: Sequence[Item]
     ) -> Iterator[np.ndarray | UnreadableImage]:
         """Each item's probabilities, in order, or the reason that it has none."""
         dct = self.preprocessing.jpeg_dct
-        for batch in in_batches(
-            each_image(lambda item: self.view(load_pixels(read(item), dct)), items), self.batch_size
-        ):
-            views = [view for view in batch if not isinstance(view, UnreadableImage)]
-            rows = iter(self.probabilities(views) if views else ())
+        return self._rows(each_image(lambda item: self.view(load_pixels(read(item), dct)), items), len(items))
+
+    def _rows(self, views: Iterable[Any], count: int) -> Iterator[np.ndarray | UnreadableImage]:
+        def usable(batch: list[Any]) -> list[np.ndarray]:
+            return [view for view in batch if not isinstance(view, UnreadableImage)]
+
+        network, size, exact = self.engine(count)
+        batches = _one_ahead(in_batches(views, size))
+        if exact and not self._compared:
+            first = list(itertools.islice(batches, 2))
+            if sample := list(filter(None, map(usable, first))):
+                note(beside_float32(self.task, network, exact, sample))
+                self._compared = True
+            batches = itertools.chain(first, batches)
+        for batch in batches:
+            rows = iter(network(good) if (good := usable(batch)) else ())
             yield from (view if isinstance(view, UnreadableImage) else next(rows) for view in batch)
 
     def predict(self, images: np.ndarray | Split | Sequence[Any] | str | os.PathLike[str], **_: Any) -> np.ndarray:
@@ -69,8 +119,13 @@ class Classifier(ABC):
             # One picture in colour, which would otherwise read as grey images three pixels wide.
             images = self._checked(images[None] if images.ndim == 3 and images.shape[-1] == 3 else images, "The batch")
         read = images.source if isinstance(images, Split) else lambda index: self._source(images[index])
-        rows = []
-        for index, row in enumerate(self.stream(read, range(len(images)))):
+        indices, rows = range(len(images)), []
+        if isinstance(images, np.ndarray | Split) and _are_small_pixels(images):
+            # Handing such an image to a thread takes longer than its view.
+            stream = self._rows((self.view(load_pixels(read(index))) for index in indices), len(indices))
+        else:
+            stream = self.stream(read, indices)
+        for index, row in enumerate(stream):
             if isinstance(row, UnreadableImage):
                 raise UnreadableImage(f"{(images.names if isinstance(images, Split) else images)[index]}: {row}")
             rows.append(row)
@@ -89,10 +144,67 @@ class Classifier(ABC):
         return as_pixels(to_8_bit(batch, self.preprocessing.pixel_range) if ranged else batch, name)
 
 
+def _are_small_pixels(images: np.ndarray | Split) -> bool:
+    store = images.store if isinstance(images, Split) else images
+    return isinstance(store, np.ndarray) and store.ndim == 4 and max(store.shape[1:3]) <= SMALL_IMAGE
+
+
 class KerasClassifier(Classifier):
+    """Runs the model as it is."""
+
     def __init__(self, model: keras.Model, interface: ModelInterface, run: Run | None = None) -> None:
         super().__init__(interface, run)
-        self.model = model
+        self.model, self.on_gpu = model, bool(find_gpus())
+        self.batch_size = batch_size(self.preprocessing, GPU_BATCH if self.on_gpu else CPU_BATCH)
 
     def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
-        return run_batch(self.model, np.stack(views), self.batch_size)
+        return self._run(self.model, 1, views)
+
+    def engine(self, count: int) -> Engine:
+        size = max(1, min(count, self.batch_size))
+        return Engine(partial(self._run, self.model, size), size)
+
+    def _run(self, model: keras.Model, size: int, views: list[np.ndarray]) -> np.ndarray:
+        size = max(size, len(views))
+        # XLA compiles each shape, so calls with few images share the powers of two.
+        if model.jit_compile and size < self.batch_size:
+            size = min(self.batch_size, 1 << (size - 1).bit_length())
+        return run_batch(model, np.stack(views), size)
+
+
+class LoadedClassifier(KerasClassifier):
+    """Folds the model for each call with many images, so that it follows any change to the model's weights."""
+
+    def __init__(self, model: keras.Model, interface: ModelInterface, run: Run | None, precision: Precision) -> None:
+        super().__init__(model, interface, run)
+        self.precision = precision
+        if precision == "bfloat16":
+            use_bfloat16(model)
+
+    def engine(self, count: int) -> Engine:
+        many = count * self.preprocessing.height * self.preprocessing.width >= FOLDING_PAYS
+        # On JAX and on a GPU, XLA fuses batch norm by itself.
+        if many and keras.backend.backend() == "tensorflow" and not self.on_gpu:
+            return self._folded()
+        engine = super().engine(count)
+        if self.precision == "float32" or self._compared:
+            return engine
+        # The same layers, with a compiled function of their own.
+        twin = keras.Model(self.model.input, self.model.output)
+
+        def exact(views: list[np.ndarray]) -> np.ndarray:
+            with in_float32(twin):
+                return self._run(twin, engine.batch_size, views)
+
+        return Engine(engine.network, engine.batch_size, exact)
+
+    def _folded(self) -> Engine:
+        from keras_resnet.inference.graph.bfloat16 import in_bfloat16
+        from keras_resnet.inference.graph.frozen import freeze
+
+        with in_float32(self.model):
+            frozen = freeze(self.model, self.preprocessing.shape)
+        size = batch_size(self.preprocessing, FOLDED_BATCH)
+        if self.precision == "float32":
+            return Engine(frozen.network(), size)
+        return Engine(in_bfloat16(frozen).network(), size, None if self._compared else frozen.network())

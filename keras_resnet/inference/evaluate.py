@@ -2,17 +2,20 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 
 from keras_resnet.config.arguments import DataArguments
 from keras_resnet.config.data import DataOptions
+from keras_resnet.config.stored import Precision
 from keras_resnet.console import note, progress
 from keras_resnet.data.class_names import model_labels
-from keras_resnet.data.copies import has_copy_in
+from keras_resnet.data.copies import SIGNATURE, has_copy_in, read_signed
 from keras_resnet.data.dataset import Dataset, Split
 from keras_resnet.data.decoded import signed
+from keras_resnet.data.decoding import ImageSource
 from keras_resnet.data.sources import DataLike, open_data
 from keras_resnet.errors import UnreadableImage, UserError
 from keras_resnet.inference.classifier import Classifier
@@ -31,16 +34,18 @@ def evaluate(
     *,
     crops: int = 1,
     multi_scale: bool = False,
+    precision: Precision | None = None,
     **options: Unpack[DataArguments],
 ) -> dict[str, Any]:
     """Score the test split, else the validation split, else all images. Several models are averaged.
 
+    `precision` is as for `load`.
     `options` say how DATA is read, as for `train`: `label_columns`, `image_column`, `class_level` and so on.
     """
     if crops not in (1, 10) or (crops == 10 and multi_scale):
         raise UserError("Choose one of: 1 crop, 10 crops, or multi-scale.")
     listed = [models] if isinstance(models, str | os.PathLike | Classifier) else models
-    classifiers = [load(model) for model in listed]
+    classifiers = [load(model, precision=precision) for model in listed]
     runs = [each.run for each in classifiers]
     usual = runs[0].record.data.options if runs[0] else None
     dataset = open_data(data, DataOptions.of(options), classifiers[0].class_names, usual)
@@ -52,10 +57,14 @@ def evaluate(
 
     summed, usable = np.zeros((len(split), len(names))), np.ones(len(split), bool)
     left_out = dict(dataset.left_out)
+    trained, signatures = _training_signatures(runs), np.zeros(len(split), SIGNATURE)
+    in_memory = isinstance(split.store, np.ndarray)
     with progress("Evaluating", len(split) * len(classifiers)) as bar:
         for classifier in classifiers:
             order = classifier.task.columns_of(names)
-            for index, row in enumerate(classifier.stream(split.source, range(len(split)))):
+            signs = trained is not None and not in_memory and classifier is classifiers[0]
+            read = partial(_signing, split, signatures, classifier) if signs else split.source
+            for index, row in enumerate(classifier.stream(read, range(len(split)))):
                 if isinstance(row, UnreadableImage):
                     usable[index], left_out[split.names[index]] = False, str(row)
                 else:
@@ -67,16 +76,25 @@ def evaluate(
         raise UserError(f"No image of {dataset.source} could be decoded.")
     result = task.score(summed[usable] / len(classifiers), targets[usable])
     result |= {"task": task.name, "split": part, "left_out": left_out}
-    trained_on = _count_trained_on(runs, split.take(usable))
+    trained_on = None
+    if trained is not None:
+        trained_on = int(has_copy_in((signed(split).signatures if in_memory else signatures)[usable], trained).sum())
     return result | {"trained_on": trained_on, "models": len(classifiers), "ensemble": len(classifiers) > 1}
 
 
-def _count_trained_on(runs: Sequence[Run | None], scored: Split) -> int | None:
-    """The scored images that any of the models trained on, also as a copy. None where that can't be known."""
+def _signing(split: Split, signatures: np.ndarray, classifier: Classifier, index: int) -> ImageSource:
+    """Keep an image's signature, and pass on the pixels that were decoded for it."""
+    source = split.source(index)
+    pixels, signatures[index] = read_signed(source)
+    return pixels if classifier.preprocessing.jpeg_dct == "accurate" else source
+
+
+def _training_signatures(runs: Sequence[Run | None]) -> np.ndarray | None:
+    """Of the images that any of the models trained on. None where that can't be known."""
     known = [training_images(run) for run in runs if run]
     if len(known) < len(runs) or any(each.names for each in known):
         return None
-    return int(has_copy_in(signed(scored).signatures, np.concatenate([each.signatures for each in known])).sum())
+    return np.concatenate([each.signatures for each in known])
 
 
 def scored_split(dataset: Dataset) -> tuple[str, Split]:

@@ -60,6 +60,7 @@ class SavedModelClassifier(Classifier):
 
     def __init__(self, folder: Path, record: ExportRecord) -> None:
         super().__init__(record, _source_run(record))
+        self.precision = record.precision
         self.loaded = needing("tensorflow", "tensorflow").saved_model.load(str(folder))
         # Whole photos wait here, not small views.
         self.batch_size = min(self.batch_size, 8)

@@ -1,10 +1,13 @@
 """The paper's ways to average several views of an image."""
 
+from functools import partial
+
 import numpy as np
 
 from keras_resnet.data.views import ten_crops, whole_view
 from keras_resnet.errors import UserError
-from keras_resnet.inference.classifier import Classifier, KerasClassifier, run_batch
+from keras_resnet.inference.classifier import Classifier, Engine, KerasClassifier, run_batch
+from keras_resnet.inference.precision import Network
 from keras_resnet.models.network import any_size
 
 # The paper's shorter sides for a crop of 224.
@@ -15,14 +18,20 @@ class TenCrops(Classifier):
     def __init__(self, single: Classifier) -> None:
         super().__init__(single.interface, single.run)
         self.single = _keras_only(single, "Ten-crop")
-        self.batch_size = max(1, single.batch_size // 10)
 
     def view(self, image: np.ndarray) -> np.ndarray:
         return ten_crops(image, self.preprocessing)
 
     def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
-        each_crop = run_batch(self.single.model, np.concatenate(views), 10 * self.batch_size)
-        return each_crop.reshape(len(views), 10, -1).mean(1)
+        return self.engine(len(views)).network(views)
+
+    def engine(self, count: int) -> Engine:
+        network, size, exact = self.single.engine(10 * count)
+        return Engine(partial(_mean_of_crops, network), max(1, size // 10), exact and partial(_mean_of_crops, exact))
+
+
+def _mean_of_crops(network: Network, views: list[np.ndarray]) -> np.ndarray:
+    return network(list(np.concatenate(views))).reshape(len(views), 10, -1).mean(1)
 
 
 class MultiScale(Classifier):
@@ -30,6 +39,8 @@ class MultiScale(Classifier):
 
     def __init__(self, single: Classifier) -> None:
         super().__init__(single.interface, single.run)
+        if single.precision != "float32":
+            raise UserError("Multi-scale evaluation runs in float32 only.")
         self.model = any_size(_keras_only(single, "Multi-scale").model)
         # Nearly every photo has a shape of its own, which XLA would compile anew.
         self.model.jit_compile = False

@@ -2,24 +2,28 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, get_args
 
 import keras
 
-from keras_resnet.config.stored import ExportFormat
+from keras_resnet.config.stored import ExportFormat, Precision
 from keras_resnet.data.sources import DataLike
 from keras_resnet.errors import UserError
 from keras_resnet.inference.load import ModelLike
+from keras_resnet.inference.precision import check_precision
 from keras_resnet.runtime.seeds import own_random_state
 from keras_resnet.serving.handover import export_in_new_process
+from keras_resnet.serving.memory import reporting_exhaustion
 from keras_resnet.serving.request import Activation, request_for
 
 FORMATS = get_args(ExportFormat)
 
 
 @own_random_state()
+@reporting_exhaustion()
 def export(
     model: keras.Model | ModelLike,
     base: str | os.PathLike[str],
@@ -29,6 +33,7 @@ def export(
     activation: Activation | None = None,
     format: ExportFormat = "savedmodel",
     int8: bool = False,
+    precision: Precision | None = None,
     data: DataLike | None = None,
 ) -> Path:
     """Write, check and publish the next version under `base`, and return its folder.
@@ -42,16 +47,21 @@ def export(
             and its compiled loss decide.
         format: "savedmodel", "onnx" or "litert".
         int8: quantize an ONNX or LiteRT export, calibrated on training images.
-        data: where those images are, if not where the run found them.
+        precision: "bfloat16" for a SavedModel whose server has the instructions. By default "float32".
+        data: where the images to calibrate and compare on are, if not where the run found them.
     """
     if format not in FORMATS:
         raise UserError(f"The format must be one of {', '.join(FORMATS)}, not {format!r}.")
     if int8 and format == "savedmodel":
-        raise UserError("TF Serving runs float32. For int8, choose the format onnx or litert.")
+        raise UserError("TF Serving runs float32 or bfloat16. For int8, choose the format onnx or litert.")
+    check_precision(precision)
+    if precision == "bfloat16" and format != "savedmodel":
+        raise UserError("Only a SavedModel can be bfloat16. For a faster ONNX or LiteRT file, choose int8.")
     if activation not in (None, *get_args(Activation)):
         raise UserError(f"The activation must be one of {', '.join(get_args(Activation))}, not {activation!r}.")
     require_tensorflow()
     request, folder = request_for(model, class_names, preprocessing or {}, activation), Path(base).expanduser()
+    request = replace(request, precision=precision or "float32")
     if keras.backend.backend() != "tensorflow":
         return export_in_new_process(request, folder, format, int8, data)
     from keras_resnet.serving.version import add_version

@@ -15,6 +15,7 @@ from keras_resnet.console import note
 from keras_resnet.data.sources import DataLike
 from keras_resnet.errors import UserError
 from keras_resnet.runtime import processes
+from keras_resnet.serving.memory import check_child
 from keras_resnet.serving.request import ExportRequest
 
 NOTES = "notes.txt"
@@ -34,6 +35,7 @@ def export_in_new_process(request: ExportRequest, base: Path, kind: str, int8: b
         done = subprocess.run(processes.command(__name__, scratch), env=environment, capture_output=True, text=True)
         for line in (Path(scratch) / NOTES).read_text(encoding="utf-8").splitlines():
             note(line)
+    check_child(done.returncode, done.stderr)
     if done.returncode:
         raise UserError((done.stderr.strip().splitlines() or [f"The export ended with status {done.returncode}."])[-1])
     return base / done.stdout.splitlines()[-1]

@@ -10,6 +10,7 @@ import numpy as np
 
 from keras_resnet.config.model import ModelInterface
 from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.config.stored import Precision
 from keras_resnet.console import note
 from keras_resnet.errors import UserError
 from keras_resnet.inference.classifier import KerasClassifier
@@ -30,6 +31,7 @@ class ExportRequest:
     # What the user asked to have applied to the output.
     activation: Activation | None = None
     loss_input: LossInput | None = None
+    precision: Precision = "float32"
 
     @property
     def run(self) -> Run | None:

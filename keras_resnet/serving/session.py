@@ -1,5 +1,6 @@
 """Load an export the way TF Serving does. As a program, it replays the warm-up requests with Keras kept out."""
 
+import copy
 import json
 import sys
 from pathlib import Path
@@ -17,7 +18,9 @@ class ServedModel:
         v1 = tf.compat.v1
         self.session = v1.Session(graph=tf.Graph(), config=v1.ConfigProto(device_count={"GPU": 0}))
         with self.session.graph.as_default():
-            self.signatures = v1.saved_model.loader.load(self.session, ["serve"], str(folder)).signature_def
+            loaded = v1.saved_model.loader.load(self.session, ["serve"], str(folder))
+        # Copies, because a part of the message would keep its weights in memory.
+        self.signatures = {name: copy.deepcopy(each) for name, each in loaded.signature_def.items()}
 
     def __call__(self, signature: str = "serving_default", **inputs: Any) -> dict[str, Any]:
         definition = self.signatures[signature]

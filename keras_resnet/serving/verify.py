@@ -11,13 +11,15 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from keras_resnet.config.model import ModelInterface
+from keras_resnet.config.stored import ExportRecord, Precision
 from keras_resnet.data.decoding import decode
 from keras_resnet.data.views import centre_view
 from keras_resnet.errors import UserError
 from keras_resnet.runtime import processes
 from keras_resnet.serving.deploy import OLDEST_SERVER
+from keras_resnet.serving.formats.saved_model import GRAPH_FILE
 from keras_resnet.serving.graph import images as graph_images
+from keras_resnet.serving.memory import LEAN_ALLOCATOR, check_child, release
 from keras_resnet.serving.request import Activation
 from keras_resnet.tasks import task_of
 
@@ -25,8 +27,10 @@ from keras_resnet.tasks import task_of
 Reference = Callable[[Any], np.ndarray]
 
 TOLERANCE = 5e-3
+# Its rounding depends on the kernel that is chosen for each batch size.
+BFLOAT16_TOLERANCE = 5e-2
 PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
-HALF_PRECISION = {tf.float16.as_datatype_enum, tf.bfloat16.as_datatype_enum}
+FORBIDDEN_TYPES = {"float32": (tf.float16, tf.bfloat16), "bfloat16": (tf.float16,)}
 # What the op registry of the TensorFlow in setup.py has, and that of the oldest server lacks.
 NEWER_OPS = {"DecodeJxl", "_CopyFromGpuToHost", "_CopyFromHostToGpu"}
 NEWER_ATTRIBUTES = {
@@ -41,20 +45,20 @@ NEWER_ATTRIBUTES = {
 }
 
 
-def check_ops(folder: Path) -> None:
-    graph = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs[0].graph_def
-    functions = graph.library.function
+def check_ops(folder: Path, precision: Precision = "float32") -> None:
+    graph = saved_model_pb2.SavedModel.FromString((folder / GRAPH_FILE).read_bytes()).meta_graphs[0].graph_def
+    functions, forbidden = graph.library.function, {each.as_datatype_enum for each in FORBIDDEN_TYPES[precision]}
     for node in [*graph.node, *(node for function in functions for node in function.node_def)]:
-        if problem := _unservable(node):
+        if problem := _unservable(node, forbidden):
             raise UserError(f"Nothing was exported: TF Serving can't run {node.name} ({node.op}), which {problem}.")
 
 
-def _unservable(node: Any) -> str | None:
+def _unservable(node: Any, forbidden: set[int]) -> str | None:
     if node.op.startswith("Xla") or ("_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b):
         return "needs XLA"
     if node.op in PYTHON_OPS:
         return "calls Python"
-    if any({value.type, *value.list.type} & HALF_PRECISION for value in node.attr.values()):
+    if any({value.type, *value.list.type} & forbidden for value in node.attr.values()):
         return "works in half precision"
     if node.op in NEWER_OPS or NEWER_ATTRIBUTES.get(node.op, set()) & set(node.attr):
         return f"is newer than TF Serving {OLDEST_SERVER}"
@@ -62,8 +66,10 @@ def _unservable(node: Any) -> str | None:
 
 
 def own_outputs(model: keras.Model, views: Any) -> np.ndarray:
-    """A row for each image, from a plain call of the model: nothing is traced, folded or added."""
-    outputs = keras.tree.flatten(model(tf.cast(views, tf.float32), training=False))
+    """A row for each image, from the model with its own variables: nothing is folded or added."""
+    # An eager call would hold every layer's output at once.
+    call = tf.function(lambda images: model(images, training=False), autograph=False)
+    outputs = keras.tree.flatten(call(tf.cast(views, tf.float32)))
     if len(outputs) != 1:
         raise UserError("Only a model with one output can be exported.")
     output = np.asarray(outputs[0], np.float64)
@@ -85,9 +91,9 @@ def own_probabilities(model: keras.Model, activation: Activation, views: Any) ->
     return rows if rows.shape[1] > 1 else np.hstack([1 - rows, rows])
 
 
-def check_probabilities(what: str, found: Any, expected: np.ndarray) -> None:
+def check_probabilities(what: str, found: Any, expected: np.ndarray, tolerance: float = TOLERANCE) -> None:
     # Without an activation, the scores can be of any size.
-    _agree(what, found, expected, TOLERANCE * max(1, np.abs(expected).max()))
+    _agree(what, found, expected, tolerance * max(1, np.abs(expected).max()))
 
 
 def check_outputs(
@@ -95,12 +101,13 @@ def check_outputs(
     requests: dict[str, Any],
     reference: Reference,
     network: Any,
-    interface: ModelInterface,
+    interface: ExportRecord,
 ) -> None:
     """Compare each signature, in a new process, with the `reference`, and the features with `network`."""
-    loaded = subprocess.run(
-        processes.command("keras_resnet.serving.session", folder), env=processes.environment(), capture_output=True
-    )
+    release()
+    command = processes.command("keras_resnet.serving.session", folder)
+    loaded = subprocess.run(command, env=processes.environment(**LEAN_ALLOCATOR), capture_output=True)
+    check_child(loaded.returncode, loaded.stderr.decode(errors="replace"))
     if loaded.returncode:
         cause = loaded.stderr.decode(errors="replace").strip().splitlines() or [f"exit status {loaded.returncode}"]
         raise UserError(f"Nothing was exported: the server's loader fails on this model. {cause[-1]}")
@@ -116,9 +123,10 @@ def check_outputs(
     _agree(
         "resizing", np.abs(views - np.stack([centre_view(picture, preprocessing) for picture in pictures])).mean(), 0, 1
     )
+    tolerance = TOLERANCE if interface.precision == "float32" else BFLOAT16_TOLERANCE
     expected, features = reference(views), np.asarray(network(views)[1])
     for signature, rows in ("serving_default", expected[:-1]), ("serve_pixels", expected[-1:]):
-        check_probabilities(signature, outputs[signature]["probabilities"], rows)
+        check_probabilities(signature, outputs[signature]["probabilities"], rows, tolerance)
         for values in zip(*outputs[signature].values(), strict=True):
             row = dict(zip(outputs[signature], values, strict=True))
             served = task.served_prediction(row, len(row["labels"]))
@@ -126,7 +134,7 @@ def check_outputs(
                 raise UserError(
                     f"Nothing was exported: the labels and scores of {signature} don't follow from its probabilities."
                 )
-    _agree("embed", outputs["embed"]["features"], features[:-1], TOLERANCE * np.abs(features).max())
+    _agree("embed", outputs["embed"]["features"], features[:-1], tolerance * np.abs(features).max())
 
 
 def _agree(what: str, found: Any, expected: Any, tolerance: float) -> None:

@@ -9,6 +9,7 @@ from keras_resnet.data.class_names import relabelled
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.data.sources import DataLike, open_data
 from keras_resnet.errors import UserError
+from keras_resnet.inference.precision import why_bfloat16_is_slow
 from keras_resnet.inference.run_data import run_data
 from keras_resnet.serving import deploy
 from keras_resnet.serving.publish import publish
@@ -17,7 +18,10 @@ from keras_resnet.serving.writers import write_version
 
 
 def add_version(request: ExportRequest, base: Path, kind: str, int8: bool, data: DataLike | None) -> Path:
-    dataset = None if kind == "savedmodel" else _reference_data(request, data, required=int8)
+    compared = kind != "savedmodel" or request.precision != "float32"
+    dataset = _reference_data(request, data, required=int8) if compared else None
+    if request.precision == "bfloat16" and (reason := why_bfloat16_is_slow(on_cpu=True)):
+        note(f"{reason}, so the latency is that of an emulation. Serve this export only where bfloat16 is native.")
     write = partial(write_version, request, kind, int8, dataset)
     if kind != "savedmodel":
         # Not a bare number, which a server that watches the base would try to load.

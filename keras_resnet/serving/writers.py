@@ -14,12 +14,16 @@ from keras_resnet.data.decoded import centre_views, sample_views
 from keras_resnet.data.views import centre_view
 from keras_resnet.errors import UserError
 from keras_resnet.inference.exported import FILES, METADATA, open_export
+from keras_resnet.inference.graph.bfloat16 import in_bfloat16
+from keras_resnet.inference.graph.frozen import Frozen, fold, trace
+from keras_resnet.inference.precision import Network, agreement, in_float32
 from keras_resnet.serving import verify
 from keras_resnet.serving.formats import portable, saved_model
 from keras_resnet.serving.graph.activation import choose_activation, with_activation
-from keras_resnet.serving.graph.frozen import Frozen, fold, in_float32, trace
 from keras_resnet.serving.latency import median_ms
+from keras_resnet.serving.memory import release
 from keras_resnet.serving.request import ExportRequest
+from keras_resnet.tasks import task_of
 
 CALIBRATION_IMAGES = 200
 COMPARED_IMAGES = 2000
@@ -37,11 +41,13 @@ def frozen_classifier(request: ExportRequest) -> tuple[Frozen, verify.Reference]
 
 
 def write_version(request: ExportRequest, kind: str, int8: bool, data: Dataset | None, folder: Path) -> None:
-    preprocessing, run = request.interface.preprocessing, request.run
+    run = request.run
     # A GPU's TensorFloat-32 would make the reference less exact than the export.
     with in_float32(request.model), tf.device("CPU"):
         frozen, reference = frozen_classifier(request)
-        network = frozen.function()
+        release()
+        served = in_bfloat16(frozen) if request.precision == "bfloat16" else frozen
+        network = served.light_function()
         classes = network.outputs[0].shape[1]
         names = request.interface.class_names or tuple(map(str, range(classes)))
         if len(names) != classes:
@@ -53,6 +59,7 @@ def write_version(request: ExportRequest, kind: str, int8: bool, data: Dataset |
             | {
                 "format": kind,
                 "int8": int8,
+                "precision": request.precision,
                 "source": request.source,
                 "metrics": metrics,
                 "versions": library_versions(),
@@ -60,58 +67,76 @@ def write_version(request: ExportRequest, kind: str, int8: bool, data: Dataset |
         )
         record.write(folder / METADATA)
         if kind != "savedmodel":
-            comparison = _write_portable(frozen, reference, record, data, folder)
-            record.replace(metrics=metrics | {"export": comparison}).write(folder / METADATA)
+            exported, megabytes = _write_portable(frozen, record, data, folder)
+        elif served is frozen:
+            _write_saved_model(served, network, reference, record, folder)
             return
-        requests = saved_model.warm_up_requests(preprocessing)
-        try:
-            saved_model.write(frozen, record, folder)
-            saved_model.write_warm_up(folder, requests)
-        except tf.errors.OpError as error:
-            raise UserError(f"Nothing was exported: writing to {folder.parent} failed ({error.message}).") from None
-        verify.check_ops(folder)
-        verify.check_outputs(folder, requests, reference, network, record)
+        else:
+            # The server has to match the bfloat16 network, which is then compared with float32.
+            _write_saved_model(served, network, lambda views: network(views)[0].numpy(), record, folder)
+            exported, megabytes = _as_served(served), served.megabytes
+        comparison = _compare(exported, frozen, reference, record, data) | {"megabytes": megabytes}
+        record.replace(metrics=metrics | {"export": comparison}).write(folder / METADATA)
+
+
+def _write_saved_model(
+    frozen: Frozen, network: Any, reference: verify.Reference, record: ExportRecord, folder: Path
+) -> None:
+    requests = saved_model.warm_up_requests(record.preprocessing)
+    try:
+        saved_model.write(frozen, record, folder)
+        saved_model.write_warm_up(folder, requests)
+    except tf.errors.OpError as error:
+        raise UserError(f"Nothing was exported: writing to {folder.parent} failed ({error.message}).") from None
+    verify.check_ops(folder, record.precision)
+    verify.check_outputs(folder, requests, reference, network, record)
 
 
 def _sample_views(preprocessing: Preprocessing) -> np.ndarray:
     return np.stack([centre_view(image, preprocessing) for image in saved_model.sample_images(preprocessing)])
 
 
-def _write_portable(
-    frozen: Frozen, reference: verify.Reference, record: ExportRecord, data: Dataset | None, folder: Path
-) -> dict[str, Any]:
-    """Write the file, then run it beside the Keras model and the float32 network."""
+def _write_portable(frozen: Frozen, record: ExportRecord, data: Dataset | None, folder: Path) -> tuple[Network, float]:
+    """Give the file's network and its megabytes."""
     preprocessing, path = record.preprocessing, folder / FILES[record.format]
     calibration = (
         sample_views(data.splits["train"], preprocessing, CALIBRATION_IMAGES) if record.int8 and data else None
     )
     portable.WRITERS[record.format](frozen, path, calibration)
+    return open_export(folder).probabilities, path.stat().st_size / 1e6
 
-    exported, network = open_export(folder), frozen.function(outputs=1)
+
+def _as_served(frozen: Frozen) -> Network:
+    function = frozen.function(outputs=1)
+    return lambda views: function(tf.constant(np.stack(views), tf.float32))[0].numpy()
+
+
+def _compare(
+    exported: Network, frozen: Frozen, reference: verify.Reference, record: ExportRecord, data: Dataset | None
+) -> dict[str, Any]:
+    """Run an export beside the Keras model and the float32 network."""
+    preprocessing, task, network = record.preprocessing, task_of(record), _as_served(frozen)
     split = (data.splits.get("val") or data.splits["train"]) if data else None
     if split:
         views, split = centre_views(split.sample(COMPARED_IMAGES), preprocessing)
     else:
         views = _sample_views(preprocessing)
-    ours = np.concatenate([exported.probabilities([view]) for view in views])
-    exact = np.concatenate([network(tf.constant(view[None], tf.float32))[0] for view in views])
-    # Quantized scores are inexact, so there the network that was quantized has to match.
-    verified = (exact if record.int8 else ours)[:VERIFIED_IMAGES]
+    ours, exact = (np.concatenate([run([view]) for view in views]) for run in (exported, network))
+    # Rounded scores are inexact, so there the network that was rounded has to match.
+    rounded = record.int8 or record.precision != "float32"
+    verified = (exact if rounded else ours)[:VERIFIED_IMAGES]
     verify.check_probabilities(record.format, verified, reference(views[:VERIFIED_IMAGES]))
-    task, gap = exported.task, float(np.abs(ours - exact).max())
-    agreement = float(task.hits(ours, task.decisions(exact)).mean())
-    if not (agreement >= 0.8 if record.int8 else gap <= verify.TOLERANCE):
-        raise UserError(
-            f"Nothing was exported: it agrees with float32 on {agreement:.0%} of images, and is off by {gap:.3g}."
-        )
-    first = tf.constant(views[0][None], tf.float32)
-    comparison = {
-        "megabytes": path.stat().st_size / 1e6,
-        "float32_megabytes": frozen.graph.ByteSize() / 1e6,
-        "latency_ms": median_ms(lambda: exported.probabilities([views[0]])),
-        "float32_latency_ms": median_ms(lambda: network(first)),
-        "agreement": agreement,
-        "images": len(views),
+    comparison = agreement(task, ours, exact)
+    same, gap = comparison["agreement"], comparison["gap"]
+    # Among few images, one near tie is no fault.
+    tolerance = verify.TOLERANCE if record.precision == "float32" else verify.BFLOAT16_TOLERANCE
+    if not (gap <= tolerance or (rounded and same >= 0.8)):
+        raise UserError(f"Nothing was exported: it agrees with float32 on {same:.0%} of images, off by {gap:.3g}.")
+    comparison |= {
+        "synthetic": not split,
+        "float32_megabytes": frozen.megabytes,
+        "latency_ms": median_ms(lambda: exported([views[0]])),
+        "float32_latency_ms": median_ms(lambda: network([views[0]])),
     }
     if split:
         for prefix, probabilities in ("", ours), ("float32_", exact):

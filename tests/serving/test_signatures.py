@@ -8,8 +8,9 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 import keras_resnet as kr
+from keras_resnet.inference.graph.frozen import freeze
+from keras_resnet.inference.precision import in_float32
 from keras_resnet.serving import verify
-from keras_resnet.serving.graph.frozen import freeze, in_float32
 from keras_resnet.serving.session import ServedModel, replay
 from tests.helpers import picture, randomise
 from tests.image_forms import bad_forms, good_forms
@@ -62,13 +63,14 @@ def test_a_version_is_ready_to_deploy(version, served, photo_run):
     assert set(replay(version)) == {"serving_default", "serve_pixels", "embed"}
     metadata = json.loads((version / "assets.extra/metadata.json").read_text())
     assert (metadata["source"], metadata["metrics"]["test_top1"]) == (str(photo_run.folder), 1)
-    assert (version / "variables/variables.index").exists()
     for name in "serving_default", "serve_pixels", "embed":
         tensors = [*served.signatures[name].inputs.values(), *served.signatures[name].outputs.values()]
         assert {tensor.tensor_shape.dim[0].size for tensor in tensors} == {-1}
     graph = saved_model_pb2.SavedModel.FromString((version / "saved_model.pb").read_bytes()).meta_graphs[0].graph_def
-    ops = [node.op for function in graph.library.function for node in function.node_def]
-    assert (ops.count("Conv2D"), ops.count("FusedBatchNormV3")) == (6, 0)
+    convolutions = [node for node in graph.node if node.op == "Conv2D"]
+    # The three signatures share their kernels.
+    assert (len(convolutions), len({node.input[1] for node in convolutions})) == (18, 6)
+    assert "FusedBatchNormV3" not in {node.op for node in graph.node}
 
 
 @pytest.mark.parametrize(

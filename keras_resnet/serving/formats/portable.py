@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_resnet.inference.exported import needing
-from keras_resnet.serving.graph.frozen import INPUT, PROBABILITIES, Frozen
+from keras_resnet.inference.graph.frozen import INPUT, PROBABILITIES, Frozen
 
 
 def write_onnx(frozen: Frozen, path: Path, calibration: np.ndarray | None) -> None:

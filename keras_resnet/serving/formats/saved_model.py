@@ -1,27 +1,57 @@
 """Write the SavedModel: three signatures around one copy of the weights, and warm-up requests."""
 
 import io
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from PIL import Image
+from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
 from keras_resnet.config.model import ModelInterface
 from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.inference.graph.frozen import Frozen
 from keras_resnet.serving.graph import images as graph_images
-from keras_resnet.serving.graph.frozen import Frozen
 from keras_resnet.serving.graph.headers import Tensor
 from keras_resnet.serving.session import WARM_UP
 from keras_resnet.tasks import task_of
 
 DECODERS = 4
+GRAPH_FILE = "saved_model.pb"
 
 
 def write(frozen: Frozen, interface: ModelInterface, folder: Path) -> None:
-    network, task, preprocessing = frozen.function(), task_of(interface), interface.preprocessing
+    """One flat graph. `tf.saved_model.save` would put the kernels into a function, of which servers keep copies."""
+    v1 = tf.compat.v1
+    with tf.Graph().as_default():
+        signatures = _signatures(partial(frozen.apply, kernels=frozen.empty_kernels()), interface)
+        described = v1.train.export_meta_graph(strip_default_attrs=True, collection_list=[])
+    saved = saved_model_pb2.SavedModel(saved_model_schema_version=1, meta_graphs=[described])
+    (meta,) = saved.meta_graphs
+    meta.meta_info_def.tags.append(tf.saved_model.SERVING)
+    for name, signature in signatures.items():
+        meta.signature_def[name].CopyFrom(signature)
+    _start_decoders_quickly(meta.graph_def)
+    frozen.fill(meta.graph_def)
+    (folder / GRAPH_FILE).write_bytes(saved.SerializeToString())
+
+
+def _start_decoders_quickly(graph: Any) -> None:
+    """tf.data sets the decoder up anew for each request. This way it sets up only the branches that a file takes.
+
+    Turning off the map's `use_inter_op_parallelism` as well can deadlock.
+    """
+    for function in graph.library.function:
+        for node in function.node_def:
+            node.attr.pop("_lower_using_switch_merge", None)
+
+
+def _signatures(network: Callable[[Tensor], list[Tensor]], interface: ModelInterface) -> dict[str, Any]:
+    task, preprocessing = task_of(interface), interface.preprocessing
 
     def run(views: Tensor) -> list[Tensor]:
         # oneDNN's kernels don't all take an empty batch.
@@ -46,15 +76,14 @@ def write(frozen: Frozen, interface: ModelInterface, folder: Path) -> None:
         probabilities = run(graph_images.view(images, preprocessing))[0]
         return task.serve(probabilities, tf.ones(tf.shape(probabilities)[:1], tf.bool))
 
-    files = tf.TensorSpec([None], tf.string, "image_bytes")
-    pixels = tf.TensorSpec([None, None, None, preprocessing.channels], tf.uint8, "images")
-    signatures = {
-        function.__name__: tf.function(function, autograph=False).get_concrete_function(spec)
-        for function, spec in ((serving_default, files), (embed, files), (serve_pixels, pixels))
+    v1 = tf.compat.v1
+    files = {"image_bytes": v1.placeholder(tf.string, [None], "image_bytes")}
+    pixels = {"images": v1.placeholder(tf.uint8, [None, None, None, preprocessing.channels], "images")}
+    signatures: list[tuple[Any, dict[str, Tensor]]] = [(serving_default, files), (embed, files), (serve_pixels, pixels)]
+    return {
+        function.__name__: v1.saved_model.predict_signature_def(inputs, function(**inputs))
+        for function, inputs in signatures
     }
-    tf.saved_model.save(
-        tf.Module(), str(folder), signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    )
 
 
 def _decode_each(image_bytes: Tensor, preprocessing: Preprocessing) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from keras_resnet.console import note
 from keras_resnet.errors import UserError
+from keras_resnet.inference.graph.rewriting import known_values
 from keras_resnet.models.record import ends_in_own_classifier
 from keras_resnet.serving.request import Activation, ExportRequest
 
@@ -40,7 +41,7 @@ WHY_UNCLEAR = {
 
 
 def choose_activation(request: ExportRequest, output: Any, samples: np.ndarray) -> Activation:
-    """`output` is the model's output in a graph of constants, and `samples` are its rows for a few images."""
+    """`output` is the model's output in a traced graph, and `samples` are its rows for a few images."""
     low, high = bounds(output)
     loss, units = request.loss_input, samples.shape[1]
     linear, from_logits = (low, high) == UNBOUNDED, loss in ("softmax", "sigmoid")
@@ -97,8 +98,8 @@ def bounds(tensor: Any) -> tuple[float, float]:
         return FIXED_BOUNDS[op.type]
     if op.type in SAME_BOUNDS:
         return bounds(op.inputs[0])
-    if op.type == "Const":
-        values = tf.get_static_value(tensor)
+    if op.type in ("Const", "ReadVariableOp"):
+        values = known_values(tensor.graph)(tensor)
     elif op.type in ("ConcatV2", "Pack"):
         values = [bounds(each) for each in op.inputs[: op.get_attr("N")]]
     elif op.type == "AddN":

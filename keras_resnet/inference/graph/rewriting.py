@@ -1,5 +1,6 @@
 """Exact rewrites that make a frozen graph faster."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,22 @@ HALVING = [1, 2, 2, 1]
 INT32 = tf.int32.as_datatype_enum
 
 
+def known_values(graph: Any) -> Callable[[Any], Any]:
+    """A function that gives the array in a constant or a variable of the graph, and None for any other tensor."""
+    handles = {inner.name: outer for outer, inner in graph.captures}
+
+    def value(tensor: Any) -> Any:
+        while tensor.op.type == "Identity":
+            tensor = tensor.op.inputs[0]
+        if tensor.op.type != "ReadVariableOp":
+            return tf.get_static_value(tensor)
+        return np.asarray(tf.raw_ops.ReadVariableOp(resource=handles[tensor.op.inputs[0].name], dtype=tensor.dtype))
+
+    return value
+
+
 class Editor:
-    """Reads the structure from a graph, and rewrites its GraphDef."""
+    """Reads the structure from a graph, and rewrites its GraphDef. Kernels go to `weights`, and not into that."""
 
     def __init__(self, graph: Any) -> None:
         self.definition = graph.as_graph_def()
@@ -19,17 +34,21 @@ class Editor:
             # These only ordered the reads of variables.
             node.input[:] = [name for name in node.input if not name.startswith("^")]
             node.ClearField("experimental_debug_info")
+        self.value, self.weights = known_values(graph), dict[str, np.ndarray]()
+        for op in graph.get_operations():
+            if op.type == "ReadVariableOp":
+                self._hold(self.nodes[op.name], self.value(op.outputs[0]))
 
     def fold_into(self, conv: Any) -> None:
-        original = tf.get_static_value(conv.inputs[1])
+        original = self.value(conv.inputs[1])
         if original is None or conv.get_attr("data_format") != b"NHWC":
             return
-        kernel = original.astype(np.float64) * self._take_input_scale(conv, original.shape[2])[:, None]
+        kernel = original * self._take_input_scale(conv, original.shape[2]).astype(np.float32)[:, None]
         norm = _only_reader(conv)
         if norm is not None and norm.type == "FusedBatchNormV3" and not norm.get_attr("is_training"):
-            gamma, beta, mean, variance = (tf.get_static_value(each).astype(np.float64) for each in norm.inputs[1:])
+            gamma, beta, mean, variance = (self.value(each).astype(np.float64) for each in norm.inputs[1:])
             factor = gamma / np.sqrt(variance + norm.get_attr("epsilon"))
-            kernel *= factor
+            kernel *= factor.astype(np.float32)
             node = self.nodes[norm.name]
             node.op, node.input[:] = (
                 "BiasAdd",
@@ -47,7 +66,7 @@ class Editor:
         if add.type != "AddV2" or _only_reader(add) is not reader or add.inputs[0].op.type != "Mul":
             return np.ones(channels)
         multiply = add.inputs[0].op
-        scale, offset = tf.get_static_value(multiply.inputs[1]), tf.get_static_value(add.inputs[1])
+        scale, offset = self.value(multiply.inputs[1]), self.value(add.inputs[1])
         if (
             scale is None
             or offset is None
@@ -91,8 +110,21 @@ class Editor:
                 node.input[index] = self._add(f"{op.name}/halved{index}", "MaxPool", [node.input[index]], **window)
 
     def _constant(self, name: str, value: np.ndarray, dtype: Any = tf.float32) -> str:
-        tensor = tf.make_tensor_proto(value.astype(dtype.as_numpy_dtype))
-        return self._add(name, "Const", [], dtype={"type": tensor.dtype}, value={"tensor": tensor})
+        name = self._add(name, "Const", [])
+        self._hold(self.nodes[name], value.astype(dtype.as_numpy_dtype, copy=False))
+        return name
+
+    def _hold(self, node: Any, value: np.ndarray) -> None:
+        """Make a node the constant with this value."""
+        node.op, node.input[:] = "Const", []
+        node.attr.clear()
+        tensor = node.attr["value"].tensor
+        if value.dtype == np.float32 and value.ndim > 1:
+            self.weights[node.name], tensor.dtype = value, tf.float32.as_datatype_enum
+            tensor.tensor_shape.CopyFrom(tf.TensorShape(value.shape).as_proto())
+        else:
+            tensor.CopyFrom(tf.make_tensor_proto(value))
+        node.attr["dtype"].type = tensor.dtype
 
     def _add(self, name: str, op: str, inputs: list[str], **attributes: Any) -> str:
         attributes |= {"T": {"type": tf.float32.as_datatype_enum}} if inputs else {}
@@ -100,16 +132,6 @@ class Editor:
         node = self.definition.node.add(name=f"{name}_folded", op=op, input=inputs, attr=values)
         self.nodes[node.name] = node
         return node.name
-
-    def pruned(self, kept: list[str]) -> Any:
-        """Only these nodes, and those that they need."""
-        needed, waiting = set(), list(kept)
-        while waiting:
-            if (name := waiting.pop().split(":")[0]) not in needed:
-                needed.add(name)
-                waiting += self.nodes[name].input
-        nodes = [node for name, node in self.nodes.items() if name in needed]
-        return tf.compat.v1.GraphDef(node=nodes, library=self.definition.library, versions=self.definition.versions)
 
 
 def _only_reader(op: Any) -> Any:
