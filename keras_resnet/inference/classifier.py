@@ -201,10 +201,12 @@ class LoadedClassifier(KerasClassifier):
     def _folded(self) -> Engine:
         from keras_resnet.inference.graph.bfloat16 import in_bfloat16
         from keras_resnet.inference.graph.frozen import freeze
+        from keras_resnet.inference.graph.winograd import with_winograd
 
         with in_float32(self.model):
             frozen = freeze(self.model, self.preprocessing.shape)
         size = batch_size(self.preprocessing, FOLDED_BATCH)
         if self.precision == "float32":
-            return Engine(frozen.network(), size)
-        return Engine(in_bfloat16(frozen).network(), size, None if self._compared else frozen.network())
+            return Engine(with_winograd(frozen).network(), size)
+        exact = None if self._compared else with_winograd(frozen).network()
+        return Engine(in_bfloat16(frozen).network(), size, exact)

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 from keras_resnet.errors import UserError
 
-# For a child process: glibc then returns each freed kernel to the system at once.
-LEAN_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "65536"}
+# For a child process: with a heap for each thread, glibc would not reuse what another thread has freed.
+LEAN_ALLOCATOR = {"MALLOC_ARENA_MAX": "1"}
 # How Python, NumPy, C++, TensorFlow and XLA put it.
 SIGNS = ("MemoryError", "bad_alloc", "ResourceExhausted", "RESOURCE_EXHAUSTED", "Cannot allocate memory")
 OUT_OF_MEMORY = "Nothing was exported: memory ran out. ResNet-50 needs 2.5 GB. Free some, or use a larger machine."

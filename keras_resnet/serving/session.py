@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from keras_resnet.serving.memory import release
+
 WARM_UP = "assets.extra/tf_serving_warmup_requests"
 
 
@@ -32,15 +34,21 @@ def replay(folder: Path) -> dict[str, dict[str, Any]]:
     import tensorflow as tf
     from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
-    model, predictions = ServedModel(folder), {}
+    predictions = {}
     for record in tf.compat.v1.io.tf_record_iterator(str(folder / WARM_UP)):
         request = PredictionLog.FromString(record).predict_log.request
         signature = request.model_spec.signature_name
-        outputs = model(signature, **{name: tf.make_ndarray(value) for name, value in request.inputs.items()})
+        # A session keeps four copies of the kernels for each signature that it has run.
+        model = ServedModel(folder)
+        with model.session:
+            outputs = model(signature, **{name: tf.make_ndarray(value) for name, value in request.inputs.items()})
+        del model
+        release()
         predictions[signature] = {name: value.tolist() for name, value in outputs.items()}
     return predictions
 
 
 if __name__ == "__main__":
-    sys.modules["keras"] = None  # type: ignore[assignment]
+    # TensorFlow would also import the other two, where they are installed.
+    sys.modules |= dict.fromkeys(("keras", "jax", "pandas"))  # type: ignore[arg-type]
     print(json.dumps(replay(Path(sys.argv[1])), default=bytes.decode))

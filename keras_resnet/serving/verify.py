@@ -15,6 +15,7 @@ from keras_resnet.config.stored import ExportRecord, Precision
 from keras_resnet.data.decoding import decode
 from keras_resnet.data.views import centre_view
 from keras_resnet.errors import UserError
+from keras_resnet.inference.graph.frozen import Frozen
 from keras_resnet.runtime import processes
 from keras_resnet.serving.deploy import OLDEST_SERVER
 from keras_resnet.serving.formats.saved_model import GRAPH_FILE
@@ -99,11 +100,11 @@ def check_probabilities(what: str, found: Any, expected: np.ndarray, tolerance: 
 def check_outputs(
     folder: Path,
     requests: dict[str, Any],
-    reference: Reference,
-    network: Any,
+    reference: Reference | None,
+    frozen: Frozen,
     interface: ExportRecord,
 ) -> None:
-    """Compare each signature, in a new process, with the `reference`, and the features with `network`."""
+    """Compare each signature, in a new process, with `frozen`, or its probabilities with a `reference`."""
     release()
     command = processes.command("keras_resnet.serving.session", folder)
     loaded = subprocess.run(command, env=processes.environment(**LEAN_ALLOCATOR), capture_output=True)
@@ -124,7 +125,8 @@ def check_outputs(
         "resizing", np.abs(views - np.stack([centre_view(picture, preprocessing) for picture in pictures])).mean(), 0, 1
     )
     tolerance = TOLERANCE if interface.precision == "float32" else BFLOAT16_TOLERANCE
-    expected, features = reference(views), np.asarray(network(views)[1])
+    own, features = map(np.asarray, frozen.light_function()(views))
+    expected = reference(views) if reference else own
     for signature, rows in ("serving_default", expected[:-1]), ("serve_pixels", expected[-1:]):
         check_probabilities(signature, outputs[signature]["probabilities"], rows, tolerance)
         for values in zip(*outputs[signature].values(), strict=True):

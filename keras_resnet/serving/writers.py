@@ -47,8 +47,7 @@ def write_version(request: ExportRequest, kind: str, int8: bool, data: Dataset |
         frozen, reference = frozen_classifier(request)
         release()
         served = in_bfloat16(frozen) if request.precision == "bfloat16" else frozen
-        network = served.light_function()
-        classes = network.outputs[0].shape[1]
+        classes = frozen.classes
         names = request.interface.class_names or tuple(map(str, range(classes)))
         if len(names) != classes:
             raise UserError(f"The model has {classes} classes, but {len(names)} class names were given.")
@@ -69,19 +68,17 @@ def write_version(request: ExportRequest, kind: str, int8: bool, data: Dataset |
         if kind != "savedmodel":
             exported, megabytes = _write_portable(frozen, record, data, folder)
         elif served is frozen:
-            _write_saved_model(served, network, reference, record, folder)
+            _write_saved_model(served, reference, record, folder)
             return
         else:
             # The server has to match the bfloat16 network, which is then compared with float32.
-            _write_saved_model(served, network, lambda views: network(views)[0].numpy(), record, folder)
+            _write_saved_model(served, None, record, folder)
             exported, megabytes = _as_served(served), served.megabytes
         comparison = _compare(exported, frozen, reference, record, data) | {"megabytes": megabytes}
         record.replace(metrics=metrics | {"export": comparison}).write(folder / METADATA)
 
 
-def _write_saved_model(
-    frozen: Frozen, network: Any, reference: verify.Reference, record: ExportRecord, folder: Path
-) -> None:
+def _write_saved_model(frozen: Frozen, reference: verify.Reference | None, record: ExportRecord, folder: Path) -> None:
     requests = saved_model.warm_up_requests(record.preprocessing)
     try:
         saved_model.write(frozen, record, folder)
@@ -89,7 +86,7 @@ def _write_saved_model(
     except tf.errors.OpError as error:
         raise UserError(f"Nothing was exported: writing to {folder.parent} failed ({error.message}).") from None
     verify.check_ops(folder, record.precision)
-    verify.check_outputs(folder, requests, reference, network, record)
+    verify.check_outputs(folder, requests, reference, frozen, record)
 
 
 def _sample_views(preprocessing: Preprocessing) -> np.ndarray:

@@ -11,6 +11,7 @@ from keras_resnet.inference import classifier as classifiers
 from keras_resnet.inference import precision
 from keras_resnet.inference.graph.bfloat16 import in_bfloat16
 from keras_resnet.inference.graph.frozen import freeze
+from keras_resnet.inference.graph.winograd import with_winograd
 from keras_resnet.models import network
 from keras_resnet.models.record import record_of
 from keras_resnet.runtime.gpus import Gpu
@@ -46,6 +47,16 @@ def test_nested_networks_with_two_stage_heads_fold_in_both_precisions(options, m
         each.light_function()(keras.ops.cast(PIXELS, "float32"))[1] for each in (frozen, in_bfloat16(frozen))
     )
     assert rounded.dtype == "float32" and 0 < np.abs(rounded - exact).max() < 0.03 * np.abs(exact).max()
+
+
+@pytest.mark.parametrize("block", ["basic", "bottleneck"])
+def test_winograd_gives_the_convolutions_numbers(block):
+    model = randomise(kr.ResNet([1, 1], block=block, width=8, input_shape=(18, 15, 3), classifier_activation=None))
+    frozen, pixels = freeze(model, (18, 15, 3)), PIXELS[:3, :18, :15]
+    rewritten, expected = with_winograd(frozen), np.asarray(model(pixels))
+    before, after = ([node.op for node in each.skeleton.node].count("Conv2D") for each in (frozen, rewritten))
+    assert after < before
+    np.testing.assert_allclose(rewritten.network()(list(pixels)), expected, atol=1e-4 * np.abs(expected).max())
 
 
 def test_batches_are_bytes_in_few_shapes_that_fill_a_gpu(digits_run, monkeypatch):

@@ -11,8 +11,9 @@ import keras_resnet as kr
 from keras_resnet.inference.graph.frozen import freeze
 from keras_resnet.inference.precision import in_float32
 from keras_resnet.serving import verify
+from keras_resnet.serving.graph.headers import MAX_PARTS
 from keras_resnet.serving.session import ServedModel, replay
-from tests.helpers import picture, randomise
+from tests.helpers import picture, randomise, saved
 from tests.image_forms import bad_forms, good_forms
 
 GOOD = [content for form, (content, _) in good_forms().items() if "tiff" not in form]
@@ -46,6 +47,12 @@ def test_empty_and_wholly_bad_batches(served):
     assert served("embed", image_bytes=np.array([], object))["features"].shape == (0, 32)
     assert served("serve_pixels", images=np.zeros((0, 50, 60, 3), np.uint8))["probabilities"].shape == (0, 3)
     assert served(image_bytes=[b"", b"x"])["ok"].tolist() == [False, False]
+
+
+def test_a_header_without_end_fails_only_its_own_row(served):
+    jpeg = saved(picture(), "JPEG")
+    endless = jpeg[:2] + b"\xff" * (MAX_PARTS + 1) + jpeg[2:]
+    assert served(image_bytes=[endless, jpeg])["ok"].tolist() == [False, True]
 
 
 def test_threads_get_their_own_rows(served):

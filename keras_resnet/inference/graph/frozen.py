@@ -26,6 +26,7 @@ class Frozen:
     skeleton: Any
     # Their content, by node name.
     weights: dict[str, np.ndarray]
+    classes: int
     outputs = (PROBABILITIES, FEATURES)
 
     @property
@@ -137,7 +138,7 @@ def fold(probabilities: Any) -> Frozen:
             editor.fold_into(op)
     for op in graph.get_operations():
         editor.skip_unread_pixels(op)
-    return Frozen(editor.definition, editor.weights).pruned()
+    return Frozen(editor.definition, editor.weights, probabilities.shape[-1]).pruned()
 
 
 def _classifier_input(output: Any) -> Any:

@@ -24,8 +24,21 @@ def known_values(graph: Any) -> Callable[[Any], Any]:
     return value
 
 
+def hold(node: Any, value: np.ndarray, weights: dict[str, np.ndarray]) -> None:
+    """Make a node the constant with this value. A kernel's content goes to `weights`."""
+    node.op, node.input[:] = "Const", []
+    node.attr.clear()
+    tensor = node.attr["value"].tensor
+    if value.dtype == np.float32 and value.ndim > 1:
+        weights[node.name], tensor.dtype = value, tf.float32.as_datatype_enum
+        tensor.tensor_shape.CopyFrom(tf.TensorShape(value.shape).as_proto())
+    else:
+        tensor.CopyFrom(tf.make_tensor_proto(value))
+    node.attr["dtype"].type = tensor.dtype
+
+
 class Editor:
-    """Reads the structure from a graph, and rewrites its GraphDef. Kernels go to `weights`, and not into that."""
+    """Reads the structure from a graph, and rewrites its GraphDef."""
 
     def __init__(self, graph: Any) -> None:
         self.definition = graph.as_graph_def()
@@ -37,7 +50,7 @@ class Editor:
         self.value, self.weights = known_values(graph), dict[str, np.ndarray]()
         for op in graph.get_operations():
             if op.type == "ReadVariableOp":
-                self._hold(self.nodes[op.name], self.value(op.outputs[0]))
+                hold(self.nodes[op.name], self.value(op.outputs[0]), self.weights)
 
     def fold_into(self, conv: Any) -> None:
         original = self.value(conv.inputs[1])
@@ -83,7 +96,7 @@ class Editor:
     def skip_unread_pixels(self, op: Any) -> None:
         """In v1 a stage's last bottleneck is read at every second pixel only, so it need compute no others."""
         readers = op.outputs[0].consumers() if op.type in ("Relu", "Identity") else []
-        if readers and all(_is_conv(reader, size=1, stride=2) and reader.inputs[0].op is op for reader in readers):
+        if readers and all(is_conv(reader, size=1, stride=2) and reader.inputs[0].op is op for reader in readers):
             for reader in readers:
                 self.nodes[reader.name].attr["strides"].list.i[:] = [1, 1, 1, 1]
             self._halve(op)
@@ -91,7 +104,7 @@ class Editor:
     def _halve(self, op: Any) -> None:
         """Make an op give only every second pixel."""
         node = self.nodes[op.name]
-        if _is_conv(op, size=3, stride=1):
+        if is_conv(op, size=3, stride=1):
             # At stride 2, "SAME" would shift the pixels of an even-sized map.
             margins = self._constant(f"{op.name}/margins", np.array([[0, 0], [1, 1], [1, 1], [0, 0]]), tf.int32)
             node.input[0] = self._add(f"{op.name}/pad", "Pad", [node.input[0], margins], Tpaddings={"type": INT32})
@@ -99,7 +112,7 @@ class Editor:
             return
         for index, tensor in enumerate(op.inputs[: 2 if op.type == "AddV2" else 1]):
             source = tensor.op
-            if _only_reader(source) is op and (_is_pointwise(source) or _is_conv(source, size=3, stride=1)):
+            if _only_reader(source) is op and (_is_pointwise(source) or is_conv(source, size=3, stride=1)):
                 self._halve(source)
             else:
                 window = {
@@ -111,20 +124,8 @@ class Editor:
 
     def _constant(self, name: str, value: np.ndarray, dtype: Any = tf.float32) -> str:
         name = self._add(name, "Const", [])
-        self._hold(self.nodes[name], value.astype(dtype.as_numpy_dtype, copy=False))
+        hold(self.nodes[name], value.astype(dtype.as_numpy_dtype, copy=False), self.weights)
         return name
-
-    def _hold(self, node: Any, value: np.ndarray) -> None:
-        """Make a node the constant with this value."""
-        node.op, node.input[:] = "Const", []
-        node.attr.clear()
-        tensor = node.attr["value"].tensor
-        if value.dtype == np.float32 and value.ndim > 1:
-            self.weights[node.name], tensor.dtype = value, tf.float32.as_datatype_enum
-            tensor.tensor_shape.CopyFrom(tf.TensorShape(value.shape).as_proto())
-        else:
-            tensor.CopyFrom(tf.make_tensor_proto(value))
-        node.attr["dtype"].type = tensor.dtype
 
     def _add(self, name: str, op: str, inputs: list[str], **attributes: Any) -> str:
         attributes |= {"T": {"type": tf.float32.as_datatype_enum}} if inputs else {}
@@ -139,7 +140,7 @@ def _only_reader(op: Any) -> Any:
     return readers[0] if len(readers) == 1 else None
 
 
-def _is_conv(op: Any, *, size: int, stride: int) -> bool:
+def is_conv(op: Any, *, size: int, stride: int) -> bool:
     return (
         op.type == "Conv2D"
         and op.inputs[1].shape[:2] == (size, size)
@@ -154,4 +155,4 @@ def _is_pointwise(op: Any) -> bool:
     if op.type == "AddV2":
         return op.inputs[0].shape[1:].is_fully_defined() and op.inputs[0].shape[1:] == op.inputs[1].shape[1:]
     fixed_norm = op.type == "FusedBatchNormV3" and not op.get_attr("is_training")
-    return fixed_norm or op.type in ("Relu", "Identity") or _is_conv(op, size=1, stride=1)
+    return fixed_norm or op.type in ("Relu", "Identity") or is_conv(op, size=1, stride=1)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from PIL import Image
-from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
 from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
 from keras_resnet.config.model import ModelInterface
@@ -81,8 +81,19 @@ def _signatures(network: Callable[[Tensor], list[Tensor]], interface: ModelInter
     pixels = {"images": v1.placeholder(tf.uint8, [None, None, None, preprocessing.channels], "images")}
     signatures: list[tuple[Any, dict[str, Tensor]]] = [(serving_default, files), (embed, files), (serve_pixels, pixels)]
     return {
-        function.__name__: v1.saved_model.predict_signature_def(inputs, function(**inputs))
+        function.__name__: meta_graph_pb2.SignatureDef(
+            inputs=_described(inputs),
+            outputs=_described(function(**inputs)),
+            method_name=tf.saved_model.PREDICT_METHOD_NAME,
+        )
         for function, inputs in signatures
+    }
+
+
+def _described(tensors: dict[str, Tensor]) -> dict[str, Any]:
+    return {
+        key: meta_graph_pb2.TensorInfo(name=x.name, dtype=x.dtype.as_datatype_enum, tensor_shape=x.shape.as_proto())
+        for key, x in tensors.items()
     }
 
 
