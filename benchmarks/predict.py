@@ -17,11 +17,11 @@ from benchmarks.contest import ROOT, timed_command
 OTHER = "the other checkout"
 
 
-def predict(checkout: Path, *arguments: object) -> tuple[list[str], float]:
+def predict(checkout: Path, *arguments: object) -> tuple[list[list[int]], float]:
     """Each image's best class, and the command's seconds."""
     command = ["env", f"PYTHONPATH={checkout}", sys.executable, "-P", "-m", "keras_resnet", "predict", *arguments]
     output, seconds, _ = timed_command([*command, "--json"])
-    return [json.loads(line)["labels"][:1] for line in output.splitlines()], seconds
+    return [json.loads(line)["indices"][:1] for line in output.splitlines()], seconds
 
 
 def main() -> None:

@@ -15,6 +15,13 @@ def with_constant_weights(concrete_function: Any) -> Any:
     return convert_variables_to_constants_v2(concrete_function, lower_control_flow=False)
 
 
+def keep_control_flow_in_functions(graph_def: Any) -> None:
+    """By default TensorFlow inlines every branch and loop of a function each time that it sets the function up."""
+    for function in graph_def.library.function:
+        for node in function.node_def:
+            node.attr.pop("_lower_using_switch_merge", None)
+
+
 def all_layers(layer: Any) -> list[Any]:
     """The layer and those inside it, at any depth. `Model.layers` doesn't enter custom layers."""
     return list(layer._flatten_layers())

@@ -31,6 +31,19 @@ def test_with_constant_weights():
     assert float(frozen(tf.constant(3.0))[0]) == 6
 
 
+def test_keep_control_flow_in_functions():
+    with tf.Graph().as_default() as graph:
+        choose = tf.function(lambda x: tf.cond(x > 0, lambda: x + 1, lambda: x * x), autograph=False)
+        tf.identity(choose(tf.compat.v1.placeholder(tf.float32, (), "x")), "y")
+    definition, v1 = graph.as_graph_def(), tf.compat.v1
+    private.keep_control_flow_in_functions(definition)
+    with tf.Graph().as_default(), v1.Session() as session:
+        tf.import_graph_def(definition, name="")
+        options, found = v1.RunOptions(output_partition_graphs=True), v1.RunMetadata()
+        assert session.run("y:0", {"x:0": 2}, options, found) == 3
+    assert "StatelessIf" in {node.op for node in found.partition_graphs[0].node}
+
+
 def test_all_layers():
     inner = keras.layers.Dense(1)
     assert inner in private.all_layers(keras.Sequential([keras.layers.TimeDistributed(inner)]))

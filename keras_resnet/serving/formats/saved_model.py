@@ -15,6 +15,7 @@ from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 from keras_resnet.config.model import ModelInterface
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.inference.graph.frozen import Frozen
+from keras_resnet.runtime.private import keep_control_flow_in_functions
 from keras_resnet.serving.graph import images as graph_images
 from keras_resnet.serving.graph.headers import Tensor
 from keras_resnet.serving.session import WARM_UP
@@ -35,19 +36,10 @@ def write(frozen: Frozen, interface: ModelInterface, folder: Path) -> None:
     meta.meta_info_def.tags.append(tf.saved_model.SERVING)
     for name, signature in signatures.items():
         meta.signature_def[name].CopyFrom(signature)
-    _start_decoders_quickly(meta.graph_def)
+    # tf.data sets the decoder up for each request. This way that covers only the branches that a file takes.
+    keep_control_flow_in_functions(meta.graph_def)
     frozen.fill(meta.graph_def)
     (folder / GRAPH_FILE).write_bytes(saved.SerializeToString())
-
-
-def _start_decoders_quickly(graph: Any) -> None:
-    """tf.data sets the decoder up anew for each request. This way it sets up only the branches that a file takes.
-
-    Turning off the map's `use_inter_op_parallelism` as well can deadlock.
-    """
-    for function in graph.library.function:
-        for node in function.node_def:
-            node.attr.pop("_lower_using_switch_merge", None)
 
 
 def _signatures(network: Callable[[Tensor], list[Tensor]], interface: ModelInterface) -> dict[str, Any]:
