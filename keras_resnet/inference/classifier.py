@@ -32,7 +32,7 @@ Item = TypeVar("Item")
 
 # The most images and pixels in a batch. On a GPU that is 128 photos of 224 pixels.
 CPU_BATCH, GPU_BATCH, FOLDED_BATCH = (256, 2**19), (1024, 128 * 224**2), (256, 16 * 224**2)
-# Folding takes as long as it saves on about this many pixels, whatever the network's depth.
+# Below this many pixels in a call, folding would take longer than it saves.
 FOLDING_PAYS = 100 * 224**2
 
 

@@ -12,7 +12,7 @@ from keras_resnet.errors import UserError
 LEAN_ALLOCATOR = {"MALLOC_ARENA_MAX": "1"}
 # How Python, NumPy, C++, TensorFlow and XLA put it.
 SIGNS = ("MemoryError", "bad_alloc", "ResourceExhausted", "RESOURCE_EXHAUSTED", "Cannot allocate memory")
-OUT_OF_MEMORY = "Nothing was exported: memory ran out. ResNet-50 needs 2.5 GB. Free some, or use a larger machine."
+OUT_OF_MEMORY = "Nothing was exported: memory ran out. ResNet-50 needs 2.7 GB. Free some, or use a larger machine."
 # SIGKILL, with which Linux ends a process when memory runs out.
 KILLED = -9
 

@@ -36,12 +36,12 @@ def test_keep_control_flow_in_functions():
         choose = tf.function(lambda x: tf.cond(x > 0, lambda: x + 1, lambda: x * x), autograph=False)
         tf.identity(choose(tf.compat.v1.placeholder(tf.float32, (), "x")), "y")
     definition, v1 = graph.as_graph_def(), tf.compat.v1
+    assert "switch_merge" in str(definition)
     private.keep_control_flow_in_functions(definition)
+    assert "switch_merge" not in str(definition)
     with tf.Graph().as_default(), v1.Session() as session:
         tf.import_graph_def(definition, name="")
-        options, found = v1.RunOptions(output_partition_graphs=True), v1.RunMetadata()
-        assert session.run("y:0", {"x:0": 2}, options, found) == 3
-    assert "StatelessIf" in {node.op for node in found.partition_graphs[0].node}
+        assert session.run("y:0", {"x:0": 2}) == 3
 
 
 def test_all_layers():
