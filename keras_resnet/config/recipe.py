@@ -89,7 +89,7 @@ class Recipe(Record):
         return bool(self.mixup or self.cutmix or self.randaugment or self.small_steps)
 
 
-def settle_recipe(
+def resolve_recipe(
     name: RecipeName,
     options: RecipeOptions,
     architecture: Architecture,

@@ -20,7 +20,7 @@ METADATA = "assets.extra/metadata.json"
 FILES = {"onnx": "model.onnx", "litert": "model.tflite"}
 
 
-def needing(module: str, extra: str) -> ModuleType:
+def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError:
@@ -61,8 +61,8 @@ class SavedModelClassifier(Classifier):
     def __init__(self, folder: Path, record: ExportRecord) -> None:
         super().__init__(record, _source_run(record))
         self.precision = record.precision
-        self.loaded = needing("tensorflow", "tensorflow").saved_model.load(str(folder))
-        # Whole photos wait here, not small views.
+        self.loaded = import_extra("tensorflow", "tensorflow").saved_model.load(str(folder))
+        # A batch holds full-size photos, so it is kept small.
         self.batch_size = min(self.batch_size, 8)
 
     def view(self, image: np.ndarray) -> np.ndarray:
@@ -77,7 +77,7 @@ class SavedModelClassifier(Classifier):
 class OnnxClassifier(Classifier):
     def __init__(self, folder: Path, record: ExportRecord) -> None:
         super().__init__(record, _source_run(record))
-        runtime = needing("onnxruntime", "onnx")
+        runtime = import_extra("onnxruntime", "onnx")
         self.session = runtime.InferenceSession(str(folder / FILES["onnx"]), providers=["CPUExecutionProvider"])
 
     def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
@@ -87,7 +87,7 @@ class OnnxClassifier(Classifier):
 class LiteRtClassifier(Classifier):
     def __init__(self, folder: Path, record: ExportRecord) -> None:
         super().__init__(record, _source_run(record))
-        runtime = needing("ai_edge_litert.interpreter", "litert")
+        runtime = import_extra("ai_edge_litert.interpreter", "litert")
         self.interpreter = runtime.Interpreter(str(folder / FILES["litert"]), num_threads=THREADS)
         self.interpreter.allocate_tensors()
 

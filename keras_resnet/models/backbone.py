@@ -28,7 +28,7 @@ class Stages:
     """`stages[0]` is the stem, and `stages[n]` is stage n. `head` holds the layers after the last of them."""
 
     def __init__(self, model: keras.Model) -> None:
-        """Keras lists layers by depth, and a stage's output layer has a depth of its own, so each stage is one run."""
+        """Keras lists layers by depth. A stage's output has a depth of its own, so its layers are contiguous."""
         self.model, layers = model, model.layers
         position = {layer.name: index for index, layer in enumerate(layers)}
         names = itertools.takewhile(position.__contains__, map(stage_name, itertools.count(1)))

@@ -34,7 +34,7 @@ from keras_resnet.serving.export import export, require_tensorflow
 from keras_resnet.tasks import task_of
 from keras_resnet.training import checkpoint
 from keras_resnet.training.history import read_history
-from keras_resnet.training.preparation import open_for, prepare_data
+from keras_resnet.training.preparation import open_training_data, prepare_data
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def tune(
     # What would fail every trial stops the search here.
     choose_runtime(chosen.precision, chosen.xla)
     role = cluster_role()
-    space = make_space(chosen, open_for(folder, data, chosen))
+    space = make_space(chosen, open_training_data(folder, data, chosen))
     if dry_run:
         with (
             tempfile.TemporaryDirectory() as temporary,

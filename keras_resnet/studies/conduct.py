@@ -13,12 +13,12 @@ from keras_resnet.studies.inputs import StudyInputs
 from keras_resnet.studies.lesion import lesion
 from keras_resnet.studies.paths import paths
 from keras_resnet.studies.responses import responses
-from keras_resnet.training.preparation import open_for
+from keras_resnet.training.preparation import open_training_data
 
 
 def training_study(name: str, data: DataLike, folder: Path, settings: TrainingStudySettings) -> dict[str, Any]:
     return {"degradation": degradation, "shortcuts": shortcuts}[name](
-        open_for(folder, data, settings), folder, settings
+        open_training_data(folder, data, settings), folder, settings
     )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from keras_resnet.config.arguments import PruneArguments
-from keras_resnet.config.recipe import ALL_AT_ONCE, Recipe, settle_recipe
+from keras_resnet.config.recipe import ALL_AT_ONCE, Recipe, resolve_recipe
 from keras_resnet.config.settings import RecipeName, TrainSettings
 from keras_resnet.config.study import PruneSettings
 from keras_resnet.console import note
@@ -109,7 +109,7 @@ def _recovery_recipe(before: Recipe, pruned: Weights, images: int, epochs: int) 
     """All layers train, batch norm included: the blocks after a gap see new statistics."""
     options = TrainSettings(epochs=epochs, balance_classes=before.balance_classes)
     name: RecipeName = "finetune" if before.optimizer == "adamw" else "fast"
-    recipe = settle_recipe(
+    recipe = resolve_recipe(
         name,
         options,
         pruned.record.architecture,

@@ -16,7 +16,7 @@ from keras_resnet.training import checkpoint, resident
 from keras_resnet.training.feeding import fit_steps
 from keras_resnet.training.monitor import Monitor, deferred_signals
 from keras_resnet.training.optimizers import make_optimizer
-from keras_resnet.training.statistics import estimate_statistics, statistics_lag
+from keras_resnet.training.statistics import estimate_statistics, moving_statistics_are_stale
 
 if TYPE_CHECKING:
     from keras_resnet.training.trainer import Trainer
@@ -27,14 +27,14 @@ def fit_phase(trainer: "Trainer", phase: Phase, loader: Loader, stop: int | None
     model, devices, recipe = trainer.model, trainer.devices, loader.recipe
     stop, path = stop or recipe.steps, checkpoint.path_for(trainer.folder, phase)
     with devices.building():
-        twin = model
+        working_copy = model
         if devices.count > 1 or trainer.runtime.precision != "float32":
-            twin = trainer.job.build(trainer.runtime.precision)
-            twin.set_weights(model.get_weights())
+            working_copy = trainer.job.build(trainer.runtime.precision)
+            working_copy.set_weights(model.get_weights())
         if phase.frozen_batch_norm:
-            for each in {model, twin}:
+            for each in {model, working_copy}:
                 Stages(each).freeze_batch_norm()
-        compiled, fed = training_model(twin, phase, loader, trainer.task, trainer.runtime)
+        compiled, batches = training_model(working_copy, phase, loader, trainer.task, trainer.runtime)
         state = checkpoint.restore(path, compiled)
     for row in state.history:
         trainer.log.add(row)
@@ -42,8 +42,8 @@ def fit_phase(trainer: "Trainer", phase: Phase, loader: Loader, stop: int | None
         note(f"Resuming at step {state.step} of {recipe.steps}.")
 
     def update_model() -> None:
-        if twin is not model:
-            model.set_weights(twin.get_weights())
+        if working_copy is not model:
+            model.set_weights(working_copy.get_weights())
 
     def validate() -> dict[str, float]:
         update_model()
@@ -53,10 +53,10 @@ def fit_phase(trainer: "Trainer", phase: Phase, loader: Loader, stop: int | None
         if state.step < stop:
             with progress(phase.name.capitalize(), stop, "step", state.step) as bar, deferred_signals() as signals:
                 monitor = Monitor(trainer, recipe, state, stop, path, validate, bar, signals)
-                fit_steps(compiled, fed, range(state.step, stop), trainer.runtime, monitor, monitor.next_steps)
+                fit_steps(compiled, batches, range(state.step, stop), trainer.runtime, monitor, monitor.next_steps)
         compiled.optimizer.finalize_variable_values(compiled.trainable_weights)
-        if statistics_lag(recipe, stop) and not phase.frozen_batch_norm:
-            estimate_statistics(compiled, fed, trainer.runtime)
+        if moving_statistics_are_stale(recipe, stop) and not phase.frozen_batch_norm:
+            estimate_statistics(compiled, batches, trainer.runtime)
     update_model()
     return state.seconds
 
@@ -69,7 +69,7 @@ def training_model(
     stages.train_from(phase.first_stage)
     inputs = stages.last_stage_input if isinstance(loader, StoredLoader) else network.input
     ends = inputs, network.get_layer(LOGITS).output
-    if resident.pays(runtime) and resident.can_reside(loader):
+    if resident.is_faster(runtime) and resident.fits_on_device(loader):
         loader = resident.CropIndices.of(loader)
         ends = resident.fed_by(loader, *ends)
     return _compiled(*ends, loader.recipe, task, runtime), loader

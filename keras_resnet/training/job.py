@@ -1,4 +1,4 @@
-"""From settings and data to a job in which nothing is left to choose."""
+"""From settings and data to a job with every default filled in."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +9,7 @@ from keras_resnet.config.architecture import SMALL_IMAGE
 from keras_resnet.config.defaults import DEPTH, default_family
 from keras_resnet.config.model import ModelRecord
 from keras_resnet.config.preprocessing import IMAGENET, Preprocessing
-from keras_resnet.config.recipe import settle_recipe, usual_phases
+from keras_resnet.config.recipe import resolve_recipe, usual_phases
 from keras_resnet.config.settings import RecipeName, TrainSettings
 from keras_resnet.config.stored import Plan
 from keras_resnet.console import note
@@ -34,7 +34,7 @@ class Job:
 
     @cached_property
     def record(self) -> ModelRecord:
-        """Of the model to be trained."""
+        """The record of the model to be trained."""
         network = self.plan.given(ModelRecord) | {"licence": self.weights.record.licence}
         return ModelRecord.of(network | {"task": self.data.task, "class_names": self.data.class_names})
 
@@ -101,7 +101,7 @@ def make_job(weights: Weights, data: Dataset, settings: TrainSettings) -> Job:
     plan = Plan(
         architecture=record.architecture,
         head_stages=record.head_stages if same_classifier(weights, data) else 2 if probes else 1,
-        recipe=settle_recipe(
+        recipe=resolve_recipe(
             name,
             settings,
             record.architecture,

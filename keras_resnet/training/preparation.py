@@ -27,7 +27,7 @@ from keras_resnet.training.job import recipe_name
 MAX_NOTES, MAX_CLASSES_NAMED = 200, 200
 
 
-def open_for(folder: Path, data: DataLike, settings: TrainSettings) -> Dataset:
+def open_training_data(folder: Path, data: DataLike, settings: TrainSettings) -> Dataset:
     """Read DATA for the job in `folder`. If that has begun, the same folders of a tree are the classes."""
     earlier = Run.begun(folder)
     return open_data(data, settings, earlier.class_names if earlier else ())

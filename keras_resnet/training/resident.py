@@ -13,12 +13,12 @@ from keras_resnet.data.loader import Loader, StoredLoader
 MAX_BYTES = 2**30
 
 
-def pays(runtime: Runtime) -> bool:
+def is_faster(runtime: Runtime) -> bool:
     """On a CPU the images are already where the model is. On a GPU, only XLA can gather uint8."""
     return runtime.device != "CPU" and runtime.xla
 
 
-def can_reside(loader: Loader) -> bool:
+def fits_on_device(loader: Loader) -> bool:
     recipe, store = loader.recipe, loader.split.array_of(loader.plan.preprocessing.shape)
     return (
         not isinstance(loader, StoredLoader)

@@ -17,7 +17,7 @@ SETTLING_STEPS = 100
 BATCHES = 20
 
 
-def statistics_lag(recipe: Recipe, step: int) -> bool:
+def moving_statistics_are_stale(recipe: Recipe, step: int) -> bool:
     """True after weight averaging, in mid-schedule and after few steps."""
     return step < recipe.steps or step < SETTLING_STEPS or recipe.weight_averaging > 0
 

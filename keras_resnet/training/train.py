@@ -18,7 +18,7 @@ from keras_resnet.runtime.devices import find_devices
 from keras_resnet.runtime.seeds import own_random_state
 from keras_resnet.training import checkpoint, results
 from keras_resnet.training.job import Job, make_job, starting_weights
-from keras_resnet.training.preparation import open_for, prepare_data
+from keras_resnet.training.preparation import open_training_data, prepare_data
 from keras_resnet.training.resuming import start_run
 from keras_resnet.training.trainer import Trainer
 
@@ -33,7 +33,7 @@ def train(
     """
     chosen = TrainSettings.gather(config, settings)
     folder, devices = Path(out).expanduser(), find_devices()
-    dataset = open_for(folder, data, chosen)
+    dataset = open_training_data(folder, data, chosen)
     weights = starting_weights(chosen, dataset)
     if devices.host > 0:
         # Other hosts train beside the first, which alone writes to the folder.
@@ -64,12 +64,12 @@ def run_job(job: Job, folder: Path, cache: Path) -> Run:
     return Run(folder, record)
 
 
-def run_trial(job: Job, folder: Path, cache: Path, share: float = 1) -> tuple[dict[str, Any], np.ndarray]:
-    """Train through a share of the schedule without a look at test data. Give the metrics, and each validation hit."""
+def run_trial(job: Job, folder: Path, cache: Path, fraction: float = 1) -> tuple[dict[str, Any], np.ndarray]:
+    """Train a fraction of the schedule, without test data. Give the metrics and which validation images were right."""
     job, record = start_run(job, folder)
-    stop = max(1, round(share * job.plan.recipe.steps))
+    stop = max(1, round(fraction * job.plan.recipe.steps))
     trainer, record, probabilities = _train_and_score(job, record, folder, cache, ("val",), stop)
-    if share == 1:
+    if fraction == 1:
         results.save_model(trainer, record)
         record.write(folder / RUN_FILE)
     return record.metrics | {"steps": stop}, trainer.task.hits(probabilities["val"], trainer.targets("val"))

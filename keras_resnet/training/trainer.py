@@ -24,7 +24,7 @@ from keras_resnet.training.job import Job
 from keras_resnet.training.probe import fit_head
 
 # The head's inverse penalty, times the number of images, before the layers below it are trained.
-SOFT_HEAD = 1000
+REGULARISED_HEAD_C = 1000
 TEMPERATURES = tuple(1 / factor for factor in (0.5, 0.7, 1.0, 1.2, 1.4, 1.7, 2.0))
 # A phase is kept if validation loss falls by this many nats. The gain is clear at this many standard errors.
 LEAST_GAIN, CLEAR_GAIN = 0.002, 2
@@ -32,7 +32,7 @@ LEAST_GAIN, CLEAR_GAIN = 0.002, 2
 
 @dataclass
 class Trainer:
-    """`model` is the float32 network on one device. Each phase trains a twin in the run's precision, and updates it."""
+    """`model` is the float32 network on one device. Each phase trains a copy in the run's precision, and updates it."""
 
     job: Job
     folder: Path
@@ -57,7 +57,7 @@ class Trainer:
         seconds, clear_gain = 0.0, True
         for phase in self.job.plan.recipe.phases:
             if phase.must_improve and "val" not in self.splits:
-                note("With no validation split, nothing shows whether deeper training pays: only the head is fitted.")
+                note("With no validation split, nothing shows whether deeper training helps: only the head is fitted.")
                 break
             if phase.needs_clear_gain and not clear_gain:
                 break
@@ -102,7 +102,7 @@ class Trainer:
         if "val" in self.splits:
             self._best = self.model.get_weights(), self._calibrated_losses(probabilities["val"])[0]
             # A head that already fits the training images would leave the layers below it no gradient.
-            head.set_weights(fit_head(*inputs, c=SOFT_HEAD / len(self.splits["train"])))
+            head.set_weights(fit_head(*inputs, c=REGULARISED_HEAD_C / len(self.splits["train"])))
         return time.monotonic() - started
 
     def _fit_layers(self, phase: Phase, stop: int | None) -> float:
@@ -135,7 +135,7 @@ class Trainer:
         return kept and bool(gains.mean() > CLEAR_GAIN * gains.std() / math.sqrt(len(gains)))
 
     def _calibrated_losses(self, probabilities: np.ndarray) -> tuple[np.ndarray, float]:
-        """Each validation image's loss at the best temperature, so that label smoothing's caution doesn't count."""
+        """Each validation image's loss at the best temperature, so that label smoothing isn't penalised."""
         logits, targets, weights = self.task.logits(probabilities), self.targets("val"), self._sample_weights("val")
         found = {t: weights * self.task.losses(self.task.activate(logits / t), targets) for t in TEMPERATURES}
         best = min(found, key=lambda temperature: found[temperature].mean())

@@ -2,7 +2,7 @@ import pytest
 
 from keras_resnet import UserError
 from keras_resnet.config.architecture import NetworkOptions, family_of
-from keras_resnet.config.recipe import settle_recipe
+from keras_resnet.config.recipe import resolve_recipe
 from keras_resnet.config.search import SearchSettings
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.config.stored import RunRecord
@@ -43,7 +43,7 @@ def test_flags_override_a_config_as_people_type_it(tmp_path):
 
 def paper_recipe(depth, images, side):
     settings = TrainSettings(depth=depth)
-    return settle_recipe("paper", settings, settings.architecture(), images=images, side=side, flip=True)
+    return resolve_recipe("paper", settings, settings.architecture(), images=images, side=side, flip=True)
 
 
 def test_the_paper_recipes():

@@ -76,7 +76,7 @@ def test_images_kept_on_the_device_give_the_same_views(recipe):
     indices = resident.CropIndices.of(source)
     for step in 0, 4:
         np.testing.assert_array_equal(resident.ResidentImages(indices)(indices.at(step)[0]), source.at(step)[0])
-    assert resident.can_reside(source) and not resident.can_reside(batches(images, np.arange(24) % 2, mixup=1))
+    assert resident.fits_on_device(source) and not resident.fits_on_device(batches(images, np.arange(24) % 2, mixup=1))
 
 
 def test_a_run_begun_with_images_on_the_device_ends_the_same_without(tmp_path, monkeypatch):
@@ -89,7 +89,7 @@ def test_a_run_begun_with_images_on_the_device_ends_the_same_without(tmp_path, m
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(resident, "pays", lambda runtime: True)
+        patch.setattr(resident, "is_faster", lambda runtime: True)
         patch.setattr(checkpoint, "save", save_and_stop)
         kr.train(stripes(), tmp_path / "moved", **settings)
     for name in "moved", "unbroken":

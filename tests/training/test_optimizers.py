@@ -2,14 +2,14 @@ import keras
 import numpy as np
 import pytest
 
-from keras_resnet.config.recipe import settle_recipe
+from keras_resnet.config.recipe import resolve_recipe
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.training.optimizers import ConvMuon, Schedule, make_optimizer
 
 
 def recipe(name, **settings):
     chosen = TrainSettings.of(settings)
-    return settle_recipe(name, chosen, chosen.architecture(), images=50_000, side=32, flip=True)
+    return resolve_recipe(name, chosen, chosen.architecture(), images=50_000, side=32, flip=True)
 
 
 def test_the_papers_decay_goes_through_momentum():

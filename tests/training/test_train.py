@@ -8,7 +8,7 @@ import pytest
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 
 import keras_resnet as kr
-from keras_resnet.config.recipe import settle_recipe
+from keras_resnet.config.recipe import resolve_recipe
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.data import augmentation
 from keras_resnet.files import locked
@@ -75,9 +75,10 @@ def test_copies_of_scored_images_are_neither_trained_on_nor_validated_on(tmp_pat
 )
 def test_the_default_batch_fits_the_devices(images, devices, gpu, batch):
     settings, found = TrainSettings(depth=20), {"images": images, "devices": devices, "gpu": gpu}
-    assert settle_recipe("fast", settings, settings.architecture(), side=32, flip=True, **found).batch_size == batch
+    assert resolve_recipe("fast", settings, settings.architecture(), side=32, flip=True, **found).batch_size == batch
     assert (
-        settle_recipe("paper", settings, settings.architecture(), side=32, flip=True, **found).batch_size % devices == 0
+        resolve_recipe("paper", settings, settings.architecture(), side=32, flip=True, **found).batch_size % devices
+        == 0
     )
 
 

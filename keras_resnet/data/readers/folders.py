@@ -55,7 +55,7 @@ def read_folder(given: Path, options: DataOptions, known: Sequence[str] = ()) ->
         notes.append(f"{len(unused):,} masks of the photos are left out, such as {name_under(given, unused[0])}.")
         left_out |= {name_under(given, path): "a photo's mask" for path in unused}
 
-    entries = _without_linked_twins(_usable(entries, root, left_out))
+    entries = _without_linked_duplicates(_usable(entries, root, left_out))
     if not entries:
         raise UserError(
             f"Nothing in {given} labels its images. Put each class's images in a folder of its own, name them like "
@@ -154,7 +154,7 @@ def _usable(entries: list[ImageEntry], root: Path, left_out: dict[str, str]) -> 
     return [entry for entry in entries if entry.labels is not None]
 
 
-def _without_linked_twins(entries: list[ImageEntry]) -> list[ImageEntry]:
+def _without_linked_duplicates(entries: list[ImageEntry]) -> list[ImageEntry]:
     """A folder that links reach a second time in one split counts once, where it really is."""
     folders = {(entry.path.parent, entry.part) for entry in entries}
     first: dict[tuple[Path, str | None], Path] = {}

@@ -238,7 +238,7 @@ def _first_label_columns(each: Candidate, options: DataOptions, classes: set[str
 def _without_placeholders(
     listings: dict[Path, Listing], entries: list[ImageEntry], notes: list[str]
 ) -> dict[Path, Listing]:
-    """A sample answer gives every test image the same label."""
+    """A sample submission gives every test image the same label."""
     testing = {os.path.normpath(entry.path) for entry in entries if entry.part == "test" and entry.labels is None}
     found = dict(listings)
     for path, listing in list(listings.items())[1:]:

@@ -21,7 +21,7 @@ PATH_THEN_REST = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}
 
 Rows = list[tuple[int, list[str]]]
 # The header, the rows below it, and a column that names images.
-Reading = tuple[list[str] | None, Rows, int]
+Parse = tuple[list[str] | None, Rows, int]
 
 
 class UnclearTable(UserError):
@@ -68,9 +68,9 @@ def read_table(path: Path, locator: Locator, options: DataOptions) -> Table:
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
     spaced = _split_at_spaces(text)
-    readings = [*(_parse(text, separator, path) for separator in ",;\t|"), spaced]
+    parses = [*(_parse(text, separator, path) for separator in ",;\t|"), spaced]
     column = options.image_column
-    header, rows, image = _by_title(readings, locator, column) or _by_content(path, readings, locator, column)
+    header, rows, image = _by_title(parses, locator, column) or _by_content(path, parses, locator, column)
     if spaced and rows[-1] is spaced[-1]:
         last = len(header) - 1 if header else image + 1
         if header or _is_one_name(path, [cells[last:] for _, cells in rows], options):
@@ -79,9 +79,9 @@ def read_table(path: Path, locator: Locator, options: DataOptions) -> Table:
     return table if column else replace(table, image=_image_column(table, locator))
 
 
-def _by_title(readings: list[Rows], locator: Locator, image_column: str | None) -> Reading | None:
+def _by_title(parses: list[Rows], locator: Locator, image_column: str | None) -> Parse | None:
     titles = [image_column] if image_column else [*PATH_TITLES, *ID_TITLES]
-    for rows in readings:
+    for rows in parses:
         for position, (_, header) in enumerate(rows[:HEAD_ROWS]):
             body = rows[position + 1 :]
             # A title above the table may hold such a word too, but has other cells than the rows below it.
@@ -92,7 +92,7 @@ def _by_title(readings: list[Rows], locator: Locator, image_column: str | None) 
     return None
 
 
-def _by_content(path: Path, readings: list[Rows], locator: Locator, image_column: str | None) -> Reading:
+def _by_content(path: Path, parses: list[Rows], locator: Locator, image_column: str | None) -> Parse:
     """The image column is the one that names the most images."""
 
     def best(rows: Rows) -> tuple[int, int, int]:
@@ -103,11 +103,11 @@ def _by_content(path: Path, readings: list[Rows], locator: Locator, image_column
             ((locator.count(_column(head, index)), min(width, 2), -index) for index in indices), default=(0, 0, 0)
         )
 
-    (found, _, image), rows = max(((best(rows), rows) for rows in readings), key=lambda pair: pair[0][:2])
+    (found, _, image), rows = max(((best(rows), rows) for rows in parses), key=lambda pair: pair[0][:2])
     if not found and image_column:
         raise UserError(f"{path} has no column {image_column!r} that names images, for --image-column.")
     if not found:
-        shown = " | ".join(max(readings, key=lambda rows: len(rows[-1][1]) if rows else 0)[-1][1]) if rows else ""
+        shown = " | ".join(max(parses, key=lambda rows: len(rows[-1][1]) if rows else 0)[-1][1]) if rows else ""
         raise UserError(
             f"No column of {path} names an image in or under {locator.root}: no such file for the row {shown[:80]!r}. "
             "Keep the list beside its images, with a header such as `path,label`."

@@ -11,12 +11,12 @@ from types import SimpleNamespace
 import numpy as np
 import tensorflow as tf
 
-from keras_resnet.inference.exported import needing
+from keras_resnet.inference.exported import import_extra
 from keras_resnet.inference.graph.frozen import INPUT, PROBABILITIES, Frozen
 
 
 def write_onnx(frozen: Frozen, path: Path, calibration: np.ndarray | None) -> None:
-    convert = needing("tf2onnx.convert", "onnx")
+    convert = import_extra("tf2onnx.convert", "onnx")
     renames = {f"{name}:0": name for name in (INPUT, PROBABILITIES)}
     with _quiet(), tempfile.TemporaryDirectory() as scratch:
         plain = path if calibration is None else Path(scratch) / "float32.onnx"
@@ -33,7 +33,7 @@ def write_onnx(frozen: Frozen, path: Path, calibration: np.ndarray | None) -> No
 
 
 def _quantize_onnx(plain: Path, path: Path, calibration: np.ndarray) -> None:
-    quantization = needing("onnxruntime.quantization", "onnx")
+    quantization = import_extra("onnxruntime.quantization", "onnx")
     batches = ({INPUT: image[None].astype(np.float32)} for image in calibration)
     quantization.quantize_static(
         plain,
@@ -51,13 +51,13 @@ def _quantize_onnx(plain: Path, path: Path, calibration: np.ndarray) -> None:
 
 
 def _head_nodes(path: Path) -> list[str]:
-    nodes = list(needing("onnx", "onnx").load(path).graph.node)
+    nodes = list(import_extra("onnx", "onnx").load(path).graph.node)
     last = max((index for index, node in enumerate(nodes) if node.op_type in ("MatMul", "Gemm")), default=len(nodes))
     return [node.name for node in nodes[last:]]
 
 
 def write_litert(frozen: Frozen, path: Path, calibration: np.ndarray | None) -> None:
-    needing("ai_edge_litert", "litert")
+    import_extra("ai_edge_litert", "litert")
     network = frozen.function(batch=1, outputs=1)
     serve = tf.function(lambda images: {PROBABILITIES: network(images)[0]}, autograph=False)
     concrete = serve.get_concrete_function(tf.TensorSpec(network.inputs[0].shape, name=INPUT))
