@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from keras_resnet.config.runtime import Runtime
 
 MULTIPLY_ADDS = {20: 40.55e6, 50: 3.858e9}
-# Steps in one timed call, by depth and GPU. No side waits for its device before the last.
-STEPS = {(20, False): 20, (50, False): 4, (20, True): 400, (50, True): 40}
+# Steps in one timed call, by depth and GPU. No side waits for its device before the last. Ours include starting `fit`.
+STEPS = {(20, False): 50, (50, False): 6, (20, True): 400, (50, True): 40}
 
 
 def machine(variants: bool) -> tuple["Runtime", dict[bool, float]]:
@@ -45,10 +45,7 @@ def machine(variants: bool) -> tuple["Runtime", dict[bool, float]]:
 
 
 def train_steps(depth: int, shape: tuple[int, ...], steps: int, mixed: bool, xla: bool) -> Callable[[], Any]:
-    """The step of the `train` command with the paper's SGD, in a process set up as the command's is."""
-    from keras_resnet.runtime.allocator import keep_freed_memory
-
-    keep_freed_memory()
+    """The step of the `train` command with the paper's SGD."""
     import keras
 
     from keras_resnet.config.settings import TrainSettings
