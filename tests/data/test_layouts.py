@@ -1,70 +1,14 @@
-"""Data sets as they are published. Every layout holds the same photos: per class, three to train on and one more."""
-
-import gc
 import shutil
-import zipfile
-from itertools import combinations
 from pathlib import Path
 
 import pytest
 
 from keras_resnet import UserError
 from keras_resnet.config.data import DataOptions
-from keras_resnet.data.readers import archives, label_cells
 from keras_resnet.data.sources import open_data
 from keras_resnet.data.splitting import check_classes
-from tests.helpers import picture, saved
-
-CLASSES = ("cat", "dog", "sea lion")
-PHOTOS = [
-    (name, number, saved(picture(seed=4 * k + number), "JPEG")) for k, name in enumerate(CLASSES) for number in range(4)
-]
-
-
-def fields(name, number):
-    k, held = CLASSES.index(name), number == 3
-    values = {
-        "c": name,
-        "k": k,
-        "n": number,
-        "id": 4 * k + number,
-        "odd": number % 2,
-        "back": 11 - 4 * k - number,
-        "held": held,
-        "kind": ("pet", "pet", "wild")[k],
-    }
-    values["hot"] = ",".join(str(int(each == name)) for each in CLASSES)
-    return values | {"s": ("train", "test")[held], "S": ("Train", "Test")[held], "own": k if held else 3 * k + number}
-
-
-def write(root, files, lists=()):
-    """`files` and each list's name and row are templates."""
-    for name, number, content in PHOTOS:
-        values = fields(name, number)
-        path = root / (files if isinstance(files, str) else files[number == 3]).format(**values)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-        for list_name, header, row, *only in lists:
-            if not only or only[0] == values["s"]:
-                path = root / list_name.format(**values)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text((path.read_text() if path.exists() else header) + row.format(**values) + "\n")
-    return root
-
-
-def read(data, **options):
-    data = open_data(data, DataOptions.of(options))
-    return sorted(
-        (split.source(row).read_bytes(), part, data.class_names[split.labels[row][0]])
-        for part, split in data.splits.items()
-        for row in range(len(split))
-    )
-
-
-def expected(held="test"):
-    rows = [(content, held if number == 3 else "train", name) for name, number, content in PHOTOS]
-    return sorted(row for row in rows if row[1])
-
+from tests.data.published import PHOTOS, expected, read, write
+from tests.helpers import picture
 
 WITH_SPLITS = {
     "split folders": ("{s}/{c}/{n}.jpg",),
@@ -209,68 +153,6 @@ def test_the_class_level_or_a_models_classes_decide_a_tree(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("cells", "several"),
-    [
-        (["cat", "dog", "owl", "cat dog", "owl cat"], True),
-        (["cat;dog", "owl"], True),
-        (["['cat']", "['cat', 'dog']"], True),
-        (['"cat, dog"', "cat", '"dog, owl"'], True),
-        (["red apple", "green apple", "red pepper", "green pepper"], False),
-        (["tomato blight", "tomato late blight", "potato blight", "potato late blight"], False),
-        (["dog", "hot dog", "golden retriever"], False),
-        (['"tench, Tinca tinca"', '"goldfish, Carassius auratus"'], False),
-    ],
-)
-def test_several_labels_in_a_cell_never_become_a_class(tmp_path, cells, several):
-    write(tmp_path, "{id}.jpg")
-    quoted = [f'"{cell}"' if cell.startswith("[") else cell for cell in cells]
-    (tmp_path / "a.csv").write_text("path,label\n" + "".join(f"{n}.jpg,{cell}\n" for n, cell in enumerate(quoted)))
-    data = open_data(tmp_path / "a.csv")
-    assert data.task == ("multilabel" if several else "classify")
-    assert not any(" " in name for name in data.class_names) if several else len(data.class_names) == len(cells)
-
-
-def test_spaces_separate_labels_only_on_strong_evidence():
-    planet = [" ".join([sky, *land]) for sky in ("clear", "haze") for n in range(4) for land in combinations("abcd", n)]
-    assert label_cells.find_separator(planet, "label") == "space"
-    assert label_cells.find_separator(["cat", "dog", "owl", "cat dog", "owl cat"], "label") == "space"
-    with pytest.raises(UserError, match="--label-separator space"):
-        label_cells.find_separator(["red", "pepper", "red pepper"], "label")
-
-
-def test_blank_cells_mean_no_label_only_among_several():
-    assert label_cells.from_names(["a b", "", "NA"], "space") == [("a", "b"), (), None]
-    assert label_cells.from_names(["1.0", "1", "", "NA"], "none") == [("1",), ("1",), None, None]
-    assert label_cells.from_names(["EU", "NA"], "none") == [("EU",), ("NA",)]
-    assert label_cells.from_marks("ab", [["x", ""], ["", ""]]) == [("a",), ()]
-    assert label_cells.from_marks("ab", [["1", ""], ["0", ""]]) == [("a",), None]
-
-
-def test_classes_keep_the_order_of_their_columns(tmp_path):
-    write(tmp_path, "{id}.jpg", [("a.csv", "image,z,a,m\n", "{id}.jpg,{hot}")])
-    assert open_data(tmp_path).class_names == open_data(tmp_path / "a.csv").class_names == ("z", "a", "m")
-
-
-@pytest.mark.parametrize(
-    ("files", "row", "options", "classes"),
-    [
-        ("group{odd}/leaf{odd}{k}/{n}.jpg", "", {}, "leaf00,leaf01,leaf02,leaf10,leaf11,leaf12"),
-        ("{kind}/{c}_{k}/{n}.jpg", "", {}, "cat_0,dog_1,sea lion_2"),
-        ("{kind}/n0144076{k}/{n}.jpg", "", {}, "n01440760,n01440761,n01440762"),
-        (("mask/{id}.jpg", "no_mask/{k}.jpg"), "", {}, "mask,no_mask"),
-        (("Mustang/{id}.jpg", "Mustang GT/{k}.jpg"), "", {}, "Mustang,Mustang GT"),
-        (("{c}/{n}.jpg", "unlabeled/{id}.jpg"), "", {}, "cat,dog,sea lion"),
-        ("a/{id}.jpg", "{id} {kind} 17{k}", {}, "pet 170,pet 171,wild 172"),
-        ("a/{id}.jpg", "{id}.jpg {kind} {odd}", {"label_separator": "none"}, "pet 0,pet 1,wild 0,wild 1"),
-        ("a/{id}.jpg", "{id}.jpg {kind} {odd}", {"label_columns": "2"}, "pet,wild"),
-    ],
-)
-def test_class_names(tmp_path, files, row, options, classes):
-    write(tmp_path, files, [("list.txt", "", row)] if row else [])
-    assert open_data(tmp_path, DataOptions.of(options)).class_names == tuple(classes.split(","))
-
-
-@pytest.mark.parametrize(
     ("photos", "masks"),
     [
         ("{c}/images/{n}.jpg", "{c}/masks/{n}.png"),
@@ -346,14 +228,6 @@ def test_a_lock_or_a_broken_link_hides_nothing(tmp_path):
     assert read(tmp_path) == expected("train")
 
 
-def test_a_zip_with_backslashes_and_unmarked_utf8(tmp_path):
-    with zipfile.ZipFile(path := tmp_path / "pets.zip", "w") as archive:
-        for name, number, content in PHOTOS:
-            archive.writestr(f"pets\\{name}\\{number}.jpg", content)
-    path.write_bytes(path.read_bytes().replace(b"\\cat\\", "\\猫\\".encode()))
-    assert open_data(path).class_names == ("dog", "sea lion", "猫")
-
-
 def test_runs_links_and_unlabelled_images_are_no_classes(tmp_path):
     root = write(tmp_path / "pets", "{c}/{n}.jpg")
     for name in "runs/first/curves.png", "runs/search/best/curves.png", "cover.jpg":
@@ -381,30 +255,6 @@ def test_a_class_with_no_readable_image_stops_training(tmp_path, content):
         path.write_bytes(content)
     with pytest.raises(UserError, match="No image of 'dog' can be read"):
         check_classes(open_data(tmp_path))
-
-
-def test_a_zip_stays_inside_its_own_folder_and_leaves_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    with zipfile.ZipFile(tmp_path / "pets.zip", "w") as archive:
-        for name, number, content in PHOTOS:
-            archive.writestr(f"{'../../' * (number == 0)}train/{name}.{number}.jpg", content)
-    data = open_data(tmp_path / "pets.zip")
-    assert {path.parents[3] for path in tmp_path.parent.rglob("train/sea lion.0.jpg") if "pets.zip" in str(path)} == {
-        tmp_path
-    }
-    assert (read(tmp_path / "pets.zip"), data.source) == (expected("train"), str(tmp_path / "pets.zip"))
-    del data
-    gc.collect()
-    assert list(tmp_path.iterdir()) == [tmp_path / "pets.zip"]
-
-
-def test_a_zip_past_the_limit_is_refused_before_it_is_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr(archives, "HARMLESS_BYTES", 1000)
-    monkeypatch.setattr(zipfile.ZipFile, "extract", None)
-    with zipfile.ZipFile(tmp_path / "zeros.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("a/0.bmp", bytes(10**7))
-    with pytest.raises(UserError, match="100 times"):
-        open_data(tmp_path / "zeros.zip")
 
 
 LEAVES = Path(__file__).parents[3] / "shared/data/leaves"
