@@ -45,7 +45,10 @@ def machine(variants: bool) -> tuple["Runtime", dict[bool, float]]:
 
 
 def train_steps(depth: int, shape: tuple[int, ...], steps: int, mixed: bool, xla: bool) -> Callable[[], Any]:
-    """The step of the `train` command with the paper's SGD."""
+    """The step of the `train` command with the paper's SGD, in a process set up as the command's is."""
+    from keras_resnet.runtime.allocator import keep_freed_memory
+
+    keep_freed_memory()
     import keras
 
     from keras_resnet.config.settings import TrainSettings

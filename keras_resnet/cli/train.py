@@ -6,6 +6,7 @@ import json
 from keras_resnet.cli.options import DATA_HELP, add_job, given, say
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.runs import Run
+from keras_resnet.runtime.allocator import keep_freed_memory
 from keras_resnet.runtime.startup import load_backend_quietly
 
 
@@ -16,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     settings = TrainSettings.gather(arguments.config, given(arguments, TrainSettings))
+    keep_freed_memory()
     load_backend_quietly()
     from keras_resnet.training.train import train
 

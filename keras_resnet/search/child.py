@@ -14,6 +14,7 @@ from keras_resnet.config.search import Cost, Fallible, TrialResult
 from keras_resnet.console import note
 from keras_resnet.errors import Busy, Diverged, UserError, is_disk_full
 from keras_resnet.runs import RUN_FILE, claimed, scratch
+from keras_resnet.runtime.allocator import keep_freed_memory
 from keras_resnet.runtime.startup import load_backend_quietly
 
 if TYPE_CHECKING:
@@ -99,6 +100,7 @@ def _stop_with_parent() -> None:
 def main(space_file: str, folder: str, work: str) -> None:
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
+        keep_freed_memory()
         load_backend_quietly()
         from keras_resnet.search.store import SearchStore, TrialSpec
         from keras_resnet.search.winner import finish_winner
