@@ -117,8 +117,9 @@ def _shortcut(x: Tensor, active: Tensor, channels: int, architecture: Architectu
         return x
     if architecture.shortcut == "A":
         return ZeroPadShortcut(channels, stride, name=name)(x)
-    if architecture.shortcut == "D" and stride > 1:
-        active = layers.AveragePooling2D(stride, padding="same", name=f"{name}_pool", **LAYOUT)(active)
+    # Where dilation takes the stride's place, the projection still reads the averages that it was trained on.
+    if architecture.shortcut == "D" and (stride > 1 or spec.dilation > spec.dilation_before):
+        active = layers.AveragePooling2D(2, stride, padding="same", name=f"{name}_pool", **LAYOUT)(active)
         stride = 1
     projected = conv(active, channels, 1, f"{name}_conv", stride)
     return projected if architecture.version == "v2" else norm(projected, f"{name}_bn")

@@ -18,18 +18,27 @@ from keras_resnet.config.model import ModelRecord
 from keras_resnet.config.preprocessing import IMAGENET, Normalisation, Preprocessing
 from keras_resnet.console import note
 from keras_resnet.errors import UserError, is_disk_full
-from keras_resnet.models.pretrained.layouts import architecture_of, convert
+from keras_resnet.models.pretrained.layouts import convert
 from keras_resnet.models.pretrained.weights import Weights
 
 WEIGHTS_FILE = "model.safetensors"
 # timm's repositories don't list ImageNet's class names; this one does.
 IMAGENET_NAMES = "microsoft/resnet-50"
 PILLOW_BICUBIC = 3
+# Other networks can have the same tensors and compute something else, as timm's anti-aliased ResNets do.
+KINDS = r"(se|wide_)?resne(t|xt)\d*[cd]?(_2|_\d+x\d+d)?"
 # A later upload can't change these repositories' weights, preprocessing or class names. Others are read at "main".
 REVISIONS = {
     "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
     "timm/resnet34.a1_in1k": "0e8757122c4c09b15fb9300c0fd09b3fe89e28bf",
     "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+    "timm/resnet18.tv_in1k": "bbd144b3e5565108aad885f145491d11bc6ce807",
+    "timm/resnet34.tv_in1k": "1b7b21cca82ff974d341713f777bf740c2db38c4",
+    "timm/resnet50.tv_in1k": "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+    "timm/resnet34d.ra2_in1k": "a5413743ca8b64733faaab21d68820b410c66acb",
+    "timm/resnet50d.ra2_in1k": "ea1a9b5ed97c7ca1b1401a81bbf9a19c9044797b",
+    "timm/resnext50_32x4d.a1h_in1k": "cc736cb0940158d05966023116d90fca4c38dae3",
+    "timm/wide_resnet50_2.racm_in1k": "30f73aceaaa1911830a9795b83ab1908dba18719",
     IMAGENET_NAMES: "34c2154c194f829b11125337b98c8f5f9965ff19",
 }
 NOT_FOUND = "there is no such model, on the hub or as a local path. Check the name"
@@ -120,7 +129,7 @@ def _json(path: Path | None) -> dict[str, Any]:
 
 def _read(source: str, path: Path, companion: Callable[[str], Path | None]) -> Weights:
     try:
-        tensors = convert(safetensors.numpy.load_file(path), source)
+        stored = safetensors.numpy.load_file(path)
     except (safetensors.SafetensorError, OSError) as error:
         raise UserError(f"{path} is not a safetensors file ({error}). Pickled weights are never loaded.") from None
     config = _json(companion("config.json"))
@@ -128,8 +137,12 @@ def _read(source: str, path: Path, companion: Callable[[str], Path | None]) -> W
         note(f"{source} has no config.json: assuming v1.5 and torchvision's ImageNet preprocessing.")
     kind = config.get("architecture", config.get("model_type", "resnet"))
     unusual = config.get("downsample_in_first_stage") or config.get("hidden_act", "relu") != "relu"
-    if unusual or not re.fullmatch(r"resnet\d*", kind):
-        raise UserError(f"{source} is a {kind} with layers that plain ResNets don't have, so it can't be loaded.")
+    if unusual or not re.fullmatch(KINDS, kind):
+        raise UserError(
+            f"{source} is a {kind}, with layers that the builder doesn't have. "
+            "ResNet, ResNet-D, ResNeXt, wide and SE ResNets can be loaded."
+        )
+    architecture, tensors = convert(stored, source, "v1" if config.get("downsample_in_bottleneck") else "v1.5")
 
     timm = config.get("pretrained_cfg", {})
     processor = _json(companion("preprocessor_config.json")) if "model_type" in config else {}
@@ -151,7 +164,7 @@ def _read(source: str, path: Path, companion: Callable[[str], Path | None]) -> W
         normalisation = Normalisation(mean=tuple(255 * m for m in mean), deviation=tuple(255 * d for d in deviation))
 
     record = ModelRecord(
-        architecture=architecture_of(tensors, "v1" if config.get("downsample_in_bottleneck") else "v1.5", source),
+        architecture=architecture,
         normalisation=normalisation,
         preprocessing=preprocessing,
         class_names=_class_names(config, tensors["logits"][0].shape[-1] if "logits" in tensors else 0),

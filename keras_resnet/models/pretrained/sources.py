@@ -12,15 +12,29 @@ from keras_resnet.models.pretrained.surgery import grown
 from keras_resnet.models.pretrained.weights import Weights, tensors_of
 from keras_resnet.runs import Run, is_run
 
-IMAGENET_WEIGHTS = {depth: f"timm/resnet{depth}.a1_in1k" for depth in FOUR_STAGE}
+# What "imagenet" means: the first of these networks that the options allow.
+IMAGENET_WEIGHTS = {
+    **{f"timm/resnet{depth}.a1_in1k": NetworkOptions(depth=depth) for depth in FOUR_STAGE},
+    **{f"timm/resnet{depth}d.ra2_in1k": NetworkOptions(depth=depth, shortcut="D", stem="deep") for depth in (34, 50)},
+    "timm/resnext50_32x4d.a1h_in1k": NetworkOptions(depth=50, groups=32, group_width=4),
+    "timm/wide_resnet50_2.racm_in1k": NetworkOptions(depth=50, group_width=128),
+}
 # These change how a network trains, and none of its weights.
 TRAINING_ONLY = ("dropout", "stochastic_depth")
 
 
 def has_imagenet_weights(options: NetworkOptions) -> bool:
-    return options.depth in IMAGENET_WEIGHTS and not _mismatches(
-        options, NetworkOptions(depth=options.depth, version="v1.5").architecture()
-    )
+    return not all(_imagenet_mismatches(options).values())
+
+
+def imagenet_name(options: NetworkOptions) -> str:
+    """The hub name that "imagenet" stands for, with these options."""
+    found = _imagenet_mismatches(options)
+    if not found:
+        raise UserError(f"ImageNet weights exist for depths 18, 34, 50, 101 and 152, not {options.depth}.")
+    nearest = min(found, key=lambda name: len(found[name]))
+    _refuse(nearest, found[nearest])
+    return nearest
 
 
 def open_weights(name: str | os.PathLike[str]) -> Weights:
@@ -42,15 +56,27 @@ def open_weights(name: str | os.PathLike[str]) -> Weights:
 def weights_for(name: str | os.PathLike[str], options: NetworkOptions) -> Weights:
     """The weights, with the architecture that they and the options make together."""
     if str(name).lower() == "imagenet":
-        if options.depth not in IMAGENET_WEIGHTS:
-            raise UserError(f"ImageNet weights exist for depths 18, 34, 50, 101 and 152, not {options.depth}.")
-        name = IMAGENET_WEIGHTS[options.depth]
+        name = imagenet_name(options)
     weights = open_weights(name)
     if is_run(Path(name).expanduser()):
         weights = grown(weights, _asked(options, weights.record.architecture).stages)
-    if found := _mismatches(options, weights.record.architecture):
-        raise UserError(f"{weights.source} doesn't fit this network: {'; '.join(found)}. Change it, or use no weights.")
+    _refuse(weights.source, _mismatches(options, weights.record.architecture))
     return weights.changed(architecture=_asked(options, weights.record.architecture))
+
+
+def _imagenet_mismatches(options: NetworkOptions) -> dict[str, list[str]]:
+    return {
+        name: _mismatches(options, network.replace(version="v1.5").architecture())
+        for name, network in IMAGENET_WEIGHTS.items()
+        if network.depth == options.depth
+    }
+
+
+def _refuse(source: str | None, mismatches: list[str]) -> None:
+    if mismatches:
+        raise UserError(
+            f"{source} doesn't fit this network: {'; '.join(mismatches)}. Change it, name other weights, or use none."
+        )
 
 
 def _asked(options: NetworkOptions, own: Architecture) -> Architecture:

@@ -15,7 +15,7 @@ from keras_resnet.models.pretrained.hub import REVISIONS
 from keras_resnet.serving.session import ServedModel
 from tests.helpers import logits_of, model_of, saved
 
-RESNET18 = "timm/resnet18.a1_in1k"
+RESNET18, RESNET50D = "timm/resnet18.a1_in1k", "timm/resnet50d.ra2_in1k"
 # Written by benchmarks/parity.py from timm and transformers, for the same pixels.
 PEERS = json.loads((Path(__file__).parent / "peer_outputs.json").read_text())
 PIXELS = np.random.RandomState(0).randint(0, 256, (1, 7, 7, 3)).repeat(32, 1).repeat(32, 2)
@@ -33,15 +33,19 @@ def test_logits_equal_the_peers(hub, name):
     weights = hub(name)
     logits = np.asarray(logits_of(model_of(weights))(PIXELS))[0]
     np.testing.assert_allclose(logits[::100], PEERS[name]["logits"], atol=1e-3)
-    assert (weights.record.class_names[1], weights.record.licence) == ("goldfish, Carassius auratus", "apache-2.0")
+    licence = "bsd-3-clause" if name.endswith("tv_in1k") else "apache-2.0"
+    assert (weights.record.class_names[1], weights.record.licence) == ("goldfish, Carassius auratus", licence)
 
 
-@pytest.mark.parametrize("stride", [32, 8])
-def test_stage_outputs_equal_timms(hub, stride):
-    hub(RESNET18)
-    backbone = kr.Backbone(18, weights="imagenet", output_stride=stride)
+@pytest.mark.parametrize(
+    ("name", "options", "stride"),
+    [(RESNET18, {"depth": 18}, 32), (RESNET18, {"depth": 18}, 8), (RESNET50D, {"depth": 50, "shortcut": "D"}, 16)],
+)
+def test_stage_outputs_equal_timms(hub, name, options, stride):
+    hub(name)
+    backbone = kr.Backbone(**options, weights="imagenet", output_stride=stride)
     found = [np.asarray(stage)[0, 3, 2, :8] for stage in backbone(PIXELS, training=True).values()]
-    np.testing.assert_allclose(found, PEERS[RESNET18][f"stages at {stride}"], atol=1e-3)
+    np.testing.assert_allclose(found, PEERS[name][f"stages at {stride}"], atol=1e-3)
 
 
 def test_a_local_file_grey_input_and_a_new_head(local_file):
@@ -69,7 +73,8 @@ def test_a_partial_foreign_or_pickled_file_is_never_loaded(local_file):
     tensors = safetensors.numpy.load_file(local_file)
     for changed, message in [
         ({key: value for key, value in tensors.items() if key != "layer2.1.bn1.bias"}, "stage2_block2_bn1"),
-        ({**tensors, "layer1.0.se.fc1.weight": np.zeros(1)}, "layer1.0.se.fc1.weight"),
+        ({**tensors, "layer1.0.se.conv.weight": np.zeros(1)}, "layer1.0.se.conv.weight"),
+        ({**tensors, "layer1.0.se.fc1.weight": np.zeros(1)}, "stage1_block1_se_reduce"),
     ]:
         safetensors.numpy.save_file(changed, local_file)
         with pytest.raises(kr.UserError, match=message):
