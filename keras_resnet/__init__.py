@@ -19,6 +19,7 @@ _MODULES = {
     "runtime.loss_scaling": ("loss_scaled",),
     "search.hypermodel": ("ResNetHyperModel",),
     "search.tune": ("tune",),
+    "search.tuner": ("load_tuner",),
     "serving.export": ("export",),
     "studies.prune": ("prune",),
     "training.train": ("train",),
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from keras_resnet.runtime.loss_scaling import loss_scaled as loss_scaled
     from keras_resnet.search.hypermodel import ResNetHyperModel as ResNetHyperModel
     from keras_resnet.search.tune import tune as tune
+    from keras_resnet.search.tuner import load_tuner as load_tuner
     from keras_resnet.serving.export import export as export
     from keras_resnet.studies.prune import prune as prune
     from keras_resnet.training.train import train as train

@@ -18,6 +18,8 @@ DIMENSIONS = {
     "learning_rates": "learning_rate",
     "weight_decays": "weight_decay",
 }
+# Halving's rounds: the percentage of the schedule, and the share of all points that get that far.
+HALVING_ROUNDS = ((25, 1), (50, 1 / 3), (100, 1 / 6))
 
 
 class SearchSettings(TrainSettings):

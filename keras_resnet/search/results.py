@@ -7,14 +7,22 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from keras_resnet.config.search import SearchSettings, TrialResult
+from keras_resnet.config.search import HALVING_ROUNDS, SearchSettings, TrialResult
 from keras_resnet.errors import UserError
 from keras_resnet.search.space import Point
 from keras_resnet.search.store import SearchStore, TrialSpec
-from keras_resnet.search.strategy import HALVING_ROUNDS, ruled_out
 from keras_resnet.tasks.classify import wilson_interval
 
 Row = dict[str, Any]
+
+
+def ruled_out(point: Point, settings: SearchSettings, store: SearchStore) -> str | None:
+    cost = store.cost(point)
+    if cost and settings.max_params and (cost.parameters or 0) > settings.max_params:
+        return f"{cost.parameters:,} parameters are over --max-params"
+    if cost and settings.max_latency_ms and (cost.latency_ms or 0) > settings.max_latency_ms:
+        return f"{cost.latency_ms:.2f} ms is over --max-latency-ms"
+    return None
 
 
 def _results(name: str, settings: SearchSettings, store: SearchStore) -> tuple[int, list[TrialResult]]:
@@ -51,6 +59,14 @@ def point_row(point: Point, settings: SearchSettings, store: SearchStore, key: s
     }
 
 
+def ranked(rows: Sequence[Row], key: str) -> list[Row]:
+    """Those with a score. Trials that trained longer, then those with more seeds, rank first: they are more reliable."""
+    return sorted(
+        (row for row in rows if row[key] is not None),
+        key=lambda row: (-row["percent_trained"], -len(row[f"{key}_by_seed"]), -row[key], row["val_loss"]),
+    )
+
+
 def summarise(points: Sequence[Point], settings: SearchSettings, store: SearchStore, key: str) -> dict[str, Any]:
     rows = [point_row(point, settings, store, key) for point in points]
     scored = [row for row in rows if row[key] is not None]
@@ -60,11 +76,7 @@ def summarise(points: Sequence[Point], settings: SearchSettings, store: SearchSt
             causes.insert(0, "the time budget ran out; run the command again to go on")
         raise UserError(f"No trial gave a model. {' | '.join(causes[:6])}")
 
-    # Trials that trained longer, then those with more seeds, rank first: their scores are more reliable.
-    best = max(
-        scored,
-        key=lambda r: (r["percent_trained"], len(r[f"{key}_by_seed"]), r[key], -r["val_loss"]),
-    )
+    best = ranked(rows, key)[0]
     cheaper = [
         row["name"]
         for row in sorted(scored, key=lambda row: row["multiply_adds"])

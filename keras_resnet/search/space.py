@@ -10,6 +10,7 @@ from keras_resnet.config.defaults import PRETRAINED_SEARCH_DEPTHS, SEARCH_DEPTHS
 from keras_resnet.config.recipe import usual_phases
 from keras_resnet.config.search import DIMENSIONS, SearchSettings
 from keras_resnet.config.settings import TrainSettings
+from keras_resnet.config.stored import Plan
 from keras_resnet.console import note
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.errors import UserError
@@ -95,14 +96,28 @@ def _points(settings: SearchSettings, data: Dataset) -> list[Point]:
         if weights == "imagenet" and not has_imagenet_weights(own):
             own = own.replace(weights="none", recipe=None if own.recipe == "finetune" else own.recipe)
         built = own.architecture().canonical() if own.depth or own.stages else (own.shortcut, own.width, own.version)
-        structure = {name: value for name, value in values.items() if name not in ("learning_rate", "weight_decay")}
-        point = Point(_name(values), _name(structure), values, own)
+        point = Point(_name(values), _network_name(values), values, own)
         distinct.setdefault((built, own.learning_rate, own.weight_decay), point)
     if len(distinct) < count:
         note(f"{count - len(distinct)} of {count} points build the same network as another, and are tried once.")
     if weights == "imagenet" and (scratch := [point.name for point in distinct.values() if not point.pretrained]):
         note(f"There are no pretrained weights for {', '.join(scratch)}. These train from scratch, at a disadvantage.")
     return list(distinct.values())
+
+
+def recorded_point(name: str, plan: Plan, settings: SearchSettings) -> Point:
+    """The point that a trial's plan stands for, where the data is not at hand to make the space."""
+    resolved = plan.as_settings()
+    values = {
+        one: resolved[one]
+        for many, one in DIMENSIONS.items()
+        if getattr(settings, many) or getattr(settings, one) is not None or _name({one: resolved[one]}) in name.split("-")
+    }
+    return Point(name, _network_name(values), values, TrainSettings(weights=resolved["weights"]))
+
+
+def _network_name(values: dict[str, Any]) -> str:
+    return _name({name: value for name, value in values.items() if name not in ("learning_rate", "weight_decay")})
 
 
 def _name(values: dict[str, Any]) -> str:

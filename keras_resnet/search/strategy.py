@@ -1,29 +1,15 @@
 """Which trials to run next, as a function of the settings and of the results so far."""
 
 import math
-import warnings
 from collections.abc import Sequence
 
-import numpy as np
-
-from keras_resnet.config.search import SearchSettings
+from keras_resnet.config.search import HALVING_ROUNDS, SearchSettings
+from keras_resnet.search.results import ruled_out
+from keras_resnet.search.sampling import INITIAL_POINTS, most_promising, random_points
 from keras_resnet.search.space import Point
 from keras_resnet.search.store import SearchStore, TrialSpec
 
-# Halving's rounds: the percentage of the schedule, and the share of all points that get that far.
-HALVING_ROUNDS = ((25, 1), (50, 1 / 3), (100, 1 / 6))
 DEFAULT_SAMPLES = 10
-# The weight of uncertainty in the upper confidence bound, as in Keras Tuner's own Bayesian oracle.
-EXPLORATION = 2.6
-
-
-def ruled_out(point: Point, settings: SearchSettings, store: SearchStore) -> str | None:
-    cost = store.cost(point)
-    if cost and settings.max_params and (cost.parameters or 0) > settings.max_params:
-        return f"{cost.parameters:,} parameters are over --max-params"
-    if cost and settings.max_latency_ms and (cost.latency_ms or 0) > settings.max_latency_ms:
-        return f"{cost.latency_ms:.2f} ms is over --max-latency-ms"
-    return None
 
 
 class Strategy:
@@ -36,8 +22,9 @@ class Strategy:
         ]
         sampled = settings.strategy in ("random", "bayesian")
         self.count = min(len(self.points), settings.max_trials or (DEFAULT_SAMPLES if sampled else len(self.points)))
-        if sampled or (settings.strategy == "halving" and self.count < len(self.points)):
-            self.points = [self.points[i] for i in np.random.default_rng(settings.seed).permutation(len(self.points))]
+        names = [point.name for point in self.points]
+        self.drawn = names if settings.strategy == "grid" else random_points(self.points, self.count, settings.seed)
+        self._proposals: dict[tuple[tuple[str, ...], int], str] = {}
         self.rounds = HALVING_ROUNDS if settings.strategy == "halving" else ((100, 1),)
 
     def due(self, under_way: Sequence[TrialSpec] = ()) -> list[TrialSpec]:
@@ -52,8 +39,10 @@ class Strategy:
         return self._unfinished([TrialSpec(name, n) for name in names[: self.settings.finalists] for n in repeats])
 
     def initial_points(self) -> list[str]:
-        """The names of the points in the first round."""
-        return [point.name for point in self.points[: self.count]]
+        """The names of the points in the first round. Those that have begun stay in it, whatever is drawn now."""
+        begun = self._begun() if self.count < len(self.points) else []
+        chosen = set(list(dict.fromkeys([*begun, *self.drawn]))[: self.count])
+        return [point.name for point in self.points if point.name in chosen]
 
     def expected_share(self) -> float:
         """The share of its schedule that an average point trains for."""
@@ -74,16 +63,18 @@ class Strategy:
         done = {spec.point: found for spec in specs if (found := self.store.result(spec)) and not found.failure}
         return sorted(done, key=lambda name: (-done[name].val_score, done[name].val_loss))
 
-    def _bayesian(self, under_way: Sequence[TrialSpec]) -> list[str]:
-        """The points begun so far, then the most promising one. Keras Tuner's own oracle would repeat points."""
-        begun = [
+    def _begun(self, under_way: Sequence[TrialSpec] = ()) -> list[str]:
+        return [
             point.name
             for point in self.points
             if (spec := TrialSpec(point.name)) in under_way
             or self.store.run_folder(spec).exists()
             or self.store.result(spec)
         ]
-        fresh = [point.name for point in self.points if point.name not in begun]
+
+    def _bayesian(self, under_way: Sequence[TrialSpec]) -> list[str]:
+        """The points begun so far, then the most promising one."""
+        begun = self._begun(under_way)
         if len(begun) >= self.count:
             return begun
         scores = {
@@ -91,24 +82,10 @@ class Strategy:
             for name in begun
             if (found := self.store.result(TrialSpec(name))) and not found.failure
         }
-        if len(scores) < 3:
-            return [*begun, fresh[0]]
-        from sklearn.gaussian_process import GaussianProcessRegressor, kernels
-
-        coordinates = dict(zip((point.name for point in self.points), self._coordinates(), strict=True))
-        kernel = kernels.Matern(1, (0.3, 10), nu=2.5) + kernels.WhiteKernel(0.05, (1e-3, 0.5))
-        with warnings.catch_warnings(action="ignore"):
-            fitted = GaussianProcessRegressor(kernel, normalize_y=True).fit(
-                [coordinates[n] for n in scores], [*scores.values()]
-            )
-        mean, spread = fitted.predict([coordinates[name] for name in fresh], return_std=True)
-        return [*begun, fresh[int(np.argmax(mean + EXPLORATION * spread))]]
-
-    def _coordinates(self) -> np.ndarray:
-        """Numbers by their rank from 0 to 1, and names one-hot."""
-        columns = []
-        for dimension in self.points[0].values:
-            distinct, ranks = np.unique([point.values[dimension] for point in self.points], return_inverse=True)
-            named = distinct.dtype.kind == "U"
-            columns.append(np.eye(len(distinct))[ranks] / 2 if named else ranks[:, None] / max(1, len(distinct) - 1))
-        return np.hstack(columns)
+        if len(scores) < INITIAL_POINTS:
+            return [*begun, next(name for name in self.drawn if name not in begun)]
+        # Idle workers and the chief ask twice a second, and a proposal takes about as long.
+        if (state := (tuple(begun), len(scores))) not in self._proposals:
+            fresh = [point for point in self.points if point.name not in begun]
+            self._proposals[state] = most_promising(self.points, scores, fresh, self.settings.seed)
+        return [*begun, self._proposals[state]]

@@ -29,6 +29,7 @@ from keras_resnet.search.results import summarise
 from keras_resnet.search.space import Space, make_space
 from keras_resnet.search.store import SearchStore, TrialSpec
 from keras_resnet.search.strategy import Strategy
+from keras_resnet.search.tuner import recorded_oracle
 from keras_resnet.search.workers import POLL_SECONDS, run_workers
 from keras_resnet.serving.export import export, require_tensorflow
 from keras_resnet.tasks import task_of
@@ -98,6 +99,7 @@ def tune(
                 store.write(record)
                 store.forget_transient_failures()
             record = _search(Launcher(space, store, cache), chosen, record, is_chief=bool(role))
+        recorded_oracle(store).save()
         result = dict(record.result or {})
         if chosen.export and not _is_exported(result, chosen.export):
             result["export"] = str(export(folder, chosen.export))
@@ -138,7 +140,7 @@ def _checked_record(space: Space, settings: SearchSettings, store: SearchStore) 
 def _search(launcher: Launcher, settings: SearchSettings, record: SearchRecord, *, is_chief: bool) -> SearchRecord:
     space, store = launcher.space, launcher.store
     launcher.measure_costs()
-    oracle = StatelessOracle(Strategy(space.points, settings, store), store)
+    oracle = StatelessOracle(Strategy(space.points, settings, store), store, space.score_key)
     address = chief_address()
     with oracle_server(oracle, *address) if is_chief else nullcontext():
         if is_chief and record.status == "running":
@@ -172,5 +174,5 @@ def _work_for_chief(space: Space, settings: SearchSettings, store: SearchStore, 
     home = store.folder / ".workers" / Path(role).name
     with locked(home), _with_prepared_data(space, settings, store.folder, home) as (space, cache):
         _checked_record(space, settings, store)
-        oracle = StatelessOracle(Strategy(space.points, settings, store), store)
+        oracle = StatelessOracle(Strategy(space.points, settings, store), store, space.score_key)
         run_workers(oracle, Launcher(space, store, cache), settings.workers, role)

@@ -30,3 +30,20 @@ def test_trials_keep_their_precision_and_one_family():
     hypermodel = kr.ResNetHyperModel((8, 8, 1), 2, depths=[50, 20], precision="mixed_bfloat16", xla=True, width=0.25)
     model = hypermodel.build(keras_tuner.HyperParameters())
     assert (model.get_layer("stage3_block8_conv1").compute_dtype, model.jit_compile) == ("bfloat16", True)
+
+
+def test_imagenet_weights_bring_their_own_depths(hub):
+    pretrained = hub("timm/resnet18.a1_in1k")
+    hypermodel, hp = kr.ResNetHyperModel((32, 32, 3), 2, weights="imagenet"), keras_tuner.HyperParameters()
+    model = hypermodel.build(hp)
+    assert [each.values for each in hp.space] == [[18, 34, 50], ["B"]]
+    name = "stage1_block1_conv1"
+    np.testing.assert_array_equal(model.get_layer(name).get_weights()[0], pretrained.tensors[name][0])
+    with pytest.raises(kr.UserError, match="ImageNet weights exist for"):
+        kr.ResNetHyperModel((32, 32, 3), 2, depths=[20], weights="imagenet")
+
+
+def test_a_run_brings_its_own_network(digits_run):
+    hypermodel = kr.ResNetHyperModel((8, 8, 1), 3, weights=digits_run, learning_rates=[0.1, 0.01])
+    model = hypermodel.build(keras_tuner.HyperParameters())
+    np.testing.assert_array_equal(model.get_weights()[0], digits_run.load_model().get_weights()[0])

@@ -76,6 +76,14 @@ def test_random_search_stops_at_its_count(tmp_path):
     assert len(set(done)) == 5 and sum(row["status"] == "not_tried" for row in result["trials"]) == 7
 
 
+def test_a_random_search_keeps_the_points_that_it_has_begun(tmp_path):
+    search = Simulated(tmp_path, **GRID, strategy="random", max_trials=3)
+    other = next(name for name in search.points if name not in search.strategy().initial_points())
+    search.store.run_folder(TrialSpec(other)).mkdir(parents=True)
+    done, _ = search.run(deeper_is_better)
+    assert len(done) == 3 and TrialSpec(other) in done
+
+
 @pytest.mark.parametrize("limit", [{"max_params": 15_000}, {"max_latency_ms": 15}])
 def test_limits_rule_points_out_before_training(tmp_path, limit):
     done, result = Simulated(tmp_path, **GRID, **limit).run(deeper_is_better)
@@ -103,7 +111,7 @@ def test_when_all_fail_the_causes_are_named(tmp_path):
 
 def test_a_task_is_handed_out_again_only_when_its_worker_is_gone(tmp_path, monkeypatch):
     search = Simulated(tmp_path, depths="8", shortcuts="A")
-    chief = oracle.StatelessOracle(search.strategy(), search.store)
+    chief = oracle.StatelessOracle(search.strategy(), search.store, "val_top1")
     assert isinstance(chief, keras_tuner.Oracle)
     first = chief.create_trial("one")
     assert (first.hyperparameters.values, chief.create_trial("two").status) == ({"depth": 8, "shortcut": "A"}, "IDLE")
@@ -111,6 +119,17 @@ def test_a_task_is_handed_out_again_only_when_its_worker_is_gone(tmp_path, monke
     with locked(search.store.claim_folder(TrialSpec("d8-A"))):
         assert chief.create_trial("two").status == "IDLE"
     assert chief.create_trial("two").trial_id == first.trial_id
+
+
+def test_the_oracle_records_each_trial_as_it_ends(tmp_path):
+    search = Simulated(tmp_path, depths="8,14", shortcuts="A")
+    chief = oracle.StatelessOracle(search.strategy(), search.store, "val_top1")
+    work = chief.create_trial("one")
+    TrialResult(val_score=0.75, hits="1110").write(search.store.result_file(TrialSpec.parse(work.trial_id)))
+    assert chief.update_trial(work.trial_id, {"val_top1": 0.75}).score == 0.75
+    chief.end_trial(work)
+    saved = keras_tuner.engine.trial.Trial.load(str(tmp_path / "tuner/trial_d8-A/trial.json"))
+    assert (saved.hyperparameters["depth"], saved.metrics.get_best_value("val_top1")) == (8, 0.75)
 
 
 def test_photos_search_pretrained_depths_and_say_what_has_no_weights(photos, hub, capsys):

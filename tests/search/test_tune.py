@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 import psutil
 import pytest
+from keras_tuner.engine.trial import Trial
 
 import keras_resnet as kr
 from keras_resnet.config.search import Cost, TrialResult
@@ -52,6 +53,7 @@ def test_halving_survives_kills_and_its_winner_is_an_unbroken_run(data, tmp_path
     between = start(*command)
     wait_until((out / "outcomes/A-w0.125_0_25.json").exists, between)
     log += kill(between)
+    assert kr.load_tuner(out).get_best_hyperparameters()[0].values == {"shortcut": "A", "width": 0.125}
     output, errors = finish(start(*command))
 
     result = json.loads(output)
@@ -62,6 +64,8 @@ def test_halving_survives_kills_and_its_winner_is_an_unbroken_run(data, tmp_path
     assert result["best"]["test_top1"] == kr.evaluate(base, data)["top1"]
     assert not any("test_top1" in path.read_text() for path in out.glob("trials/*/run.json"))
     assert (out / "report.html").read_text().count("data:image/png") == 2
+    trial = Trial.load(str(out / f"tuner/trial_{result['best']['name']}/trial.json"))
+    assert (trial.status, trial.score) == ("COMPLETED", result["best"]["val_top1"])
 
     same = {"shortcuts": "A,none", "strategy": "halving", **SETTINGS}
     assert kr.tune(data, out, export=base, **same).result == result
