@@ -11,7 +11,8 @@ from keras_resnet.builders import ResNet
 from keras_resnet.config.architecture import NetworkOptions, family_of
 from keras_resnet.config.defaults import PRETRAINED_SEARCH_DEPTHS, SEARCH_DEPTHS
 from keras_resnet.config.search import DIMENSIONS, SearchSettings
-from keras_resnet.models.pretrained.sources import imagenet_name, open_weights
+from keras_resnet.errors import UserError
+from keras_resnet.models.pretrained.sources import has_imagenet_weights, open_weights
 from keras_resnet.runtime.loss_scaling import loss_scaled
 from keras_resnet.runtime.precision import choose_runtime, requested_precision
 
@@ -69,7 +70,10 @@ class ResNetHyperModel(keras_tuner.HyperModel):
         # A network without weights would fail its trial, and three in a row end the search.
         for depth, shortcut in itertools.product(checked.depths, checked.shortcuts) if weights == "imagenet" else ():
             variant = {name: value for name, value in self.builder.items() if name in NetworkOptions.model_fields}
-            imagenet_name(NetworkOptions.of(variant | {"depth": depth, "shortcut": shortcut}))
+            if not has_imagenet_weights(NetworkOptions.of(variant | {"depth": depth, "shortcut": shortcut})):
+                raise UserError(
+                    f"There are no ImageNet weights for this net at depth {depth} with shortcut {shortcut}."
+                )
         # Chosen now, because the tuner resets Keras's global policy before each trial.
         self.runtime = choose_runtime(requested_precision(precision), xla)
 

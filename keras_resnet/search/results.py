@@ -60,7 +60,7 @@ def point_row(point: Point, settings: SearchSettings, store: SearchStore, key: s
 
 
 def ranked(rows: Sequence[Row], key: str) -> list[Row]:
-    """Those with a score. Trials that trained longer, then those with more seeds, rank first: they are more reliable."""
+    """Those with a score. Trials that trained longer, then those with more seeds, rank first, as more reliable."""
     return sorted(
         (row for row in rows if row[key] is not None),
         key=lambda row: (-row["percent_trained"], -len(row[f"{key}_by_seed"]), -row[key], row["val_loss"]),

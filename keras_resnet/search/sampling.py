@@ -1,4 +1,4 @@
-"""Keras Tuner's random and Bayesian oracles choose the points. Each is made anew from the results, so none has state."""
+"""Keras Tuner's random and Bayesian oracles choose the points. Each is made anew from the results."""
 
 import warnings
 from collections.abc import Mapping, Sequence

@@ -111,7 +111,9 @@ def recorded_point(name: str, plan: Plan, settings: SearchSettings) -> Point:
     values = {
         one: resolved[one]
         for many, one in DIMENSIONS.items()
-        if getattr(settings, many) or getattr(settings, one) is not None or _name({one: resolved[one]}) in name.split("-")
+        if getattr(settings, many)
+        or getattr(settings, one) is not None
+        or _name({one: resolved[one]}) in name.split("-")
     }
     return Point(name, _network_name(values), values, TrainSettings(weights=resolved["weights"]))
 

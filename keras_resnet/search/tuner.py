@@ -72,7 +72,9 @@ class TrialNetworks(keras_tuner.HyperModel):
         self.oracle = oracle
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
-        name = next((name for name, trial in self.oracle.trials.items() if trial.hyperparameters.values == hp.values), "")
+        name = next(
+            (name for name, trial in self.oracle.trials.items() if trial.hyperparameters.values == hp.values), ""
+        )
         path = self.oracle.store.run_folder(TrialSpec(name)) / RUN_FILE
         if not name or not path.is_file():
             raise UserError(f"The search has not trained {hp.values}. kr.ResNetHyperModel builds any network.")
