@@ -115,16 +115,17 @@ def photos(folder: str, mixed: bool) -> float:
     train = ImageFolder(
         f"{folder}/train", timm.data.create_transform(224, is_training=True, scale=(0.35, 1), color_jitter=0)
     )
-    test = ImageFolder(f"{folder}/test", timm.data.create_transform(224, crop_pct=0.95, interpolation="bicubic"))
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=len(train.classes))
+    test = ImageFolder(f"{folder}/test", timm.data.create_transform(224, crop_pct=0.875))
+    model = timm.create_model("resnet18.tv_in1k", pretrained=True, num_classes=len(train.classes))
     model, batches = model.to(DEVICE, memory_format=LAST), torch.utils.data.DataLoader(train, 32, shuffle=True)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, EPOCHS * len(batches))
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-4, EPOCHS * len(batches))
     for _ in range(EPOCHS):
         for x, y in batches:
             learn(model, optimizer, x, y, mixed)
             schedule.step()
-    return accuracy(model, torch.utils.data.DataLoader(test, 16))
+    with torch.autocast(DEVICE, torch.bfloat16, mixed):
+        return accuracy(model, torch.utils.data.DataLoader(test, 16))
 
 
 if __name__ == "__main__":

@@ -22,6 +22,8 @@ SPLIT_FILE = "split.json"
 WINNER = "best"
 MANIFEST_FILE = "files.json"
 TRAINING_IMAGES_FILE = "training_images.npz"
+# The validation images, where the head was fitted on them too.
+HEAD_IMAGES_FILE = "head_images.npz"
 CACHE = ".keras-resnet-cache"
 # The standard mark of a cache folder, which backup tools skip.
 CACHE_TAG = "CACHEDIR.TAG"

@@ -34,5 +34,6 @@ def print_run(result: Run) -> None:
     task = task_of(result.record)
     for part, title in ("val", "Validation"), ("test", "Test"):
         if scores := result.metrics.get(part):
-            say(f"{title} {task.metric_title}: {task.describe(scores)} on {scores['count']} images")
+            how = ", each scored out of fold" if part == "val" and result.metrics.get("out_of_fold") else ""
+            say(f"{title} {task.metric_title}: {task.describe(scores)} on {scores['count']} images{how}")
     say(f"Report: {result.folder / 'report.html'}")

@@ -26,8 +26,10 @@ class ModelRecord(ModelInterface):
     architecture: Architecture
     # How many of the last stages the classifier reads.
     head_stages: int = 1
+    # Whether it reads the square roots of their pooled maps.
+    head_sqrt: bool = False
     normalisation: Normalisation
     licence: str | None = None
 
     def without_classifier(self) -> "ModelRecord":
-        return self.replace(task="classify", class_names=(), thresholds=None, head_stages=1)
+        return self.replace(task="classify", class_names=(), thresholds=None, head_stages=1, head_sqrt=False)

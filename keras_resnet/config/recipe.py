@@ -3,7 +3,7 @@
 import math
 from typing import Any, Literal
 
-from pydantic import model_validator
+from pydantic import AliasChoices, Field, model_validator
 
 from keras_resnet.config.architecture import SMALL_IMAGE, Architecture
 from keras_resnet.config.record import Record
@@ -25,22 +25,26 @@ class Phase(Record):
     rate_factor: float = 1
     # Discard its weights unless validation loss falls.
     must_improve: bool = False
-    # Skip it unless the phase before it gained clearly.
-    needs_clear_gain: bool = False
+    # Skip it unless the head's mistakes promise a gain. Format version 2 had the other name.
+    needs_promise: bool = Field(default=False, validation_alias=AliasChoices("needs_promise", "needs_clear_gain"))
 
 
 ALL_AT_ONCE = (Phase(name="training"),)
-FINE_TUNING = (
-    Phase(name="head", method="probe"),
-    Phase(name="last stage", first_stage=-1, frozen_batch_norm=True, must_improve=True),
-    # Early layers hold the most general features, so they move more slowly.
-    Phase(name="all layers", frozen_batch_norm=True, rate_factor=0.3, must_improve=True, needs_clear_gain=True),
-)
-# What each name stands for, beside its numbers. Format version 1 stored the name alone.
-_BY_NAME: dict[str, dict[str, Any]] = {
+HEAD = Phase(name="head", method="probe")
+FINE_TUNING = (HEAD, Phase(name="fine-tuning", must_improve=True, needs_promise=True))
+# Whoever sets one of these wants gradient descent, whatever it promises.
+DESCENT_OPTIONS = RecipeOptions.model_fields.keys() - {"recipe", "flip", "balance_classes", "head_start"}
+# What each name stood for in format version 1, which stored the name alone.
+_VERSION_1: dict[str, dict[str, Any]] = {
     "fast": {"phases": ALL_AT_ONCE},
     "paper": {"phases": ALL_AT_ONCE, "padding": "mean", "mirroring": "random"},
-    "finetune": {"phases": FINE_TUNING},
+    "finetune": {
+        "phases": (
+            HEAD,
+            Phase(name="last stage", first_stage=-1, frozen_batch_norm=True, must_improve=True),
+            Phase(name="all layers", frozen_batch_norm=True, rate_factor=0.3, must_improve=True, needs_promise=True),
+        )
+    },
 }
 
 
@@ -77,11 +81,14 @@ class Recipe(Record):
     @model_validator(mode="before")
     @classmethod
     def _filled_in_by_name(cls, values: Any) -> Any:
-        return _BY_NAME.get(values.get("name", ""), {}) | values if isinstance(values, dict) else values
+        return _VERSION_1.get(values.get("name", ""), {}) | values if isinstance(values, dict) else values
 
     @property
     def epochs(self) -> int:
         return -(-self.steps // self.steps_per_epoch)
+
+    def describe(self) -> str:
+        return f"{self.epochs} epochs, batch {self.batch_size}, {'' if self.flip else 'no '}flips"
 
     @property
     def alters_pixels(self) -> bool:
@@ -106,6 +113,7 @@ def resolve_recipe(
     values: dict[str, Any]
     if name == "paper":
         values = {"optimizer": "sgd", "learning_rate": 0.1, "weight_decay": 1e-4}
+        values |= {"padding": "mean", "mirroring": "random"}
         values["batch_size"] = 128 if architecture.family == "cifar" else 256
     elif name == "fast":
         values = {"optimizer": "muon", "learning_rate": 0.08, "weight_decay": 0.04, "label_smoothing": 0.1}
@@ -119,9 +127,16 @@ def resolve_recipe(
         values = {"optimizer": "adamw", "weight_decay": 0.01, "label_smoothing": 0.1, "balance_classes": True}
         # Kernels differ tenfold in scale between sets of weights, and Adam's steps don't adapt to that.
         values["learning_rate"] = float(f"{0.005 * kernel_scale:.2g}")
-        values["batch_size"] = 16 if images < 5_000 else 64
+        values["batch_size"] = 32 if images < 20_000 else 64
+        if options.given(RecipeOptions).keys() & DESCENT_OPTIONS:
+            values["phases"] = tuple(phase.replace(needs_promise=False) for phase in FINE_TUNING)
     values = (
-        {"name": name, "flip": flip, "crop": usual_crop(name, architecture, side, keep_whole)}
+        {
+            "name": name,
+            "phases": usual_phases(name),
+            "flip": flip,
+            "crop": usual_crop(name, architecture, side, keep_whole),
+        }
         | values
         | options.given(Recipe)
     )
@@ -141,7 +156,7 @@ def resolve_recipe(
 
 
 def usual_phases(name: RecipeName) -> tuple[Phase, ...]:
-    return _BY_NAME[name]["phases"]
+    return FINE_TUNING if name == "finetune" else ALL_AT_ONCE
 
 
 def usual_crop(name: RecipeName, architecture: Architecture, side: int, keep_whole: bool) -> str:

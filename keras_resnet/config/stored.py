@@ -17,7 +17,7 @@ from keras_resnet.config.runtime import Runtime
 from keras_resnet.errors import UserError
 from keras_resnet.files import write_text
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 ExportFormat = Literal["savedmodel", "onnx", "litert"]
 Precision = Literal["float32", "bfloat16"]
 
@@ -52,6 +52,7 @@ class Plan(Record):
 
     architecture: Architecture
     head_stages: int = 1
+    head_sqrt: bool = False
     recipe: Recipe
     normalisation: Normalisation
     preprocessing: Preprocessing

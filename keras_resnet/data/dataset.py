@@ -81,6 +81,11 @@ class Split:
         columns = ("rows", "labels", "names", "digests", "groups")
         return replace(self, **{name: getattr(self, name)[chosen] for name in columns})
 
+    def followed_by(self, other: "Split") -> "Split":
+        columns = ("labels", "names", "digests", "groups", "signatures")
+        joined = (np.concatenate([getattr(self, name), getattr(other, name)]) for name in columns)
+        return Split(_Joined(self, other), np.arange(len(self) + len(other)), *joined)
+
     def named(self, names: Iterable[str]) -> "Split":
         """The rows of these names that are here, in the order of the names."""
         position = {name: index for index, name in enumerate(self.names)}
@@ -89,6 +94,18 @@ class Split:
     def sample(self, count: int, seed: int = 0) -> "Split":
         """Up to `count` rows, drawn the same way each time."""
         return self.take(np.random.default_rng(seed).permutation(len(self))[:count])
+
+
+@dataclass(frozen=True)
+class _Joined:
+    first: Split
+    second: Split
+
+    def __len__(self) -> int:
+        return len(self.first) + len(self.second)
+
+    def __getitem__(self, index: int) -> ImageSource:
+        return self.first.source(index) if index < len(self.first) else self.second.source(index - len(self.first))
 
 
 @dataclass(frozen=True)
@@ -117,6 +134,8 @@ class Dataset:
     # The rest is set when the data is prepared for training.
     preprocessing: Preprocessing | None = None
     flip: bool = True
+    # Whether the validation split is ours, not the user's, so that a head may be fitted on it and scored out of fold.
+    may_fit_val: bool = False
     # Whether random crops must leave nearly all of each picture.
     keep_whole: bool = False
     files: dict[str, str] = field(default_factory=dict)

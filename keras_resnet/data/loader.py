@@ -125,11 +125,3 @@ class Loader:
     def _counts(self) -> np.ndarray:
         parts = np.array_split(self.split.labels, len(self.split) // 10_000 + 1)
         return np.sum([self.encode(part).sum(0) for part in parts], 0)
-
-
-class StoredLoader(Loader):
-    """Inputs as they are stored, such as feature maps, changed only by mirroring."""
-
-    def samples(self, chosen: np.ndarray, targets: np.ndarray, step: int) -> Samples:
-        inputs = np.stack([self.split.image(index) for index in chosen])
-        return augmentation.mirror(Samples(inputs, targets), self.flips(chosen, step, self.draws(step)[0][:, 0]))

@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_resnet.config.data import SplitOptions
 from keras_resnet.console import note
-from keras_resnet.data.copies import connected, picture_ids
+from keras_resnet.data.copies import TrainingImages, connected, picture_ids
 from keras_resnet.data.dataset import PARTS, Dataset, Split
 from keras_resnet.data.labels import classes_in
 from keras_resnet.errors import UserError
@@ -41,7 +41,7 @@ def check_classes(data: Dataset) -> None:
 def split_for_training(data: Dataset, seed: int, options: SplitOptions, *, ranks: bool = False) -> Dataset:
     """Hold out a validation split where there is none. `ranks` says that it will rank the trials of a search."""
     check_classes(data)
-    pictures, units, inherited = _related(data)
+    pictures, units, inherited = _related(data.splits, data.inherited)
     data = replace(data, conflicts=_conflicts(data, pictures))
     data, kept = _without_leaks(data, pictures, units, inherited)
     train, own = data.splits["train"], units["train"][kept]
@@ -108,17 +108,23 @@ def _strata(split: Split) -> list[int]:
     return [min(row, key=lambda label: (counts[label], label), default=-1) for row in split.labels]
 
 
-def _related(data: Dataset) -> tuple[Ids, Ids, np.ndarray]:
+def related_images(split: Split, inherited: TrainingImages) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's unit, which it shares with its copies and its group, and whether an earlier run trained on that."""
+    _, units, seen = _related({"all": split}, inherited)
+    return units["all"], np.isin(units["all"], seen)
+
+
+def _related(parts: dict[str, Split], inherited: TrainingImages) -> tuple[Ids, Ids, np.ndarray]:
     """Number the pictures, and the units that copies and groups join them into. Add the units trained on before."""
-    splits = list(data.splits.values())
+    splits = list(parts.values())
     count, ends = sum(map(len, splits)), np.cumsum([len(split) for split in splits])[:-1]
-    ids = picture_ids(np.concatenate([*(split.signatures for split in splits), data.inherited.signatures]))
+    ids = picture_ids(np.concatenate([*(split.signatures for split in splits), inherited.signatures]))
     groups, names = (np.concatenate([getattr(split, key) for split in splits]) for key in ("groups", "names"))
     grouped = np.flatnonzero(groups != "")
     _, first, group_ids = np.unique(groups[grouped], return_index=True, return_inverse=True)
     units = connected(len(ids), ids[grouped], ids[grouped[first]][group_ids])[ids]
-    known = [g in data.inherited.groups or n in data.inherited.names for g, n in zip(groups, names, strict=True)]
-    pictures, own = (dict(zip(data.splits, np.split(each[:count], ends), strict=True)) for each in (ids, units))
+    known = [g in inherited.groups or n in inherited.names for g, n in zip(groups, names, strict=True)]
+    pictures, own = (dict(zip(parts, np.split(each[:count], ends), strict=True)) for each in (ids, units))
     return pictures, own, np.concatenate([units[count:], units[:count][known]])
 
 

@@ -164,6 +164,23 @@ class KerasClassifier(Classifier):
         size = max(1, min(count, self.batch_size))
         return Engine(partial(self._run, self.model, size), size)
 
+    def folding_pays(self, count: int) -> bool:
+        many = count * self.preprocessing.height * self.preprocessing.width >= FOLDING_PAYS
+        # On JAX and on a GPU, XLA fuses batch norm by itself.
+        return many and keras.backend.backend() == "tensorflow" and not self.on_gpu
+
+    def folded(self, precision: Precision, *, with_exact: bool = False) -> Engine:
+        from keras_resnet.inference.graph.bfloat16 import in_bfloat16
+        from keras_resnet.inference.graph.frozen import freeze
+        from keras_resnet.inference.graph.winograd import with_winograd
+
+        with in_float32(self.model):
+            frozen = freeze(self.model, self.preprocessing.shape)
+        size = batch_size(self.preprocessing, FOLDED_BATCH)
+        if precision == "float32":
+            return Engine(with_winograd(frozen).network(), size)
+        return Engine(in_bfloat16(frozen).network(), size, with_winograd(frozen).network() if with_exact else None)
+
     def _run(self, model: keras.Model, size: int, views: list[np.ndarray]) -> np.ndarray:
         size = max(size, len(views))
         # XLA compiles each shape, so calls with few images share the powers of two.
@@ -182,10 +199,8 @@ class LoadedClassifier(KerasClassifier):
             use_bfloat16(model)
 
     def engine(self, count: int) -> Engine:
-        many = count * self.preprocessing.height * self.preprocessing.width >= FOLDING_PAYS
-        # On JAX and on a GPU, XLA fuses batch norm by itself.
-        if many and keras.backend.backend() == "tensorflow" and not self.on_gpu:
-            return self._folded()
+        if self.folding_pays(count):
+            return self.folded(self.precision, with_exact=not self._compared)
         engine = super().engine(count)
         if self.precision == "float32" or self._compared:
             return engine
@@ -197,16 +212,3 @@ class LoadedClassifier(KerasClassifier):
                 return self._run(twin, engine.batch_size, views)
 
         return Engine(engine.network, engine.batch_size, exact)
-
-    def _folded(self) -> Engine:
-        from keras_resnet.inference.graph.bfloat16 import in_bfloat16
-        from keras_resnet.inference.graph.frozen import freeze
-        from keras_resnet.inference.graph.winograd import with_winograd
-
-        with in_float32(self.model):
-            frozen = freeze(self.model, self.preprocessing.shape)
-        size = batch_size(self.preprocessing, FOLDED_BATCH)
-        if self.precision == "float32":
-            return Engine(with_winograd(frozen).network(), size)
-        exact = None if self._compared else with_winograd(frozen).network()
-        return Engine(in_bfloat16(frozen).network(), size, exact)

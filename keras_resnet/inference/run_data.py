@@ -9,7 +9,7 @@ from keras_resnet.data.dataset import Dataset
 from keras_resnet.data.decoded import signed
 from keras_resnet.data.sources import DataLike, open_data
 from keras_resnet.errors import UserError
-from keras_resnet.runs import TRAINING_IMAGES_FILE, Run, is_run
+from keras_resnet.runs import HEAD_IMAGES_FILE, TRAINING_IMAGES_FILE, Run, is_run
 
 
 def run_data(run: Run, data: DataLike | None = None) -> Dataset:
@@ -17,8 +17,10 @@ def run_data(run: Run, data: DataLike | None = None) -> Dataset:
     return replace(relabelled(_recorded(run, data), run.class_names), task=run.record.task)
 
 
-def training_images(run: Run) -> TrainingImages:
-    """What the run and its ancestors trained on."""
+def training_images(run: Run, *, head: bool = True) -> TrainingImages:
+    """What the run and its ancestors trained on. Without `head`, not the images that only its head was fitted on."""
+    if head and (run.folder / HEAD_IMAGES_FILE).is_file():
+        return training_images(run, head=False) | TrainingImages.read(run.folder / HEAD_IMAGES_FILE)
     if (run.folder / TRAINING_IMAGES_FILE).is_file():
         return TrainingImages.read(run.folder / TRAINING_IMAGES_FILE)
     # Format version 1 stored only names, so the images are read again where they still are.

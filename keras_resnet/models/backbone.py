@@ -58,11 +58,6 @@ class Stages:
         """Each stage's feature map, without the stem's."""
         return {stage.name: stage.output for stage in self._stages[1:]}
 
-    @property
-    def last_stage_input(self) -> keras.KerasTensor:
-        """With one stage, the normalised pixels: they are smaller than the stem's output."""
-        return self._stages[-2].output if len(self._stages) > 2 else self.model.get_layer(NORMALISE).output
-
     def train_from(self, first: int) -> None:
         """Freeze the stem and the stages before number `first`, and unfreeze the rest. -1 is the last stage."""
         frozen = {layer for stage in self._stages[:first] for layer in stage.layers}

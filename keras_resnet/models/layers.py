@@ -153,3 +153,13 @@ class ZeroPadShortcut(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "channels": self.channels, "stride": self.stride}
+
+
+@register
+class SignedSqrt(keras.layers.Layer):
+    """Evens out pooled features, of which a few are large and most are near zero. Its slope at zero is finite."""
+
+    FLOOR = 1e-3
+
+    def call(self, inputs: Any) -> Any:
+        return inputs / ops.sqrt(ops.abs(inputs) + self.FLOOR)

@@ -113,7 +113,9 @@ def _compare(
 ) -> dict[str, Any]:
     """Run an export beside the Keras model and the float32 network."""
     preprocessing, task, network = record.preprocessing, task_of(record), _as_served(frozen)
-    split = (data.splits.get("val") or data.splits["train"]) if data else None
+    # A head that was scored out of fold has been fitted on the validation images.
+    unseen = "test" if record.metrics.get("out_of_fold") else "val"
+    split = (data.splits.get(unseen) or data.splits["train"]) if data else None
     if split:
         views, split = centre_views(split.sample(COMPARED_IMAGES), preprocessing)
     else:
@@ -135,7 +137,7 @@ def _compare(
         "latency_ms": median_ms(lambda: exported([views[0]])),
         "float32_latency_ms": median_ms(lambda: network([views[0]])),
     }
-    if split:
+    if split and data and unseen in data.splits:
         for prefix, probabilities in ("", ours), ("float32_", exact):
             comparison[prefix + task.metric] = task.score(probabilities, task.targets(split.labels))[task.metric]
     return comparison

@@ -18,6 +18,7 @@ from keras_resnet.errors import UserError
 from keras_resnet.files import write_text
 from keras_resnet.inference.run_data import run_data, training_images
 from keras_resnet.models.cost import total
+from keras_resnet.models.heads import LOGITS
 from keras_resnet.models.names import Place
 from keras_resnet.models.pretrained.sources import open_weights
 from keras_resnet.models.pretrained.surgery import removable_blocks, without_blocks
@@ -28,6 +29,7 @@ from keras_resnet.serving.latency import serving_latency_ms
 from keras_resnet.studies.instruments import GatedModel
 from keras_resnet.tasks import task_of
 from keras_resnet.training.job import Job
+from keras_resnet.training.probe import Probe
 from keras_resnet.training.train import run_job
 
 PRUNING_FILE = "pruning.json"
@@ -56,7 +58,13 @@ def prune(
     asked = {"parent": weights.source, **dict(settings)}
     # The choice of blocks is kept before the run starts: latency would measure differently on a resume.
     with claimed(folder, PRUNING_FILE), scratch(folder) as cache:
-        dataset = replace(decode_once(dataset, weights.record.preprocessing, cache), inherited=training_images(parent))
+        inherited = training_images(parent, head=False)
+        dataset = replace(decode_once(dataset, weights.record.preprocessing, cache), inherited=inherited)
+        if parent.metrics.get("out_of_fold"):
+            # Blocks are ranked on the validation images, which the run's own head was fitted on.
+            probe = Probe.of(task_of(weights.record).model_with(weights), weights.record, dataset)
+            head = probe.fit(probe.training)
+            weights = replace(weights, tensors=weights.tensors | {LOGITS: [head.kernel, head.bias]})
         if not (folder / PRUNING_FILE).exists():
             steps = _choose(weights, dataset.splits["val"], settings)
             write_text(folder / PRUNING_FILE, json.dumps({"asked": asked, "steps": steps}, indent=2))
@@ -90,7 +98,7 @@ def _choose(weights: Weights, val: Split, settings: PruneSettings) -> list[dict[
     if fits(steps[0]):
         raise UserError(f"{weights.source} is within the limit already, with {describe(steps[0])}.")
     if not fits(least := measure_costs(left)):
-        raise UserError(f"The limit can't be met: with one block per stage, the model constant has {describe(least)}.")
+        raise UserError(f"The limit can't be met: with one block per stage, the model still has {describe(least)}.")
     images, val = centre_views(val.sample(RANKING_IMAGES), weights.record.preprocessing)
     gated, dropped = GatedModel(task.model_with(weights), weights.record.architecture, task), list[Place]()
     while left and not fits(steps[-1]):

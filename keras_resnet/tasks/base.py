@@ -82,8 +82,8 @@ class Task(ABC):
         """On logits, and named "accuracy"."""
 
     @abstractmethod
-    def fit_linear(self, features: np.ndarray, targets: np.ndarray, weights: np.ndarray, c: float) -> list[np.ndarray]:
-        """A dense layer's kernel and bias by logistic regression. `c` is scikit-learn's inverse penalty."""
+    def calibration(self, scores: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
+        """The slope, and each class's offset, that make logits of a regression's out-of-fold scores."""
 
     @abstractmethod
     def activate(self, logits: np.ndarray) -> np.ndarray:

@@ -15,8 +15,6 @@ if TYPE_CHECKING:
 
 TOP = 5
 MAX_MATRIX_CLASSES = 40
-# For a class with no training images. It never wins, and a much lower one would swamp a label-smoothed loss.
-ABSENT_LOGIT = -12
 
 
 def wilson_interval(correct: int, count: int) -> list[float]:
@@ -47,16 +45,16 @@ class Classify(Task):
 
         return keras.metrics.CategoricalAccuracy("accuracy")
 
-    def fit_linear(self, features: np.ndarray, targets: np.ndarray, weights: np.ndarray, c: float) -> list[np.ndarray]:
-        from sklearn.linear_model import LogisticRegression
+    def calibration(self, scores: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
+        from scipy import optimize
 
-        fitted = LogisticRegression(C=c, max_iter=300).fit(features, targets.argmax(1), weights)
-        rows, intercepts = fitted.coef_, fitted.intercept_
-        if len(fitted.classes_) == 2:
-            rows, intercepts = np.concatenate([-rows, rows]) / 2, np.concatenate([-intercepts, intercepts]) / 2
-        kernel, bias = np.zeros((features.shape[1], targets.shape[1])), np.full(targets.shape[1], float(ABSENT_LOGIT))
-        kernel[:, fitted.classes_], bias[fitted.classes_] = rows.T, intercepts
-        return [kernel, bias]
+        # As Platt's, the targets allow for one mistake more, so that a faultless set gives no infinite slope.
+        doubt = 1 / (len(targets) + 2)
+        soft = targets * (1 - doubt) + doubt / targets.shape[1]
+        best = optimize.minimize_scalar(
+            lambda log: -(soft * special.log_softmax(np.exp(log) * scores, 1)).sum(), bounds=(-2, 5)
+        )
+        return float(np.exp(best.x)), np.zeros(targets.shape[1])
 
     def activate(self, logits: np.ndarray) -> np.ndarray:
         return special.softmax(logits, 1)

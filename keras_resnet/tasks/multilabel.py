@@ -11,8 +11,6 @@ from keras_resnet.tasks.base import Mistake, Prediction, Scores, Table, Task, no
 if TYPE_CHECKING:
     import keras
 
-# For a label that all training images have, or none.
-CERTAIN_LOGIT = 12
 RESAMPLES = 200
 
 
@@ -37,14 +35,21 @@ class MultiLabel(Task):
             lambda targets, logits: keras.ops.mean(keras.ops.equal(targets > 0.5, logits > 0), -1), name="accuracy"
         )
 
-    def fit_linear(self, features: np.ndarray, targets: np.ndarray, weights: np.ndarray, c: float) -> list[np.ndarray]:
-        from sklearn.linear_model import LogisticRegression
+    def calibration(self, scores: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
+        """Platt scaling. The labels share the slope, because a rare one has too few images for its own."""
+        from scipy import optimize
 
-        kernel, bias = np.zeros((features.shape[1], targets.shape[1])), CERTAIN_LOGIT * (2.0 * targets[0] - 1)
-        for label in np.flatnonzero(targets.std(0)):
-            fitted = LogisticRegression(C=c, max_iter=300).fit(features, targets[:, label], weights)
-            kernel[:, label], bias[label] = fitted.coef_[0], fitted.intercept_[0]
-        return [kernel, bias]
+        positives = targets.sum(0)
+        soft = np.where(targets > 0, (positives + 1) / (positives + 2), 1 / (len(targets) - positives + 2))
+
+        def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+            logits = values[0] * scores + values[1:]
+            errors = special.expit(logits) - soft
+            return (np.logaddexp(0, logits) - soft * logits).sum(), np.r_[(errors * scores).sum(), errors.sum(0)]
+
+        start, bounds = np.r_[8, np.full(len(positives), -4)], [(0.1, 150), *[(None, None)] * len(positives)]
+        best = optimize.minimize(loss_and_gradient, start, jac=True, bounds=bounds).x
+        return float(best[0]), best[1:]
 
     def activate(self, logits: np.ndarray) -> np.ndarray:
         return special.expit(logits)

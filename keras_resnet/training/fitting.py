@@ -7,7 +7,7 @@ import keras
 from keras_resnet.config.recipe import Phase, Recipe
 from keras_resnet.config.runtime import Runtime
 from keras_resnet.console import note, progress
-from keras_resnet.data.loader import Loader, StoredLoader
+from keras_resnet.data.loader import Loader
 from keras_resnet.models.backbone import Stages
 from keras_resnet.models.heads import LOGITS
 from keras_resnet.runtime.loss_scaling import loss_scaled
@@ -65,10 +65,8 @@ def training_model(
     network: keras.Model, phase: Phase, loader: Loader, task: Task, runtime: Runtime
 ) -> tuple[keras.Model, Loader]:
     """The network from the loader's batches to its logits, compiled, and the loader that feeds that."""
-    stages = Stages(network)
-    stages.train_from(phase.first_stage)
-    inputs = stages.last_stage_input if isinstance(loader, StoredLoader) else network.input
-    ends = inputs, network.get_layer(LOGITS).output
+    Stages(network).train_from(phase.first_stage)
+    ends = network.input, network.get_layer(LOGITS).output
     if resident.is_faster(runtime) and resident.fits_on_device(loader):
         loader = resident.CropIndices.of(loader)
         ends = resident.fed_by(loader, *ends)

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import keras
 
-from keras_resnet.config.architecture import SMALL_IMAGE
-from keras_resnet.config.defaults import DEPTH, default_family
+from keras_resnet.config.architecture import SMALL_IMAGE, NetworkOptions
+from keras_resnet.config.defaults import DEPTH, PHOTO_NETWORK, default_family
 from keras_resnet.config.model import ModelRecord
 from keras_resnet.config.preprocessing import IMAGENET, Preprocessing
 from keras_resnet.config.recipe import resolve_recipe, usual_phases
@@ -18,6 +18,7 @@ from keras_resnet.data.decoded import measure_normalisation
 from keras_resnet.errors import UserError
 from keras_resnet.models.pretrained.sources import has_imagenet_weights, weights_for
 from keras_resnet.models.pretrained.weights import Weights
+from keras_resnet.runs import is_run
 from keras_resnet.runtime.devices import find_devices
 from keras_resnet.runtime.gpus import find_gpus
 from keras_resnet.runtime.seeds import own_random_state
@@ -50,7 +51,8 @@ class Job:
     def initial_model(self) -> keras.Model:
         model = self.build()
         if self.weights.source:
-            self.weights.load_into(model, head=same_classifier(self.weights, self.data))
+            fitted_anew = self.plan.recipe.phases[0].method == "probe"
+            self.weights.load_into(model, head=same_classifier(self.weights, self.data) and not fitted_anew)
         elif self.plan.recipe.head_start:
             apply_head_start(model, self.plan, self.data.splits["train"])
         return model
@@ -60,9 +62,14 @@ def same_classifier(weights: Weights, data: Dataset) -> bool:
     return (weights.record.task, weights.record.class_names) == (data.task, data.class_names)
 
 
-def starting_weights(settings: TrainSettings, data: Dataset) -> Weights:
+def starting_weights(settings: TrainSettings, data: Dataset, earlier: Plan | None = None) -> Weights:
     """Photos start from ImageNet and arrays from scratch. The record has the preprocessing that fits this data."""
     name = settings.starting_weights(photos=data.photos)
+    if name == "imagenet" and settings.depth is None and settings.stages is None:
+        # A run that resumes keeps the network that was the default when it began.
+        network = {key: getattr(earlier.architecture, key) for key in PHOTO_NETWORK} if earlier else PHOTO_NETWORK
+        candidate = settings.replace(**network | settings.given(NetworkOptions))
+        settings = candidate if has_imagenet_weights(candidate) else settings
     if settings.depth is None and settings.stages is None and name in ("none", "imagenet"):
         large = data.is_large or (data.photos and settings.weights is None)
         settings = settings.replace(depth=DEPTH[default_family(settings, photos=data.photos, large=large)])
@@ -77,7 +84,12 @@ def starting_weights(settings: TrainSettings, data: Dataset) -> Weights:
     if name != "none":
         with own_random_state(settings.seed):
             weights = weights_for(name, settings)
-        return weights.changed(preprocessing=_fitted_to(data, weights.record.preprocessing, settings))
+        usual = weights.record.preprocessing
+        # ImageNet's photos have their subject in the middle. The user's need not.
+        whole = not settings.resize and not is_run(name) and recipe_name(settings, weights, data) == "finetune"
+        return weights.changed(
+            preprocessing=_fitted_to(data, usual.replace(crop_fraction=None) if whole else usual, settings)
+        )
     if settings.recipe == "finetune":
         raise UserError("The finetune recipe needs pretrained weights. Give --weights, or use the fast recipe.")
     preprocessing = _fitted_to(data, _scratch_preprocessing(settings, data), settings)
@@ -96,11 +108,13 @@ def make_job(weights: Weights, data: Dataset, settings: TrainSettings) -> Job:
     record, train = weights.record, data.splits["train"]
     preprocessing = data.preprocessing or record.preprocessing
     name = recipe_name(settings, weights, data)
-    # A pretrained net's last stage is specialised for its old classes. The stage before it still knows textures.
-    probes = usual_phases(name)[0].method == "probe" and len(record.architecture.stages) > 3
+    head = {"head_stages": record.head_stages, "head_sqrt": record.head_sqrt} if same_classifier(weights, data) else {}
+    if usual_phases(name)[0].method == "probe" and len(record.architecture.stages) > 3:
+        # A pretrained net's last stage is specialised for its old classes. The stages before it still know textures.
+        head = {"head_stages": 3, "head_sqrt": True}
     plan = Plan(
         architecture=record.architecture,
-        head_stages=record.head_stages if same_classifier(weights, data) else 2 if probes else 1,
+        **head,  # type: ignore[arg-type]
         recipe=resolve_recipe(
             name,
             settings,

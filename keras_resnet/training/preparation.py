@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_resnet.config.data import SplitOptions
 from keras_resnet.config.preprocessing import Preprocessing
-from keras_resnet.config.recipe import WHOLE_MIN_AREA, usual_crop
+from keras_resnet.config.recipe import WHOLE_MIN_AREA, usual_crop, usual_phases
 from keras_resnet.config.record import differences
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.console import note
@@ -24,6 +24,8 @@ from keras_resnet.models.pretrained.weights import Weights
 from keras_resnet.runs import MANIFEST_FILE, Run, is_run, refuse
 from keras_resnet.training.job import recipe_name
 
+# With these settings, the user has said which images train.
+SIZES = {"val_fraction", "train_images"}
 MAX_NOTES, MAX_CLASSES_NAMED = 200, 200
 
 
@@ -40,10 +42,12 @@ def prepare_data(
     check_classes(data)
     options, earlier = SplitOptions.of(settings.given(SplitOptions)), Run.begun(folder)
     data = replace(data, options=options, files=data.manifest())
+    data = replace(data, may_fit_val="val" not in data.splits and not options.given(SplitOptions).keys() & SIZES)
     if earlier:
         refuse(folder, _changes(earlier, data, options))
     if weights.source and is_run(weights.source):
-        data = replace(data, inherited=training_images(Run.open(weights.source)))
+        keeps_head = usual_phases(recipe_name(settings, weights, data))[0].method != "probe"
+        data = replace(data, inherited=training_images(Run.open(weights.source), head=keeps_head))
 
     preprocessing = _preprocessing(data, weights.record.preprocessing, settings, earlier)
     keep_whole = preprocessing.resize != "crop" and (

@@ -1,61 +1,86 @@
-"""Fit the classifier alone, on features that were computed once."""
+"""Fit a network's classifier alone, from one pass over the images."""
 
-import warnings
+import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
 
+import keras
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from threadpoolctl import threadpool_limits
+import safetensors.numpy
 
-from keras_resnet.tasks import Task
+from keras_resnet.config.model import ModelInterface
+from keras_resnet.data.dataset import Dataset, Split
+from keras_resnet.data.labels import balancing_weights
+from keras_resnet.data.splitting import related_images, stratified_part
+from keras_resnet.files import replacing
+from keras_resnet.inference.features import pooled_features
+from keras_resnet.models.heads import pooled_maps
+from keras_resnet.tasks import Task, task_of
+from keras_resnet.training.ridge import PENALTIES, RidgeHead, fit_ridge
 
-# scikit-learn's C, for features scaled to a mean squared length of one.
-INVERSE_PENALTIES = (1, 3, 10, 30, 100, 300, 1000)
-FOLDS = 5
-MANY_IMAGES = 3000
-
-
-def fit_head(
-    task: Task,
-    features: np.ndarray,
-    targets: np.ndarray,
-    weights: np.ndarray,
-    widths: Sequence[int] = (),
-    c: float | None = None,
-) -> list[np.ndarray]:
-    """A dense layer's kernel and bias, by logistic regression. The inverse penalty `c` is by default searched.
-
-    `widths` are the channels of each stage, where the features come from several.
-    """
-    centre, scale = features.mean(0), np.ones(features.shape[1])
-    if len(widths) > 1:
-        # Stages differ much in scale, so their features are standardised and each stage gets the same length.
-        deviations = np.split(features.std(0), np.cumsum(widths[:-1]))
-        scale = np.concatenate([(each + 0.1 * each.mean() + 1e-6) * np.sqrt(len(each)) for each in deviations])
-    scale *= max(float(np.sqrt((((features - centre) / scale) ** 2).sum(1).mean())), 1e-6)
-    x = ((features - centre) / scale).astype(np.float32)
-    # On small matrices, BLAS threads cost more than they give.
-    with warnings.catch_warnings(), threadpool_limits(1 if len(x) < MANY_IMAGES else None):
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "The number of unique classes")
-        kernel, bias = task.fit_linear(x, targets, weights, c or _cross_validated(task, x, targets, weights))
-    kernel = kernel / scale[:, None]
-    return [kernel.astype(np.float32), (bias - centre @ kernel).astype(np.float32)]
+# The head's memory and time grow with the images, and more than these teach it little.
+MAX_IMAGES = 20_000
 
 
-def _cross_validated(task: Task, x: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
-    if np.count_nonzero(targets.sum(0) >= FOLDS) < 2:
-        return 30
-    # Images with the same labels are dealt out in turn, which stratifies the folds.
-    folds = np.empty(len(x), int)
-    folds[np.lexsort([np.random.default_rng(0).random(len(x)), *targets.T])] = np.arange(len(x)) % FOLDS
-    total = np.zeros(len(INVERSE_PENALTIES))
-    for fold in range(FOLDS if len(x) < MANY_IMAGES else 1):
-        train = folds != fold
-        held_out = ~train & ~targets[:, ~targets[train].any(0)].any(1)
-        for index, c in enumerate(INVERSE_PENALTIES):
-            kernel, bias = task.fit_linear(x[train], targets[train], weights[train], c)
-            total[index] += weights[held_out] @ task.losses(
-                task.activate(x[held_out] @ kernel + bias), targets[held_out]
-            )
-    return INVERSE_PENALTIES[int(total.argmin())]
+@dataclass(frozen=True)
+class Probe:
+    """The validation images and then the training images, with their features."""
+
+    task: Task
+    images: Split
+    features: np.ndarray
+    # True for the training images.
+    training: np.ndarray
+    # Copies and groups share a number. `inherited` is true where an earlier run trained on the unit.
+    units: np.ndarray
+    inherited: np.ndarray
+    widths: list[int]
+    balanced: bool
+
+    @classmethod
+    def of(
+        cls,
+        model: keras.Model,
+        interface: ModelInterface,
+        data: Dataset,
+        *,
+        balanced: bool = True,
+        bfloat16: bool = False,
+        saved: Path | None = None,
+    ) -> Self:
+        """The features are kept in the file `saved`, and read from there if it is for the same images."""
+        train = data.splits["train"]
+        val = data.splits.get("val", train.take(train.rows[:0]))
+        if len(train) > MAX_IMAGES:
+            train = train.take(stratified_part(train, MAX_IMAGES / len(train), 0))
+        images = val.followed_by(train)
+        key = hashlib.sha256(" ".join(images.digests).encode()).hexdigest()
+        features = safetensors.numpy.load_file(saved).get(key) if saved and saved.exists() else None
+        if features is None:
+            features = pooled_features(model, interface, images, bfloat16=bfloat16)
+            if saved:
+                with replacing(saved) as scratch:
+                    scratch.write_bytes(safetensors.numpy.save({key: features}))
+        training, widths = np.arange(len(images)) >= len(val), [x.shape[-1] for x in pooled_maps(model)]
+        units, inherited = related_images(images, data.inherited)
+        return cls(task_of(interface), images, features, training, units, inherited, widths, balanced)
+
+    @property
+    def targets(self) -> np.ndarray:
+        return self.task.targets(self.images.labels)
+
+    def fit(self, rows: np.ndarray, penalties: Sequence[float] = PENALTIES) -> RidgeHead:
+        """On the images where `rows` is true."""
+        targets = self.targets[rows]
+        weights = balancing_weights(targets, targets.sum(0)) if self.balanced else np.ones(len(targets))
+        return fit_ridge(
+            self.task,
+            self.features[rows],
+            targets,
+            weights,
+            units=self.units[rows],
+            widths=self.widths,
+            penalties=penalties,
+        )

@@ -8,7 +8,7 @@ from keras import ops
 
 from keras_resnet.config.runtime import Runtime
 from keras_resnet.data.augmentation import Samples, shift_offsets
-from keras_resnet.data.loader import Loader, StoredLoader
+from keras_resnet.data.loader import Loader
 
 MAX_BYTES = 2**30
 
@@ -20,13 +20,7 @@ def is_faster(runtime: Runtime) -> bool:
 
 def fits_on_device(loader: Loader) -> bool:
     recipe, store = loader.recipe, loader.split.array_of(loader.plan.preprocessing.shape)
-    return (
-        not isinstance(loader, StoredLoader)
-        and recipe.crop == "shift"
-        and not recipe.alters_pixels
-        and store is not None
-        and store.nbytes <= MAX_BYTES
-    )
+    return recipe.crop == "shift" and not recipe.alters_pixels and store is not None and store.nbytes <= MAX_BYTES
 
 
 class CropIndices(Loader):

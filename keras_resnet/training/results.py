@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from keras_resnet.config.stored import RunRecord
+from keras_resnet.data.copies import TrainingImages
 from keras_resnet.errors import Diverged
 from keras_resnet.files import replacing
 from keras_resnet.inference.explain import grad_cam
 from keras_resnet.models.cost import total
 from keras_resnet.models.record import set_record
-from keras_resnet.runs import MODEL_FILE
+from keras_resnet.runs import HEAD_IMAGES_FILE, MODEL_FILE
 from keras_resnet.tasks import task_of
 from keras_resnet.training.checkpoint import DIVERGED
 from keras_resnet.training.trainer import Trainer
@@ -22,20 +23,26 @@ def score(
     trainer: Trainer, record: RunRecord, parts: tuple[str, ...], seconds: float
 ) -> tuple[RunRecord, dict[str, np.ndarray]]:
     """The finished record, with thresholds from validation and the named splits' scores, and their probabilities."""
-    probabilities = {part: trainer.classifier.predict(trainer.splits[part]) for part in parts if part in trainer.splits}
+    probabilities = {part: trainer.final_probabilities(part) for part in parts if part in trainer.splits}
+    targets = {part: trainer.task.targets(trainer.scored[part].labels) for part in probabilities}
     if not all(np.isfinite(each).all() for each in probabilities.values()):
         raise Diverged(DIVERGED.format(step=record.settings.recipe.steps))
     if "val" in probabilities:
-        record = record.replace(thresholds=trainer.task.choose_thresholds(probabilities["val"], trainer.targets("val")))
+        record = record.replace(thresholds=trainer.task.choose_thresholds(probabilities["val"], targets["val"]))
     task = trainer.task = task_of(record)
-    metrics: dict[str, Any] = {part: task.score(p, trainer.targets(part)) for part, p in probabilities.items()}
+    metrics: dict[str, Any] = {part: task.score(p, targets[part]) for part, p in probabilities.items()}
     metrics |= {f"{part}_{task.metric}": metrics[part][task.metric] for part in probabilities}
+    metrics |= {} if trainer.out_of_fold is None else {"out_of_fold": True}
     cost = total(trainer.model)
     metrics |= {"parameters": cost.parameters, "multiply_adds": cost.multiply_adds, "train_seconds": round(seconds, 2)}
     return record.replace(status="finished", metrics=metrics), probabilities
 
 
 def save_model(trainer: Trainer, record: RunRecord) -> None:
+    if trainer.out_of_fold is not None:
+        val = trainer.splits["val"]
+        with replacing(trainer.folder / HEAD_IMAGES_FILE) as scratch:
+            TrainingImages(val.signatures, frozenset(val.groups)).write(scratch)
     set_record(trainer.model, record.model_record)
     with replacing(trainer.folder / MODEL_FILE) as scratch:
         trainer.model.save(scratch)
@@ -47,7 +54,8 @@ def write_report(trainer: Trainer, record: RunRecord, probabilities: dict[str, n
     task, part = trainer.task, next((part for part in ("test", "val") if part in probabilities), None)
     values: dict[str, Any] = {"task": task, "part": part}
     if part:
-        split, scored = trainer.splits[part], (probabilities[part], trainer.targets(part))
+        split = trainer.scored[part]
+        scored = probabilities[part], task.targets(split.labels)
         values |= task.report_values(*scored) | {"mistakes": []}
         if mistakes := task.mistakes(*scored, SHOWN_MISTAKES):
             views = np.stack([trainer.classifier.view(split.image(each.index)) for each in mistakes])

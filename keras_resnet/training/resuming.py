@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from keras_resnet.config.architecture import NetworkOptions
+from keras_resnet.config.defaults import PHOTO_NETWORK, PHOTO_NETWORK_NOTE
 from keras_resnet.config.record import differences
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.config.stored import RunRecord, library_versions
@@ -94,6 +95,9 @@ def _announce(record: RunRecord) -> None:
     note(f"Data: {counts}; {len(record.class_names)} classes; {plan.preprocessing.describe()}")
     note(
         f"Training {plan.architecture.name}, shortcut {plan.architecture.shortcut}, from {plan.weights or 'scratch'}: "
-        f"recipe {recipe.name}, {recipe.epochs} epochs, batch {recipe.batch_size}, {'' if recipe.flip else 'no '}flips"
+        f"recipe {recipe.name}" + ("" if recipe.phases[0].method == "probe" else f", {recipe.describe()}")
     )
+    defaulted = not {"weights", "depth", "stages"} & set(record.given_settings)
+    if plan.weights and defaulted and plan.architecture.depth == PHOTO_NETWORK["depth"]:
+        note(PHOTO_NETWORK_NOTE)
     note(f"Running {record.runtime.describe()}")

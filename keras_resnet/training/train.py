@@ -34,7 +34,8 @@ def train(
     chosen = TrainSettings.gather(config, settings)
     folder, devices = Path(out).expanduser(), find_devices()
     dataset = open_training_data(folder, data, chosen)
-    weights = starting_weights(chosen, dataset)
+    earlier = Run.begun(folder)
+    weights = starting_weights(chosen, dataset, earlier.record.settings if earlier else None)
     if devices.host > 0:
         # Other hosts train beside the first, which alone writes to the folder.
         with tempfile.TemporaryDirectory() as temporary:
@@ -72,7 +73,9 @@ def run_trial(job: Job, folder: Path, cache: Path, fraction: float = 1) -> tuple
     if fraction == 1:
         results.save_model(trainer, record)
         record.write(folder / RUN_FILE)
-    return record.metrics | {"steps": stop}, trainer.task.hits(probabilities["val"], trainer.targets("val"))
+    return record.metrics | {"steps": stop}, trainer.task.hits(
+        probabilities["val"], trainer.task.targets(trainer.scored["val"].labels)
+    )
 
 
 def _train_and_score(

@@ -5,11 +5,10 @@ import pytest
 import safetensors
 
 import keras_resnet as kr
-from keras_resnet.data.labels import balancing_weights
 from keras_resnet.models.pretrained.sources import open_weights
-from keras_resnet.training import checkpoint
-from keras_resnet.training.probe import fit_head
-from tests.helpers import classify, stripes, weights_of
+from keras_resnet.training import checkpoint, job
+from keras_resnet.training.history import read_history
+from tests.helpers import stripes, weights_of
 
 
 def changed_layers(before, after):
@@ -17,12 +16,43 @@ def changed_layers(before, after):
     return {name for name in new if not all(np.array_equal(a, b) for a, b in zip(old[name], new[name], strict=True))}
 
 
-def test_photos_start_from_imagenet_with_no_flags(photos, hub, tmp_path):
+@pytest.fixture(scope="module")
+def head_only(photos, hub, tmp_path_factory):
+    hub("timm/resnet50d.ra2_in1k")
+    return kr.train(photos, tmp_path_factory.mktemp("head"), size=64)
+
+
+def test_photos_get_a_head_on_imagenet_features_with_no_flags(head_only, photos):
+    run, plan = head_only, head_only.record.settings
+    assert (plan.weights, plan.preprocessing.resize) == ("timm/resnet50d.ra2_in1k", "stretch")
+    assert run.metrics["test_top1"] > 0.9 and run.load_model().get_layer("features").output.shape[1] == 3584
+    assert changed_layers(plan.weights, run) == {"logits"} and len(read_history(run.folder)) == 1
+    assert run.metrics["out_of_fold"] and run.metrics["val"]["count"] == 36
+    assert kr.evaluate(run, photos / "Train")["trained_on"] == 36
+
+
+def test_a_run_that_fits_its_head_anew_validates_on_what_only_the_old_head_saw(head_only, photos, tmp_path):
+    child = kr.train(photos, tmp_path, weights=head_only)
+    assert child.metrics["val"]["count"] == len(head_only.split["val"]) == 6
+
+
+def test_a_validation_split_that_the_user_chose_is_never_fitted_on(digits_run, tmp_path):
+    run = kr.train(stripes(), tmp_path, weights=digits_run, val_fraction=0.25)
+    assert "out_of_fold" not in run.metrics and run.metrics["val"]["count"] == 24
+    assert kr.evaluate(run, stripes())["trained_on"] == 72
+
+
+def test_a_weak_head_is_followed_by_fine_tuning_unasked(weak_parent, tmp_path):
+    run = kr.train("digits", tmp_path, weights=weak_parent, train_images=200)
+    assert len(read_history(run.folder)) == 1 + run.record.settings.recipe.epochs
+
+
+def test_a_run_keeps_the_network_that_was_its_default(photos, hub, tmp_path, monkeypatch):
     hub("timm/resnet18.a1_in1k")
-    run = kr.train(photos, tmp_path / "run", size=64, epochs=1)
-    assert (run.record.settings.recipe.name, run.record.weights_licence) == ("finetune", "apache-2.0")
-    assert run.metrics["test_top1"] > 0.9 and run.load_model().get_layer("features").output.shape[1] == 256 + 512
-    assert not [name for name in changed_layers("timm/resnet18.a1_in1k", run) if "bn" in name]
+    with monkeypatch.context() as patch:
+        patch.setattr(job, "PHOTO_NETWORK", {"depth": 18})
+        first = kr.train(photos, tmp_path, size=32)
+    assert kr.train(photos, tmp_path, size=32).record == first.record
 
 
 TUNING = {"epochs": 3, "learning_rate": 0.01}
@@ -38,12 +68,12 @@ def unbroken(weak_parent, tmp_path_factory):
     return kr.train("digits", tmp_path_factory.mktemp("tuned"), weights=weak_parent, **TUNING)
 
 
-def test_deeper_training_is_kept_when_it_pays_and_batch_norm_stays_frozen(weak_parent, unbroken):
+def test_deeper_training_is_kept_when_it_pays(weak_parent, unbroken):
     parent, run = weak_parent, unbroken
     rows = list(csv.DictReader((run.folder / "history.csv").read_text().splitlines()))
     assert run.metrics["val_top1"] > float(rows[0]["val_accuracy"]) + 0.03
-    changed = changed_layers(parent, run)
-    assert {"stem_conv", "stage2_block1_conv1"} <= changed and not [name for name in changed if "bn" in name]
+    assert {"stem_conv", "stem_bn", "stage2_block1_conv1"} <= changed_layers(parent, run)
+    assert "out_of_fold" not in run.metrics and run.metrics["val"]["count"] == len(run.split["val"])
 
 
 def test_deeper_training_is_undone_when_it_harms(digits_run, tmp_path):
@@ -51,34 +81,17 @@ def test_deeper_training_is_undone_when_it_harms(digits_run, tmp_path):
     assert changed_layers(digits_run, run) == {"logits"}
 
 
-@pytest.mark.parametrize("classes", [2, 3])
-def test_the_head_does_not_neglect_a_rare_class(classes):
-    def draw(labels, seed):
-        return 50 + 7 * (np.random.default_rng(seed).normal(size=(len(labels), 4)) + 1.5 * np.eye(4)[labels])
-
-    labels = np.concatenate([np.zeros(12, int), np.repeat(np.arange(1, classes), 300)])
-    recall = {}
-    for balanced in True, False:
-        targets = np.eye(classes)[labels]
-        weights = balancing_weights(targets, targets.sum(0)) if balanced else np.ones(len(labels))
-        kernel, bias = fit_head(classify(classes), draw(labels, 0), targets, weights)
-        recall[balanced] = ((draw(np.zeros(500, int), 1) @ kernel + bias).argmax(1) == 0).mean()
-    assert recall[True] > 0.65 > recall[False]
-
-
-@pytest.mark.parametrize("phase", ["last stage", "all layers"])
-def test_a_stopped_fine_tune_ends_as_an_unbroken_one(weak_parent, unbroken, phase, tmp_path, monkeypatch, capsys):
+def test_a_stopped_fine_tune_ends_as_an_unbroken_one(weak_parent, unbroken, tmp_path, monkeypatch, capsys):
     save = checkpoint.save
 
     def save_and_stop(path, model, progress):
         save(path, model, progress)
-        if path.stem == phase:
-            raise KeyboardInterrupt
+        raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(checkpoint, "save", save_and_stop)
         kr.train("digits", tmp_path, weights=weak_parent, **TUNING)
-    with safetensors.safe_open(tmp_path / f"checkpoints/{phase}.safetensors", "np") as file:
+    with safetensors.safe_open(tmp_path / "checkpoints/fine-tuning.safetensors", "np") as file:
         assert {"logits/kernel", "optimizer/logits_kernel_momentum", "optimizer/iteration"} <= set(file.keys())
     resumed = kr.train("digits", tmp_path, weights=weak_parent, **TUNING)
     assert "Resuming at step" in capsys.readouterr().err

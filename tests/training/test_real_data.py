@@ -9,8 +9,8 @@ from PIL import Image
 
 import keras_resnet as kr
 from keras_resnet.cli import main
+from keras_resnet.data import decoded
 from keras_resnet.serving.session import ServedModel
-from keras_resnet.training import features
 from keras_resnet.training.history import read_history
 from tests.helpers import TINY, picture, stripes, weights_of, write_photos
 
@@ -123,11 +123,11 @@ def test_thermal_images_keep_their_levels_in_the_run_and_its_export(tmp_path):
     assert served_classes(run, files, tmp_path / "served") == list(map(str, labels))
 
 
-def test_free_disk_changes_nothing_in_fine_tuning(digits_run, tmp_path, monkeypatch):
+def test_free_disk_changes_nothing_in_fine_tuning(digits_run, photos, tmp_path, monkeypatch):
     settings = {"weights": digits_run, "epochs": 1, "precision": "float32"}
-    roomy = kr.train(stripes(40), tmp_path / "roomy", **settings)
-    monkeypatch.setattr(features, "cache_budget", lambda folder: 2000)
-    cramped = kr.train(stripes(40), tmp_path / "cramped", **settings)
+    roomy = kr.train(photos, tmp_path / "roomy", **settings)
+    monkeypatch.setattr(decoded, "cache_budget", lambda folder: 2000)
+    cramped = kr.train(photos, tmp_path / "cramped", **settings)
     assert len(read_history(roomy.folder)) > 1
     for one, other in zip(read_history(roomy.folder), read_history(cramped.folder), strict=True):
         assert one == pytest.approx(other, rel=1e-3)

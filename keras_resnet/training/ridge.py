@@ -1,0 +1,84 @@
+"""A classifier by ridge regression, whose leave-one-out predictions have a closed form."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from keras_resnet.tasks import Task
+
+# For features with a mean squared length of one.
+PENALTIES = (0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
+
+
+@dataclass(frozen=True)
+class RidgeHead:
+    """A dense layer that gives calibrated logits."""
+
+    kernel: np.ndarray
+    bias: np.ndarray
+    # Each image's logits from the head that is fitted without it and the rest of its unit.
+    out_of_fold: np.ndarray
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        return features @ self.kernel + self.bias
+
+
+def fit_ridge(
+    task: Task,
+    features: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    *,
+    units: np.ndarray | None = None,
+    widths: Sequence[int] = (),
+    penalties: Sequence[float] = PENALTIES,
+) -> RidgeHead:
+    """`units` numbers the sets of images that are left out together. `widths` has each stage's number of features."""
+    units = np.arange(len(features)) if units is None else np.unique(units, return_inverse=True)[1]
+    centre, root = features.mean(0, dtype=float), np.sqrt(weights.astype(float))[:, None]
+    scale = _scales(features, widths or [features.shape[1]])
+    # The column of ones is the bias. Rows times the root of their weights make it a weighted regression.
+    x, y = np.column_stack([(features - centre) / scale, np.ones(len(features))]) * root, targets * root
+    values, vectors = _spectrum(x)
+    projected = vectors.T @ y
+
+    residuals = [_left_out_residuals(vectors, values / (values + p), projected, y, units) for p in penalties]
+    errors = np.array([np.bincount(units, (each**2).sum(1)) for each in residuals])
+    # A unit has no say in the penalty under which it is scored, so no score is the best of several.
+    chosen = (errors.sum(1, keepdims=True) - errors).argmin(0)[units]
+    scores = (y - np.array([residuals[index][row] for row, index in enumerate(chosen)])) / root
+
+    solution = x.T @ (vectors @ (projected / (values + penalties[int(errors.sum(1).argmin())])[:, None]))
+    slope, offset = task.calibration(scores, targets)
+    kernel = slope * solution[:-1] / scale[:, None]
+    bias = slope * solution[-1] + offset - centre @ kernel
+    return RidgeHead(kernel.astype(np.float32), bias.astype(np.float32), slope * scores + offset)
+
+
+def _scales(features: np.ndarray, widths: Sequence[int]) -> np.ndarray:
+    """Stages differ much in width and scale, so each is given the same length."""
+    variances = np.split(features.var(0, dtype=float), np.cumsum(widths[:-1], dtype=int))
+    return np.repeat([max(np.sqrt(len(widths) * each.sum()), 1e-6) for each in variances], widths)
+
+
+def _spectrum(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues of x xᵀ that are above zero, and their vectors, from the smaller of the two products."""
+    few_images = len(x) <= x.shape[1]
+    values, vectors = linalg.eigh(x @ x.T if few_images else x.T @ x, driver="evd")
+    kept = values > 1e-12 * values[-1]
+    return values[kept], vectors[:, kept] if few_images else x @ (vectors[:, kept] / np.sqrt(values[kept]))
+
+
+def _left_out_residuals(
+    vectors: np.ndarray, shrinkage: np.ndarray, projected: np.ndarray, y: np.ndarray, units: np.ndarray
+) -> np.ndarray:
+    """A unit's residuals without it are (I - H)⁻¹ times those with it, where H is its block of the hat matrix."""
+    fitted = y - vectors @ (shrinkage[:, None] * projected)
+    left_out = fitted / (1 - np.einsum("ij,j,ij->i", vectors, shrinkage, vectors))[:, None]
+    for unit in np.flatnonzero(np.bincount(units) > 1):
+        rows = np.flatnonzero(units == unit)
+        block = (vectors[rows] * shrinkage) @ vectors[rows].T
+        left_out[rows] = np.linalg.solve(np.eye(len(rows)) - block, fitted[rows])
+    return left_out
