@@ -4,6 +4,8 @@ import csv
 import io
 import os
 import re
+import sys
+import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,6 +18,7 @@ from keras_resnet.errors import Busy, UserError
 LOCK = ".lock"
 # No one else names a file like this, so whatever does is ours to remove.
 PARTIAL = ".keras-resnet-partial-"
+REPLACE_PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 2) if sys.platform == "win32" else ()
 PREDICTION_COLUMNS = ("file", "label", "index", "score", "error")
 
 
@@ -32,9 +35,19 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         flush(scratch)
-        scratch.replace(path)
+        _replace(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _replace(source: Path, target: Path) -> None:
+    """Windows refuses while another process is reading the target, which is soon over."""
+    for pause in REPLACE_PAUSES:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause)
+    source.replace(target)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -68,8 +81,10 @@ def _as_text(cell: object) -> object:
 def locked(folder: Path, wait_seconds: float = 0, name: str = LOCK) -> Iterator[None]:
     """Hold the folder's lock. A negative `wait_seconds` waits without limit."""
     folder.mkdir(parents=True, exist_ok=True)
-    if (folder / name).is_dir() or ((folder / name).exists() and (folder / name).stat().st_size):
-        raise UserError(f"{folder / name} is not a lock of keras-resnet's. Choose another folder.")
+    # The file can go at any moment: on Windows, releasing a lock removes it.
+    with suppress(FileNotFoundError):
+        if (folder / name).is_dir() or (folder / name).stat().st_size:
+            raise UserError(f"{folder / name} is not a lock of keras-resnet's. Choose another folder.")
     lock = FileLock(folder / name)
     try:
         lock.acquire(timeout=wait_seconds)

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -100,14 +100,21 @@ def claimed(folder: Path, marker: str, wait_seconds: float = 0) -> Iterator[None
         if not folder.is_dir() or any(not entry.name.startswith(harmless) for entry in folder.iterdir()):
             raise UserError(f"{folder} already holds other files. Give --out a new or empty folder.")
     fresh = not folder.exists()
-    with locked(folder, wait_seconds):
-        for leftover in folder.glob(f"{PARTIAL}*"):
-            leftover.unlink()
-        try:
-            yield
-        finally:
-            if fresh and [entry.name for entry in folder.iterdir()] == [LOCK]:
-                (folder / LOCK).unlink()
+    try:
+        with locked(folder, wait_seconds):
+            for leftover in folder.glob(f"{PARTIAL}*"):
+                leftover.unlink()
+            try:
+                yield
+            finally:
+                if fresh and [entry.name for entry in folder.iterdir()] == [LOCK]:
+                    # Windows can't remove an open file. There, releasing the lock does.
+                    with suppress(PermissionError):
+                        (folder / LOCK).unlink()
+    finally:
+        if fresh:
+            # Only an empty folder goes.
+            with suppress(OSError):
                 folder.rmdir()
 
 

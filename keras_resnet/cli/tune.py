@@ -9,6 +9,7 @@ from keras_resnet.cli.export import describe
 from keras_resnet.cli.options import DATA_HELP, add_job, given, print_table, say
 from keras_resnet.config.search import SearchSettings
 from keras_resnet.console import note
+from keras_resnet.runtime.forkserver import started_early
 from keras_resnet.runtime.startup import load_backend_quietly
 
 # Each column's key, heading and format. A column is shown if any trial has a value for it.
@@ -37,10 +38,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     settings = SearchSettings.gather(arguments.config, given(arguments, SearchSettings))
-    load_backend_quietly()
-    from keras_resnet.search.tune import tune
+    with started_early("keras_resnet.search.child"):
+        load_backend_quietly()
+        from keras_resnet.search.tune import tune
 
-    result = tune(arguments.data, arguments.out, dry_run=arguments.dry_run, **settings.given(SearchSettings)).result
+        chosen = settings.given(SearchSettings)
+        result = tune(arguments.data, arguments.out, dry_run=arguments.dry_run, **chosen).result
     if arguments.json:
         print(json.dumps(result))
     else:

@@ -1,5 +1,6 @@
 """Every private API of another library that the package uses. tests/runtime/test_private.py checks each."""
 
+import sys
 from typing import Any
 
 
@@ -7,6 +8,13 @@ def onednn_is_on() -> bool:
     from tensorflow.python.util import _pywrap_util_port
 
     return bool(_pywrap_util_port.IsMklEnabled())
+
+
+def backend_has_started() -> bool:
+    """Whether TensorFlow or JAX has looked for devices, which starts CUDA. Asking in public would do just that."""
+    eager, bridge = sys.modules.get("tensorflow.python.eager.context"), sys.modules.get("jax._src.xla_bridge")
+    context = eager and eager.context_safe()
+    return bool((context and context._physical_devices is not None) or (bridge and bridge.backends_are_initialized()))
 
 
 def with_constant_weights(concrete_function: Any) -> Any:

@@ -5,6 +5,9 @@ import os
 import sys
 import tempfile
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
 
 from keras_resnet.errors import UserError
 from keras_resnet.runtime.processes import GROWING_MEMORY
@@ -21,23 +24,38 @@ def configure_process(*, share_gpu: bool = True) -> None:
     warnings.filterwarnings("ignore", "Image size", module="PIL")
 
 
-def load_backend_quietly() -> None:
-    """Set TF_CPP_MIN_LOG_LEVEL yourself to see everything."""
+def load_backend_quietly(*, start: bool = True) -> None:
+    """Set TF_CPP_MIN_LOG_LEVEL yourself to see everything. Without `start`, no device is looked for yet."""
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3" or "keras" in sys.modules:
         return
-    # Native code logs before it reads that variable, so only the file descriptor can hold it back.
+    try:
+        with _without_native_logs():
+            import_module("keras")
+    except ImportError as error:
+        raise UserError(f"{error}. Install it, or set KERAS_BACKEND to tensorflow or jax.") from None
+    if start:
+        start_backend_quietly()
+    for name in ("tensorflow", "absl", "huggingface_hub"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+
+
+def start_backend_quietly() -> None:
+    """TensorFlow finds its devices and starts its threads at its first operation."""
+    import keras
+
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3" and keras.backend.backend() == "tensorflow":
+        with _without_native_logs():
+            keras.ops.zeros(1) + 1
+
+
+@contextmanager
+def _without_native_logs() -> Iterator[None]:
+    """Native code logs before it reads TF_CPP_MIN_LOG_LEVEL, so only the file descriptor can hold it back."""
     terminal = os.dup(2)
     with tempfile.TemporaryFile() as sink:
         os.dup2(sink.fileno(), 2)
         try:
-            import keras
-
-            if keras.backend.backend() == "tensorflow":
-                keras.ops.zeros(1) + 1
-        except ImportError as error:
-            raise UserError(f"{error}. Install it, or set KERAS_BACKEND to tensorflow or jax.") from None
+            yield
         finally:
             os.dup2(terminal, 2)
             os.close(terminal)
-    for name in ("tensorflow", "absl", "huggingface_hub"):
-        logging.getLogger(name).setLevel(logging.ERROR)

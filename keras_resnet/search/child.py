@@ -1,12 +1,10 @@
 """A child process trains a trial or the winner, or measures the networks, so that no leak or crash outlasts it."""
 
-import os
 import pickle
-import signal
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,7 +13,9 @@ from keras_resnet.console import note
 from keras_resnet.errors import Busy, Diverged, UserError, is_disk_full
 from keras_resnet.runs import RUN_FILE, claimed, scratch
 from keras_resnet.runtime.allocator import keep_freed_memory
-from keras_resnet.runtime.startup import load_backend_quietly
+from keras_resnet.runtime.forkserver import serve
+from keras_resnet.runtime.private import backend_has_started
+from keras_resnet.runtime.startup import load_backend_quietly, start_backend_quietly
 
 if TYPE_CHECKING:
     from keras_resnet.search.space import Space
@@ -29,16 +29,21 @@ WINNER_PREFIX: str = "winner:"
 WINNER_FAILURE = "winner-failure.json"
 # Exit statuses that don't count as a failure of the trial.
 DISK_FULL, STOPPED = 74, 75
+# Whatever is missing here, each child imports for itself.
+PRELOADED = ("keras_resnet.search.winner", "keras_resnet.search.estimate", "sklearn.metrics")
+PRELOADED_ON_TENSORFLOW = ("keras_resnet.inference.graph.frozen",)
+
+
+def is_trial(work: str) -> bool:
+    return work not in (COSTS, COSTS_AND_STEP_TIME) and not work.startswith(WINNER_PREFIX)
 
 
 @contextmanager
 def _recording_failure(kind: type[Fallible], path: Path) -> Iterator[None]:
     try:
         yield
-    except Busy:
-        sys.exit(STOPPED)
     except Exception as error:
-        if is_disk_full(error):
+        if isinstance(error, Busy) or is_disk_full(error):
             raise
         out_of_memory = isinstance(error, MemoryError) or "resourceexhausted" in repr(error).lower().replace("_", "")
         label = (
@@ -91,17 +96,20 @@ def _train(space: "Space", store: "SearchStore", spec: "TrialSpec") -> None:
         ).write(store.result_file(spec))
 
 
-def _stop_with_parent() -> None:
-    """Standard input is a pipe from the parent, so this read returns when the parent ends."""
-    os.read(sys.stdin.fileno(), 1)
-    os.kill(os.getpid(), signal.SIGTERM)
+def preload() -> bool:
+    """Import all that a child needs. False if that has started the backend, whose threads and GPUs no fork keeps."""
+    keep_freed_memory()
+    load_backend_quietly(start=False)
+    import keras
+
+    for module in (*PRELOADED, *(PRELOADED_ON_TENSORFLOW if keras.backend.backend() == "tensorflow" else ())):
+        import_module(module)
+    return not backend_has_started()
 
 
-def main(space_file: str, folder: str, work: str) -> None:
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
+def main(space_file: str, folder: str, work: str) -> int:
     try:
-        keep_freed_memory()
-        load_backend_quietly()
+        start_backend_quietly()
         from keras_resnet.search.store import SearchStore, TrialSpec
         from keras_resnet.search.winner import finish_winner
 
@@ -114,15 +122,17 @@ def main(space_file: str, folder: str, work: str) -> None:
                 finish_winner(space, store, work.removeprefix(WINNER_PREFIX))
         else:
             _train(space, store, TrialSpec.parse(work))
-    except KeyboardInterrupt:
-        sys.exit(STOPPED)
+    except (KeyboardInterrupt, Busy):
+        return STOPPED
     except OSError as error:
         note(str(error))
-        sys.exit(DISK_FULL if is_disk_full(error) else 1)
-    # All is on disk, and tearing the backend down takes a second.
-    sys.stderr.flush()
-    os._exit(0)
+        return DISK_FULL if is_disk_full(error) else 1
+    return 0
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    try:
+        serve(preload, main)
+    except UserError:
+        # The backend is missing, which the parent finds too, and reports.
+        sys.exit(1)

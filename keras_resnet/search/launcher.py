@@ -5,17 +5,19 @@ import math
 import os
 import pickle
 import signal
-import subprocess
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from keras_resnet.config.search import Cost, Fallible
 from keras_resnet.console import note
 from keras_resnet.errors import UserError
 from keras_resnet.runs import WINNER, Run
-from keras_resnet.runtime import processes
+from keras_resnet.runtime import forkserver
+from keras_resnet.runtime.forkserver import ForkServer
 from keras_resnet.runtime.gpus import find_gpus
 from keras_resnet.search import child
 from keras_resnet.search.space import Point, Space
@@ -24,33 +26,50 @@ from keras_resnet.search.winner import finish_winner
 
 # A trial whose process dies goes on from its checkpoint. After this many crashes it is recorded as failed.
 ATTEMPTS = 3
+# The status after SIGKILL, which Windows has no name for.
+KILLED = -9
 
 
 @dataclass
 class Launcher:
-    """Starts child processes on data that was prepared once."""
+    """Starts child processes on data that was prepared once. Its fork servers end with the `with` block."""
 
     space: Space
     store: SearchStore
     cache: Path
     stopping: threading.Event = field(default_factory=threading.Event)
+    # By their environment, which the libraries read as they load. Each worker takes one for each trial.
+    _idle: dict[frozenset[tuple[str, str]], list[ForkServer]] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         self.cache.mkdir(parents=True, exist_ok=True)
         with (self.cache / "space.pickle").open("wb") as file:
             pickle.dump(self.space, file, protocol=5)
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close_idle_servers()
+
+    def close_idle_servers(self) -> None:
+        for servers in self._idle.values():
+            while servers:
+                servers.pop().close()
+
     def run(self, work: str, deadline: float | None = None, **environment: str) -> int:
         """Wait for a child to do `work`, such as a trial's id, and give its exit status."""
-        command = processes.command(child.__name__, self.cache / "space.pickle", self.store.folder, work)
-        # The child watches its standard input, which closes when this process ends in any way.
-        with subprocess.Popen(command, stdin=subprocess.PIPE, env=processes.environment(**environment)) as process:
-            while process.poll() is None and not (self.stopping.wait(0.05) or time.time() >= (deadline or math.inf)):
-                pass
-            stopped = process.returncode is None
-        if process.returncode == child.DISK_FULL:
+        idle = self._idle.setdefault(frozenset(environment.items()), [])
+        server = _take_living(idle) or forkserver.start(child.__name__, environment)
+        if not forkserver.CAN_FORK and child.is_trial(work):
+            # Each server does one trial, so the next one loads while this one trains.
+            idle.append(forkserver.start(child.__name__, environment))
+        arguments = [str(self.cache / "space.pickle"), str(self.store.folder), work]
+        status = server.run(arguments, lambda: self.stopping.is_set() or time.time() >= (deadline or math.inf))
+        idle.append(server)
+        if status == child.DISK_FULL:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.store.folder))
-        return child.STOPPED if stopped else process.returncode
+        return child.STOPPED if status is None else status
 
     def measure_costs(self, work: str = child.COSTS) -> None:
         """Before any trial runs, so that nothing disturbs the timing."""
@@ -69,6 +88,7 @@ class Launcher:
         if find_gpus():
             self._finish_in_child(name)
         else:
+            self.close_idle_servers()
             finish_winner(self.space, self.store, name)
         return Run.open(self.store.folder / WINNER)
 
@@ -87,7 +107,17 @@ class Launcher:
         return [point for point in self.space.points if not self.store.cost(point)]
 
 
+def _take_living(idle: list[ForkServer]) -> ForkServer | None:
+    """A server that ended while it was idle is no fault of the next trial."""
+    # Workers share the list, so only `pop` can tell whether it is empty.
+    with suppress(IndexError):
+        while not (server := idle.pop()).alive:
+            server.close()
+        return server
+    return None
+
+
 def describe_crash(status: int) -> str:
-    if status == -signal.SIGKILL:
+    if status == KILLED:
         return f"Its process was killed {ATTEMPTS} times, which most often means that it ran out of memory."
     return f"Its process crashed {ATTEMPTS} times ({signal.strsignal(-status) if status < 0 else f'status {status}'})."

@@ -84,7 +84,8 @@ def tune(
             _with_prepared_data(space, chosen, Path(temporary)) as (space, cache),
         ):
             store = SearchStore(Path(temporary))
-            Launcher(space, store, cache).measure_costs(child.COSTS_AND_STEP_TIME)
+            with Launcher(space, store, cache) as launcher:
+                launcher.measure_costs(child.COSTS_AND_STEP_TIME)
             return Search(folder, estimate(space, chosen, store))
     if role and "chief" not in role:
         _work_for_chief(space, chosen, SearchStore(folder), role)
@@ -98,7 +99,8 @@ def tune(
                 record = record.replace(deadline=started + 60 * chosen.time_budget if chosen.time_budget else None)
                 store.write(record)
                 store.forget_transient_failures()
-            record = _search(Launcher(space, store, cache), chosen, record, is_chief=bool(role))
+            with Launcher(space, store, cache) as launcher:
+                record = _search(launcher, chosen, record, is_chief=bool(role))
         recorded_oracle(store).save()
         result = dict(record.result or {})
         if chosen.export and not _is_exported(result, chosen.export):
@@ -175,4 +177,5 @@ def _work_for_chief(space: Space, settings: SearchSettings, store: SearchStore, 
     with locked(home), _with_prepared_data(space, settings, store.folder, home) as (space, cache):
         _checked_record(space, settings, store)
         oracle = StatelessOracle(Strategy(space.points, settings, store), store, space.score_key)
-        run_workers(oracle, Launcher(space, store, cache), settings.workers, role)
+        with Launcher(space, store, cache) as launcher:
+            run_workers(oracle, launcher, settings.workers, role)

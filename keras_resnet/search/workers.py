@@ -90,6 +90,9 @@ class Worker(keras_tuner.Tuner):
 
 
 def run_workers(oracle: StatelessOracle, launcher: Launcher, count: int, name: str) -> None:
+    if count > 1:
+        # These workers have environments of their own, and no use for the server that measured the networks.
+        launcher.close_idle_servers()
     workers = [Worker(oracle, launcher, f"{name}-{n}", own) for n, own in enumerate(worker_environments(count))]
     # Daemons, because a call to a chief that is gone can't be cancelled.
     threads = [threading.Thread(target=worker.work, daemon=True) for worker in workers]

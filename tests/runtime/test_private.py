@@ -24,6 +24,18 @@ def test_onednn_is_on():
     assert (private.onednn_is_on(), python(code, TF_ENABLE_ONEDNN_OPTS="0")) == (True, "False\n")
 
 
+@pytest.mark.parametrize(
+    ("backend", "look"),
+    [
+        ("tensorflow", "import tensorflow as tf; tf.config.list_physical_devices()"),
+        ("jax", "import jax; jax.devices()"),
+    ],
+)
+def test_the_backend_has_not_started_when_trials_are_forked(backend, look):
+    code = f"from keras_resnet.search import child; print(child.preload()); {look}; print(child.backend_has_started())"
+    assert python(code, KERAS_BACKEND=backend).split() == ["True", "True"]
+
+
 def test_with_constant_weights():
     weight = tf.Variable(2.0)
     frozen = private.with_constant_weights(tf.function(lambda x: x * weight).get_concrete_function(tf.zeros(())))

@@ -1,6 +1,7 @@
 """Real searches, with real processes killed."""
 
 import json
+import os
 import socket
 from contextlib import suppress
 
@@ -11,6 +12,7 @@ from keras_tuner.engine.trial import Trial
 
 import keras_resnet as kr
 from keras_resnet.config.search import Cost, TrialResult
+from keras_resnet.files import LOCK
 from keras_resnet.runs import Run
 from keras_resnet.search import launcher
 from keras_resnet.search.store import SearchStore, TrialSpec
@@ -78,17 +80,18 @@ def test_trials_fail_alone_and_a_killed_worker_loses_nothing(data, tmp_path):
     search = start("tune", data, "--out", tmp_path, *FLAGS, *flags)
 
     def trial(name):
-        found = []
-        for child in psutil.Process(search.pid).children():
+        """The process that holds the trial's lock."""
+        for child in psutil.Process(search.pid).children(recursive=True):
             # Another trial may end while the children are listed.
-            with suppress(psutil.NoSuchProcess):
-                found += [child] * (name in "".join(child.cmdline()[-1:]))
-        return found
+            with suppress(psutil.Error):
+                if str(tmp_path / "trials" / f"A-w0.125-{name}" / LOCK) in [file.path for file in child.open_files()]:
+                    return child
+        return None
 
     wait_until(lambda: saved_step(tmp_path / "trials/A-w0.125-lr0.1") > 2, search)
-    trial("lr0.1_")[0].kill()
+    trial("lr0.1").kill()
     for _ in range(3):
-        doomed = wait_until(lambda: trial("lr0.2_"), search)[0]
+        doomed = wait_until(lambda: trial("lr0.2"), search)
         doomed.kill()
         wait_until(lambda doomed=doomed: not doomed.is_running(), search)
     output, errors = finish(search)
@@ -132,6 +135,17 @@ def test_a_search_that_lacked_memory_resumes_and_on_a_gpu_never_trains_in_the_pa
     monkeypatch.setattr(launcher, "finish_winner", lambda *_: pytest.fail("trained in the parent"))
     search = kr.tune(data, out, shortcuts="A", final_epochs=1, **SETTINGS)
     assert search.best["test_top1"] is not None and Run.open(search).record.settings.recipe.epochs == 1
+
+
+def test_without_fork_a_search_has_the_same_winner_and_leaves_no_process(tmp_path, monkeypatch):
+    data, before = stripes_file(tmp_path / "data.npz"), set(psutil.Process().children())
+    monkeypatch.setattr(launcher.forkserver, "CAN_FORK", False)
+    (tmp_path / "sitecustomize.py").write_text("import os\ndel os.fork\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    search = kr.tune(data, tmp_path / "search", shortcuts="A", **SETTINGS)
+    assert set(psutil.Process().children()) <= before
+    whole = kr.train(data, tmp_path / "whole", shortcut="A", **SETTINGS)
+    np.testing.assert_array_equal(weights_of(search), weights_of(whole))
 
 
 def test_only_transient_failures_are_forgotten_and_workers_see_that(tmp_path):
