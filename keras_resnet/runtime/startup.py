@@ -29,7 +29,7 @@ def load_backend_quietly(*, start: bool = True) -> None:
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3" or "keras" in sys.modules:
         return
     try:
-        with _without_native_logs():
+        with without_native_logs():
             import_module("keras")
     except ImportError as error:
         raise UserError(f"{error}. Install it, or set KERAS_BACKEND to tensorflow or jax.") from None
@@ -43,14 +43,17 @@ def start_backend_quietly() -> None:
     """TensorFlow finds its devices and starts its threads at its first operation."""
     import keras
 
-    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3" and keras.backend.backend() == "tensorflow":
-        with _without_native_logs():
+    if keras.backend.backend() == "tensorflow":
+        with without_native_logs():
             keras.ops.zeros(1) + 1
 
 
 @contextmanager
-def _without_native_logs() -> Iterator[None]:
+def without_native_logs() -> Iterator[None]:
     """Native code logs before it reads TF_CPP_MIN_LOG_LEVEL, so only the file descriptor can hold it back."""
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "3":
+        yield
+        return
     terminal = os.dup(2)
     with tempfile.TemporaryFile() as sink:
         os.dup2(sink.fileno(), 2)

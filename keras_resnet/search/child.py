@@ -3,7 +3,7 @@
 import pickle
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +15,7 @@ from keras_resnet.runs import RUN_FILE, claimed, scratch
 from keras_resnet.runtime.allocator import keep_freed_memory
 from keras_resnet.runtime.forkserver import serve
 from keras_resnet.runtime.private import backend_has_started
-from keras_resnet.runtime.startup import load_backend_quietly, start_backend_quietly
+from keras_resnet.runtime.startup import load_backend_quietly, start_backend_quietly, without_native_logs
 
 if TYPE_CHECKING:
     from keras_resnet.search.space import Space
@@ -31,7 +31,6 @@ WINNER_FAILURE = "winner-failure.json"
 DISK_FULL, STOPPED = 74, 75
 # Whatever is missing here, each child imports for itself.
 PRELOADED = ("keras_resnet.search.winner", "keras_resnet.search.estimate", "sklearn.metrics")
-PRELOADED_ON_TENSORFLOW = ("keras_resnet.inference.graph.frozen",)
 
 
 def is_trial(work: str) -> bool:
@@ -100,10 +99,11 @@ def preload() -> bool:
     """Import all that a child needs. False if that has started the backend, whose threads and GPUs no fork keeps."""
     keep_freed_memory()
     load_backend_quietly(start=False)
-    import keras
-
-    for module in (*PRELOADED, *(PRELOADED_ON_TENSORFLOW if keras.backend.backend() == "tensorflow" else ())):
+    for module in PRELOADED:
         import_module(module)
+    # Even on JAX, Keras imports TensorFlow to save a model, if it is installed.
+    with suppress(ImportError), without_native_logs():
+        import_module("keras_resnet.inference.graph.frozen")
     return not backend_has_started()
 
 
