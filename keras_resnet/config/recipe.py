@@ -10,7 +10,8 @@ from keras_resnet.config.record import Record
 from keras_resnet.config.settings import RecipeName, RecipeOptions
 
 LEAST_STEPS = 80
-USUAL_MIN_AREA, WHOLE_MIN_AREA = 0.35, 0.85
+# A few epochs of fine-tuning have no time to learn from small crops.
+USUAL_MIN_AREA, FINE_TUNING_MIN_AREA, WHOLE_MIN_AREA = 0.35, 0.7, 0.85
 
 
 class Phase(Record):
@@ -140,7 +141,9 @@ def resolve_recipe(
         | values
         | options.given(Recipe)
     )
-    values["min_area"] = WHOLE_MIN_AREA if keep_whole else USUAL_MIN_AREA
+    values["min_area"] = (
+        WHOLE_MIN_AREA if keep_whole else FINE_TUNING_MIN_AREA if name == "finetune" else USUAL_MIN_AREA
+    )
 
     values["batch_size"] = min(values["batch_size"], images)
     if options.batch_size is None or options.batch_size > images:

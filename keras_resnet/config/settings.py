@@ -54,7 +54,8 @@ class TrainSettings(SplitOptions, RecipeOptions, NetworkOptions):
         default=None, description="the network's input in pixels: a side, or height and width such as 96x480"
     )
     resize: Annotated[Literal["crop", "stretch", "pad"], AnyCase] | None = Field(
-        default=None, description="crop, stretch or pad (default: crop, but stretch where that would lose much)"
+        default=None,
+        description="crop, stretch or pad (default: stretch for fine-tuning, or where a crop would lose much)",
     )
     seed: int = Field(default=0, ge=0, lt=2**31, description="seed of the split, the first weights and the data order")
     precision: Precision | None = Field(default=None, description="float32, mixed, mixed_bfloat16 or mixed_float16")

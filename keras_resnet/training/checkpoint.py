@@ -50,7 +50,8 @@ def restore(path: Path, model: keras.Model) -> Progress:
         with safetensors.safe_open(path, "np") as file:
             # Format version 1 numbered the variables, in this same order.
             numbered = "0" in list(file.keys())
-            for index, (name, variable) in enumerate(_state(model).items()):
+            # Versions 1 and 2 left out the stages that were frozen, which come first.
+            for index, (name, variable) in enumerate(list(_state(model).items())[-len(file.keys()) :]):
                 variable.assign(file.get_tensor(str(index) if numbered else name))
             return Progress(**json.loads(file.metadata()["progress"]))
     except (safetensors.SafetensorError, ValueError) as error:
