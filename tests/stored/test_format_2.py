@@ -28,7 +28,8 @@ def test_a_killed_fine_tune_goes_on_with_its_own_head_and_phases(stored, capsys)
     run = kr.train("photos", "killed-finetune", weights="run", recipe="finetune", learning_rate=0.02, **STEPS)
     assert "Resuming at step 3" in capsys.readouterr().err
     resumed, unbroken = ([row["val_loss"] for row in read_history(f)[1:3]] for f in (run.folder, Path("finetune")))
-    assert resumed == pytest.approx(unbroken, abs=2e-3)
+    # It now goes on from images, and no longer from cached feature maps.
+    assert resumed[0] == unbroken[0] and resumed[1] == pytest.approx(unbroken[1], abs=0.01)
 
 
 def test_a_run_exports_as_the_next_version(assert_answers):
