@@ -32,7 +32,8 @@ class Phase(Record):
 
 ALL_AT_ONCE = (Phase(name="training"),)
 HEAD = Phase(name="head", method="probe")
-FINE_TUNING = (HEAD, Phase(name="fine-tuning", must_improve=True, needs_promise=True))
+# Live batch norm would move the features from under the head, which a few epochs can't make up for.
+FINE_TUNING = (HEAD, Phase(name="fine-tuning", frozen_batch_norm=True, must_improve=True, needs_promise=True))
 # Whoever sets one of these wants gradient descent, whatever it promises.
 DESCENT_OPTIONS = RecipeOptions.model_fields.keys() - {"recipe", "flip", "balance_classes", "head_start"}
 # What each name stood for in format version 1, which stored the name alone.

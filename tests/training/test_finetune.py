@@ -68,11 +68,12 @@ def unbroken(weak_parent, tmp_path_factory):
     return kr.train("digits", tmp_path_factory.mktemp("tuned"), weights=weak_parent, **TUNING)
 
 
-def test_deeper_training_is_kept_when_it_pays(weak_parent, unbroken):
+def test_deeper_training_is_kept_when_it_pays_and_batch_norm_stays_frozen(weak_parent, unbroken):
     parent, run = weak_parent, unbroken
     rows = list(csv.DictReader((run.folder / "history.csv").read_text().splitlines()))
     assert run.metrics["val_top1"] > float(rows[0]["val_accuracy"]) + 0.03
-    assert {"stem_conv", "stem_bn", "stage2_block1_conv1"} <= changed_layers(parent, run)
+    changed = changed_layers(parent, run)
+    assert {"stem_conv", "stage2_block1_conv1"} <= changed and not [name for name in changed if "bn" in name]
     assert "out_of_fold" not in run.metrics and run.metrics["val"]["count"] == len(run.split["val"])
 
 
