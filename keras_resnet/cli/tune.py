@@ -1,4 +1,4 @@
-"""Search depth and shortcut type, and keep the winner as an ordinary run."""
+"""Search depth, shortcut type, weights and size, and keep the winner as an ordinary run."""
 
 import argparse
 import json
@@ -21,6 +21,7 @@ COLUMNS = (
     ("status", "status", "{}"),
     ("val_{metric}", "val {title}", "{:.2%}"),
     ("val_{metric}_interval", "95% interval", "{0[0]:.1%} to {0[1]:.1%}"),
+    ("against_winner", "against the winner", "{}"),
     ("parameters", "parameters", "{:,}"),
     ("multiply_adds", "multiply-adds", "{:,}"),
     ("latency_ms", "latency ms", "{:.2f}"),
@@ -53,11 +54,13 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _print_result(result: dict[str, Any], folder: Path) -> None:
+    from keras_resnet.reports.search_report import against_winner, winners_scores
     from keras_resnet.tasks import TASKS
 
     # The results of format version 1 name no task.
     trials, best, task = result["trials"], result["best"], TASKS[result.get("task", "classify")]
     metric, title = task.metric, task.metric_title
+    trials = [row | {"against_winner": against_winner(row)} for row in trials]
     named = [(key.format(metric=metric), heading.format(title=title), style) for key, heading, style in COLUMNS]
     if columns := [column for column in named if any(row.get(column[0]) for row in trials)]:
         print_table(
@@ -67,8 +70,9 @@ def _print_result(result: dict[str, Any], folder: Path) -> None:
     if "estimated_seconds" in result:
         say(f"About {result['estimated_seconds'] / 60:.1f} minutes of training steps, plus each trial's start-up.")
     if best:
-        test = "" if best[f"test_{metric}"] is None else f", test {title} {best[f'test_{metric}']:.2%}"
-        say(f"Winner: {best['name']}, validation {title} {best[f'val_{metric}']:.2%}{test}, kept in {best['run']}")
+        say(f"Winner: {best['name']}, kept in {best['run']}")
+        for score in winners_scores(best, task):
+            say(f"  {score.title}: {score.value:.2%}" + (f" ({score.remark})" if score.remark else ""))
         say(f"Report: {folder / 'report.html'}")
-    for line in result["notes"]:
+    for line in [*([best["reason"]] if best and "reason" in best else []), *result["notes"]]:
         say(line)

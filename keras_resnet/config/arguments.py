@@ -68,6 +68,8 @@ class SearchArguments(TrainArguments, total=False):
     shortcuts: Sequence[ShortcutName] | str
     widths: Sequence[float] | str
     versions: Sequence[VersionName] | str
+    weight_sets: Sequence[PathLike] | str
+    sizes: Sequence[int | tuple[int, int] | str] | str
     learning_rates: Sequence[float] | str
     weight_decays: Sequence[float] | str
     strategy: Literal["grid", "random", "bayesian", "halving"]

@@ -13,6 +13,7 @@ PHOTO_NETWORK_NOTE = (
 SUMMARY_DEPTH = 50
 SEARCH_DEPTHS: dict[Family, tuple[int, ...]] = {"imagenet": (18, 34), "cifar": (20, 32)}
 PRETRAINED_SEARCH_DEPTHS = (18, 34, 50)
+PRETRAINED_SEARCH_SHORTCUTS = ("B", "D")
 # The paper's pairs for showing degradation.
 STUDY_DEPTHS: dict[Family, tuple[int, ...]] = {"imagenet": (18, 34), "cifar": (20, 56)}
 

@@ -1,12 +1,13 @@
 """What a user can ask of `tune`, and what a search keeps on disk."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import AliasChoices, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from keras_resnet.config.architecture import Shortcut, Version, Width
 from keras_resnet.config.record import AnyCase, CommaList
-from keras_resnet.config.settings import PathText, TrainSettings
+from keras_resnet.config.settings import PathText, Size, TrainSettings
 from keras_resnet.config.stored import Stored
 
 # Each list of values to search, and the setting that it stands for.
@@ -15,6 +16,8 @@ DIMENSIONS = {
     "shortcuts": "shortcut",
     "widths": "width",
     "versions": "version",
+    "weight_sets": "weights",
+    "sizes": "size",
     "learning_rates": "learning_rate",
     "weight_decays": "weight_decay",
 }
@@ -33,6 +36,10 @@ class SearchSettings(TrainSettings):
     versions: Annotated[tuple[Version, ...], CommaList] = Field(
         default=(), description="versions to try, such as v1,v2"
     )
+    weight_sets: Annotated[tuple[PathText, ...], CommaList] = Field(
+        default=(), description="weights to try, such as imagenet,timm/resnext50_32x4d.a1h_in1k"
+    )
+    sizes: Annotated[tuple[Size, ...], CommaList] = Field(default=(), description="input sizes to try, such as 160,224")
     learning_rates: Annotated[tuple[PositiveFloat, ...], CommaList] = Field(
         default=(), description="learning rates to try"
     )
@@ -56,9 +63,21 @@ class SearchSettings(TrainSettings):
     )
     export: PathText | None = Field(default=None, description="export the winner under this BASE")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _several_weights(cls, values: Any) -> Any:
+        """A list given as `weights` means `weight_sets`."""
+        weights = values.get("weights") if isinstance(values, dict) else None
+        listed = isinstance(weights, str) and "," in weights and not Path(weights).expanduser().exists()
+        if listed or isinstance(weights, list | tuple):
+            return values | {"weights": None, "weight_sets": weights}
+        return values
+
     def identity(self) -> dict[str, Any]:
         """What must stay the same for the search to resume."""
         free = {"time_budget", "workers", "export", "checkpoint_seconds", "precision", "xla"}
+        # Older searches have neither of these lists.
+        free |= {name for name in ("weight_sets", "sizes") if not getattr(self, name)}
         return self.model_dump(mode="json", exclude=free)
 
 
@@ -88,6 +107,8 @@ class TrialResult(Fallible):
     train_seconds: float = 0
     # A 1 (right) or 0 (wrong) for each validation image, so that two trials can be compared image by image.
     hits: str = ""
+    # Whether the training images were scored too, each by a head that was fitted without it. They follow in `hits`.
+    out_of_fold: bool = False
 
 
 class SearchRecord(Stored):
@@ -95,6 +116,8 @@ class SearchRecord(Stored):
     status: Literal["running", "choosing", "finished"] = "running"
     settings: dict[str, Any]
     data: dict[str, Any]
+    # The shortcuts that ImageNet weights are searched over by default. Up to format version 2 there was one.
+    pretrained_shortcuts: tuple[str, ...] = ("B",)
     # Seconds since 1970 at which trials stop.
     deadline: float | None = None
     result: dict[str, Any] | None = None

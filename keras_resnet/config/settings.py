@@ -25,6 +25,9 @@ def _sides(value: Any) -> Any:
     return sides[0] if isinstance(sides, list | tuple) and len(set(sides)) == 1 else sides
 
 
+Size = Annotated[Side | tuple[Side, Side], BeforeValidator(_sides)]
+
+
 class RecipeOptions(Record):
     recipe: RecipeName | None = Field(
         default=None, description="fast, paper or finetune (default with pretrained weights)"
@@ -50,7 +53,7 @@ class TrainSettings(SplitOptions, RecipeOptions, NetworkOptions):
     weights: PathText | None = Field(
         default=None, description="imagenet, none, a hub name, a safetensors file or a run"
     )
-    size: Annotated[Side | tuple[Side, Side], BeforeValidator(_sides)] | None = Field(
+    size: Size | None = Field(
         default=None, description="the network's input in pixels: a side, or height and width such as 96x480"
     )
     resize: Annotated[Literal["crop", "stretch", "pad"], AnyCase] | None = Field(

@@ -1,6 +1,8 @@
 """The page that shows what a search found."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,42 @@ from keras_resnet.reports.charts import History, Panel, chart, series, style
 from keras_resnet.reports.page import write_page
 
 Row = Mapping[str, Any]
+
+
+# How a trial stands to the winner, and its look on the chart.
+MARKERS: dict[str, dict[str, Any]] = {
+    "winner": {"marker": "*", "color": "C3", "markersize": 16},
+    "can't be told from the winner": {"marker": "o", "color": "C0", "markersize": 8},
+    "worse, by a paired test": {"marker": "X", "color": "0.3", "markersize": 8},
+    "stopped early": {"marker": "o", "color": "0.7", "markersize": 6},
+}
+
+
+@dataclass(frozen=True)
+class Score:
+    title: str
+    value: float
+    remark: str = ""
+
+
+def winners_scores(best: Row, task: Any) -> list[Score]:
+    """The scores that had no part in the choice come first. The one that was picked is marked."""
+    scores, title, count = [], task.metric_title, best.get("picked_from")
+    if (test := best.get(f"test_{task.metric}")) is not None:
+        scores.append(Score(f"Test {title}", test, "scored once, after the choice"))
+    if (corrected := best.get("corrected_accuracy")) is not None:
+        name = title if task.history_column == "accuracy" else "share of images wholly right"
+        scores.append(Score(f"Expected {name}", corrected, "validation, corrected for the choice"))
+    remark = "" if count == 1 else f"picked as the best{f' of {count}' if count else ''}, so optimistic"
+    kind = "Out-of-fold" if best.get("out_of_fold") else "Validation"
+    return [*scores, Score(f"{kind} {title}", best[f"val_{task.metric}"], remark)]
+
+
+def against_winner(row: Row) -> str | None:
+    """The verdict, and on how many images this trial alone, and the winner alone, is right."""
+    if test := row.get("against_winner"):
+        return f"{'tied' if test['tied'] else 'worse'}, {test['only_this_right']} to {test['only_winner_right']}"
+    return None
 
 
 def pareto_front(rows: Sequence[Row], key: str) -> list[Row]:
@@ -25,7 +63,7 @@ def pareto_front(rows: Sequence[Row], key: str) -> list[Row]:
 def write_search_report(
     path: Path, result: Row, histories: Mapping[str, History], winner: RunRecord, task: Any
 ) -> None:
-    key, title = f"val_{task.metric}", f"validation {task.metric_title}, %"
+    key, title, best = f"val_{task.metric}", f"validation {task.metric_title}, %", result["best"]
     scored = [row for row in result["trials"] if row[key] is not None]
     cells: dict[tuple[Any, Any], Row] = {}
     for row in sorted(result["trials"], key=lambda row: (row.get("percent_trained", 0), row[key] or 0)):
@@ -42,28 +80,46 @@ def write_search_report(
         task=task,
         key=key,
         winner=winner,
+        winners_report=f"{Path(best['run']).name}/report.html",
+        scores=winners_scores(best, task),
+        against_winner=against_winner,
         cells=cells,
         depths=sorted({depth for depth, _ in cells}),
         shortcuts=sorted({shortcut for _, shortcut in cells}),
         lowest=min(row[key] for row in furthest),
         highest=max(row[key] for row in furthest),
-        trade_off=_trade_off(scored, pareto_front(furthest, key), key, title),
-        curves=chart(panels),
+        trade_off=trade_off(scored, pareto_front(furthest, key), best, key, title),
+        # A head alone is fitted in one step.
+        curves=chart(panels) if any(len(history) > 1 for history in histories.values()) else None,
     )
 
 
-def _trade_off(rows: Sequence[Row], front: Sequence[Row], key: str, title: str) -> Figure:
-    figure = Figure(figsize=(8, 4.5), layout="constrained")
+def trade_off(rows: Sequence[Row], front: Sequence[Row], best: Row, key: str, title: str) -> Figure:
+    figure = Figure(figsize=(9, 5.2), layout="constrained")
     axes = figure.subplots()
-    for row in rows:
-        x, y = row["latency_ms"], 100 * row[key]
-        colour = "C0" if row["status"] == "completed" else "0.65"
-        low, high = row[f"{key}_interval"]
-        axes.vlines(x, 100 * low, 100 * high, colour, alpha=0.35)
-        axes.plot(x, y, "o", color=colour)
-        axes.annotate(row["name"], (x, y), xytext=(4, 4), textcoords="offset points", fontsize=8)
     x, y = [row["latency_ms"] for row in front], [100 * row[key] for row in front]
-    axes.step(x, y, "o-C1", where="post", fillstyle="none", markersize=10, label="Pareto front")
-    axes.legend(frameon=False, loc="lower right")
+    axes.step(x, y, "-C1", where="post", label="Pareto front")
+    for standing, look in MARKERS.items():
+        if group := [row for row in rows if _standing(row, best) == standing]:
+            x, y = [row["latency_ms"] for row in group], [100 * row[key] for row in group]
+            low, high = ([100 * row[f"{key}_interval"][end] for row in group] for end in (0, 1))
+            axes.vlines(x, low, high, look["color"], alpha=0.3)
+            axes.plot(x, y, linestyle="", label=standing, **look)
+    # Neighbours in latency take turns above and below, so that their names don't collide.
+    for number, row in enumerate(sorted(rows, key=lambda row: row["latency_ms"])):
+        place, offset = (row["latency_ms"], 100 * row[key]), (7, -13 if number % 2 else 7)
+        axes.annotate(row["name"], place, xytext=offset, textcoords="offset points", fontsize=8)
+    axes.margins(x=0.12)
+    axes.set_title(textwrap.fill(best["reason"], 115), loc="left", fontsize=9)
+    figure.legend(frameon=False, loc="outside lower center", ncols=5, fontsize=9)
+    if all(row["out_of_fold"] for row in rows):
+        title = title.replace("validation", "out-of-fold")
     style(axes, Panel("serving latency, ms per image", title))
     return figure
+
+
+def _standing(row: Row, best: Row) -> str:
+    winner, tied, worse, stopped = MARKERS
+    if test := row.get("against_winner"):
+        return tied if test["tied"] else worse
+    return winner if row["name"] == best["name"] else stopped

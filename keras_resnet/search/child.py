@@ -74,9 +74,11 @@ def _measure_costs(space: "Space", store: "SearchStore", *, timed: bool) -> None
 
 
 def _train(space: "Space", store: "SearchStore", spec: "TrialSpec") -> None:
+    from keras_resnet.search.preparation import drop_unused_features, reuse_features
     from keras_resnet.training.train import run_trial
 
     folder, fraction = store.run_folder(spec), spec.percent / 100
+    drop_unused_features(folder)
     # The trial of a search that was just killed may still be saving its last step.
     with (
         _recording_failure(TrialResult, store.result_file(spec)),
@@ -84,11 +86,13 @@ def _train(space: "Space", store: "SearchStore", spec: "TrialSpec") -> None:
         scratch(folder) as cache,
     ):
         job = space.job(space.point(spec.point), spec.repeat)
+        reuse_features(space, store, space.point(spec.point), folder)
         metrics, hits = run_trial(job, folder, cache, fraction)
         TrialResult(
             val_score=metrics["val"][job.task.metric],
             val_interval=metrics["val"][f"{job.task.metric}_interval"],
             val_loss=metrics["val"]["loss"],
+            out_of_fold=metrics.get("out_of_fold", False),
             steps=metrics["steps"],
             train_seconds=metrics["train_seconds"],
             hits="".join(map(str, hits.astype(int))),

@@ -1,14 +1,11 @@
-"""The table of trials, and the choice of a winner."""
+"""The table of trials."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from keras_resnet.config.search import HALVING_ROUNDS, SearchSettings, TrialResult
-from keras_resnet.errors import UserError
 from keras_resnet.search.space import Point
 from keras_resnet.search.store import SearchStore, TrialSpec
 from keras_resnet.tasks.classify import wilson_interval
@@ -25,7 +22,7 @@ def ruled_out(point: Point, settings: SearchSettings, store: SearchStore) -> str
     return None
 
 
-def _results(name: str, settings: SearchSettings, store: SearchStore) -> tuple[int, list[TrialResult]]:
+def furthest_results(name: str, settings: SearchSettings, store: SearchStore) -> tuple[int, list[TrialResult]]:
     """How far a point got, in percent, and its results there, one per seed."""
     for percent, _ in reversed(HALVING_ROUNDS):
         found = (store.result(TrialSpec(name, repeat, percent)) for repeat in range(settings.repeats))
@@ -37,7 +34,7 @@ def _results(name: str, settings: SearchSettings, store: SearchStore) -> tuple[i
 def point_row(point: Point, settings: SearchSettings, store: SearchStore, key: str) -> Row:
     """`key` names the score that ranks, such as "val_top1"."""
     cost = store.cost(point)
-    percent, results = _results(point.name, settings, store)
+    percent, results = furthest_results(point.name, settings, store)
     row: Row = {"name": point.name, **point.values, "pretrained": point.pretrained, key: None}
     row |= cost.model_dump(include={"parameters", "multiply_adds", "latency_ms"}) if cost else {}
     if failure := next((each.failure for each in (cost, *results) if each and each.failure), None):
@@ -53,6 +50,8 @@ def point_row(point: Point, settings: SearchSettings, store: SearchStore, key: s
         key: float(np.mean([each.val_score for each in results])),
         f"{key}_interval": np.mean(intervals, 0).tolist(),
         f"{key}_by_seed": [each.val_score for each in results],
+        "val_images": min(len(each.hits) for each in results),
+        "out_of_fold": all(each.out_of_fold for each in results),
         "val_loss": float(np.mean([each.val_loss for each in results])),
         "steps": sum(each.steps for each in results),
         "train_seconds": round(sum(each.train_seconds for each in results), 2),
@@ -65,39 +64,3 @@ def ranked(rows: Sequence[Row], key: str) -> list[Row]:
         (row for row in rows if row[key] is not None),
         key=lambda row: (-row["percent_trained"], -len(row[f"{key}_by_seed"]), -row[key], row["val_loss"]),
     )
-
-
-def summarise(points: Sequence[Point], settings: SearchSettings, store: SearchStore, key: str) -> dict[str, Any]:
-    rows = [point_row(point, settings, store, key) for point in points]
-    scored = [row for row in rows if row[key] is not None]
-    if not scored:
-        causes = [f"{row['name']}: {row['cause']}" for row in rows if "cause" in row]
-        if any(row["status"] in ("out_of_time", "not_tried") for row in rows) and settings.time_budget:
-            causes.insert(0, "the time budget ran out; run the command again to go on")
-        raise UserError(f"No trial gave a model. {' | '.join(causes[:6])}")
-
-    best = ranked(rows, key)[0]
-    cheaper = [
-        row["name"]
-        for row in sorted(scored, key=lambda row: row["multiply_adds"])
-        if row["multiply_adds"] < best["multiply_adds"]
-        and row["percent_trained"] == best["percent_trained"]
-        and not _distinguishable(*(_results(each["name"], settings, store)[1] for each in (best, row)))
-    ]
-    notes = []
-    if cheaper:
-        notes.append(f"On this validation split, {best['name']} can't be told from the cheaper {', '.join(cheaper)}.")
-    if len({row["pretrained"] for row in scored}) > 1:
-        scratch = ", ".join(row["name"] for row in scored if not row["pretrained"])
-        notes.append(f"No pretrained weights exist for {scratch}: trained from scratch, against pretrained networks.")
-    if store.read().deadline and any(row["status"] in ("out_of_time", "not_tried") for row in rows):
-        notes.append("Not every point was tried to its end within the time budget.")
-    return {"trials": rows, "best": best | {"cheaper_and_as_good": cheaper}, "notes": notes}
-
-
-def _distinguishable(best: Sequence[TrialResult], other: Sequence[TrialResult]) -> bool:
-    """A paired test over the validation images, widened by the spread between seeds."""
-    hits = [np.array([list(result.hits) for result in side], dtype=float) for side in (best, other)]
-    gains = hits[0].mean(0) - hits[1].mean(0)
-    between_seeds = sum(side.mean(1).var(ddof=1) / len(side) for side in hits if len(side) > 1)
-    return bool(gains.mean() > stats.norm.ppf(0.975) * math.sqrt(gains.var() / len(gains) + between_seeds))

@@ -51,6 +51,6 @@ def most_promising(points: Sequence[Point], scores: Mapping[str, float], fresh: 
         if match := next((point for point in fresh if point.values == proposed), None):
             return match.name
         # It rounds a continuous optimum, often to a point that was tried. Then its model ranks the untried ones.
-        positions = [[hp.value_to_prob(point.values[hp.name]) for hp in space.space] for point in fresh]
+        positions = [[hp.value_to_prob(point.values.get(hp.name, hp.default)) for hp in space.space] for point in fresh]
         loss, spread = oracle.gpr.predict(positions, return_std=True)
     return fresh[int(np.argmin(loss - oracle.beta * spread))].name

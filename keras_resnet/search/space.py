@@ -1,12 +1,20 @@
 """The points of a search, each a distinct set of training settings."""
 
+import hashlib
 import itertools
 import math
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from keras_resnet.config.architecture import family_of
-from keras_resnet.config.defaults import PRETRAINED_SEARCH_DEPTHS, SEARCH_DEPTHS, default_family
+from keras_resnet.config.defaults import (
+    PRETRAINED_SEARCH_DEPTHS,
+    PRETRAINED_SEARCH_SHORTCUTS,
+    SEARCH_DEPTHS,
+    default_family,
+)
 from keras_resnet.config.recipe import usual_phases
 from keras_resnet.config.search import DIMENSIONS, SearchSettings
 from keras_resnet.config.settings import TrainSettings
@@ -14,12 +22,16 @@ from keras_resnet.config.stored import Plan
 from keras_resnet.console import note
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.errors import UserError
-from keras_resnet.models.pretrained.sources import has_imagenet_weights, open_weights
+from keras_resnet.models.pretrained.sources import has_imagenet_weights, imagenet_name, open_weights
 from keras_resnet.models.pretrained.weights import Weights
 from keras_resnet.tasks import TASKS
 from keras_resnet.training.job import Job, make_job, recipe_name, starting_weights
 
 MAX_POINTS = 5000
+# These leave the network to the other settings. All other weights bring their own.
+GENERIC_WEIGHTS = ("none", "imagenet")
+# The weights and the size, where those are searched: what decides how the images are decoded.
+View = tuple[Any, Any]
 
 
 @dataclass(frozen=True)
@@ -36,13 +48,19 @@ class Point:
     def pretrained(self) -> bool:
         return self.settings.weights != "none"
 
+    @property
+    def view(self) -> View:
+        return self.values.get("weights"), self.values.get("size")
+
 
 @dataclass(frozen=True)
 class Space:
     points: list[Point]
-    # The data is prepared once, with the preprocessing of these weights.
-    reference: Weights
+    # Each view's data is prepared once, with the preprocessing of these weights.
+    references: dict[View, Weights]
+    # All views have its images and splits.
     data: Dataset
+    prepared: dict[View, Dataset] = field(default_factory=dict)
 
     @property
     def score_key(self) -> str:
@@ -53,68 +71,111 @@ class Space:
 
     def job(self, point: Point, repeat: int = 0, **changes: Any) -> Job:
         settings = point.settings.replace(seed=point.settings.seed + repeat, **changes)
-        return make_job(starting_weights(settings, self.data), self.data, settings)
+        data = self.prepared.get(point.view, self.data)
+        return make_job(starting_weights(settings, data), data, settings)
 
 
-def make_space(settings: SearchSettings, data: Dataset) -> Space:
+def make_space(
+    settings: SearchSettings, data: Dataset, shortcuts: Sequence[str] = PRETRAINED_SEARCH_SHORTCUTS
+) -> Space:
+    """`shortcuts` are those that ImageNet weights are searched over by default."""
     if settings.val_fraction == 0 and "val" not in data.splits:
         raise UserError("A search chooses on validation data. Leave out --val-fraction 0.")
-    points = _points(settings, data)
-    pretrained = [point for point in points if point.pretrained]
-    reference = starting_weights((pretrained or points)[0].settings, data)
-    if settings.strategy == "halving" and len(usual_phases(recipe_name(settings, reference, data))) > 1:
+    points, references = _points(settings, data, shortcuts), {}
+    for point in sorted(points, key=lambda point: not point.pretrained):
+        if point.view not in references:
+            references[point.view] = replace(starting_weights(point.settings, data), tensors={})
+    recipes = {recipe_name(settings, weights, data) for weights in references.values()}
+    if settings.strategy == "halving" and any(len(usual_phases(name)) > 1 for name in recipes):
         raise UserError("Halving needs one long schedule, and fine-tuning has none. Use the grid strategy.")
-    return Space(points, replace(reference, tensors={}), data)
+    return Space(points, references, data)
 
 
-def _points(settings: SearchSettings, data: Dataset) -> list[Point]:
-    weights = settings.starting_weights(photos=data.photos)
-    family = default_family(settings, photos=data.photos, large=data.is_large)
-    defaults: dict[str, tuple[Any, ...]] = {
-        "depth": PRETRAINED_SEARCH_DEPTHS if (weights, family) == ("imagenet", "imagenet") else SEARCH_DEPTHS[family],
-        "shortcut": ("A", "B", "C") if weights == "none" else ("B",),
-    }
-    if weights not in ("none", "imagenet"):
-        defaults["shortcut"] = (open_weights(weights).record.architecture.shortcut,)
-    if settings.stages or weights not in ("none", "imagenet"):
-        del defaults["depth"]
-    axes = {}
-    for many, one in DIMENSIONS.items():
-        single = getattr(settings, one)
-        if values := getattr(settings, many) or (defaults.get(one) if single is None else (single,)):
-            axes[one] = values
-    if (count := math.prod(map(len, axes.values()))) > MAX_POINTS:
+def _points(settings: SearchSettings, data: Dataset, shortcuts: Sequence[str]) -> list[Point]:
+    each_set = [settings.replace(weights=weights) for weights in settings.weight_sets] or [settings]
+    grids = [(each, _axes(each, data, shortcuts)) for each in each_set]
+    if (count := sum(math.prod(map(len, axes.values())) for _, axes in grids)) > MAX_POINTS:
         raise UserError(f"The search has {count} points, past the limit of {MAX_POINTS}. List fewer values.")
+    generic = any(each.starting_weights(photos=data.photos) in GENERIC_WEIGHTS for each in each_set)
+    if settings.weight_sets and not generic and (settings.depths or settings.shortcuts):
+        raise UserError("These weights bring their own depth and shortcut. Add imagenet to them, or leave those out.")
 
-    shared = TrainSettings.of(settings.given(TrainSettings))
-    if "depth" in axes:
-        shared = shared.replace(family=settings.family or family_of(axes["depth"]))
+    listed = [point for each, axes in grids for point in _combinations(each, axes, data)]
     distinct: dict[Any, Point] = {}
-    for combination in itertools.product(*axes.values()):
-        values = dict(zip(axes, combination, strict=True))
-        own = shared.replace(**values, weights=weights)
-        if weights == "imagenet" and not has_imagenet_weights(own):
-            own = own.replace(weights="none", recipe=None if own.recipe == "finetune" else own.recipe)
+    for point in listed:
+        own = point.settings
         built = own.architecture().canonical() if own.depth or own.stages else (own.shortcut, own.width, own.version)
-        point = Point(_name(values), _network_name(values), values, own)
-        distinct.setdefault((built, own.learning_rate, own.weight_decay), point)
-    if len(distinct) < count:
-        note(f"{count - len(distinct)} of {count} points build the same network as another, and are tried once.")
-    if weights == "imagenet" and (scratch := [point.name for point in distinct.values() if not point.pretrained]):
+        source = imagenet_name(own) if own.weights == "imagenet" else own.weights
+        distinct.setdefault((built, source, own.size, own.learning_rate, own.weight_decay), point)
+    if repeated := len(listed) - len(distinct):
+        note(f"{repeated} of {len(listed)} points build the same network as another, and are tried once.")
+    wanted = settings.starting_weights(photos=data.photos)
+    scratch = [p.name for p in distinct.values() if not p.pretrained and p.values.get("weights", wanted) == "imagenet"]
+    if scratch:
         note(f"There are no pretrained weights for {', '.join(scratch)}. These train from scratch, at a disadvantage.")
     return list(distinct.values())
 
 
-def recorded_point(name: str, plan: Plan, settings: SearchSettings) -> Point:
-    """The point that a trial's plan stands for, where the data is not at hand to make the space."""
-    resolved = plan.as_settings()
-    values = {
-        one: resolved[one]
-        for many, one in DIMENSIONS.items()
-        if getattr(settings, many)
-        or getattr(settings, one) is not None
-        or _name({one: resolved[one]}) in name.split("-")
+def _axes(settings: SearchSettings, data: Dataset, shortcuts: Sequence[str]) -> dict[str, Sequence[Any]]:
+    """The values of each dimension, for one set of weights."""
+    weights = settings.starting_weights(photos=data.photos)
+    family = default_family(settings, photos=data.photos, large=data.is_large)
+    defaults: dict[str, Sequence[Any]] = {
+        "depth": PRETRAINED_SEARCH_DEPTHS if (weights, family) == ("imagenet", "imagenet") else SEARCH_DEPTHS[family],
+        "shortcut": ("A", "B", "C") if weights == "none" else shortcuts,
     }
+    if settings.stages:
+        del defaults["depth"]
+    fixed: dict[str, Sequence[Any]] = {"weights": [weights] * bool(settings.weight_sets), "size": _sizes(settings)}
+    if weights not in GENERIC_WEIGHTS:
+        own = open_weights(weights).record.architecture
+        defaults = {"shortcut": (own.shortcut,)}
+        if settings.weight_sets:
+            fixed |= {"depth": (own.depth,), "shortcut": (own.shortcut,)}
+    axes = {}
+    for many, one in DIMENSIONS.items():
+        single = getattr(settings, one)
+        if values := fixed.get(one, getattr(settings, many) or (defaults.get(one) if single is None else (single,))):
+            axes[one] = values
+    return axes
+
+
+def _sizes(settings: SearchSettings) -> list[Any]:
+    """All numbers or all text, as a Keras Tuner `Choice` needs."""
+    if all(isinstance(size, int) for size in settings.sizes):
+        return list(settings.sizes)
+    return ["{}x{}".format(*((size, size) if isinstance(size, int) else size)) for size in settings.sizes]
+
+
+def _combinations(settings: SearchSettings, axes: dict[str, Sequence[Any]], data: Dataset) -> Iterator[Point]:
+    weights = settings.starting_weights(photos=data.photos)
+    shared = TrainSettings.of(settings.given(TrainSettings) | {"weights": weights})
+    # Weights in a list only show their depth and shortcut. A run's stages may have no depth of the usual kind.
+    shown = ("depth", "shortcut") if settings.weight_sets and weights not in GENERIC_WEIGHTS else ()
+    if shown:
+        shared = shared.replace(depth=None, stages=None, shortcut=None)
+    elif "depth" in axes:
+        shared = shared.replace(family=settings.family or family_of(axes["depth"]))
+    for combination in itertools.product(*axes.values()):
+        values = dict(zip(axes, combination, strict=True))
+        own = shared.replace(**{name: value for name, value in values.items() if name not in shown})
+        if weights == "imagenet" and not has_imagenet_weights(own):
+            # The default shortcuts after the first are there for their weights alone.
+            if not (settings.shortcuts or settings.shortcut) and own.shortcut != axes["shortcut"][0]:
+                continue
+            own = own.replace(weights="none", recipe=None if own.recipe == "finetune" else own.recipe)
+        yield Point(_name(values), _network_name(values), values, own)
+
+
+def recorded_point(name: str, plan: Plan, settings: SearchSettings) -> Point:
+    """The point that a trial's name and plan stand for, where the data is not at hand to make the space."""
+    resolved, values = plan.as_settings(), {}
+    for many, one in DIMENSIONS.items():
+        listed = _sizes(settings) if one == "size" else getattr(settings, many)
+        for value in (*listed, resolved[one]) if listed or one not in ("weights", "size") else ():
+            if f"-{_name({one: value})}-" in f"-{name}-":
+                values[one] = value
+                break
     return Point(name, _network_name(values), values, TrainSettings(weights=resolved["weights"]))
 
 
@@ -123,5 +184,16 @@ def _network_name(values: dict[str, Any]) -> str:
 
 
 def _name(values: dict[str, Any]) -> str:
-    short = {"depth": "d", "width": "w", "learning_rate": "lr", "weight_decay": "wd"}
-    return "-".join(f"{short.get(name, '')}{value}" for name, value in values.items())
+    short = {"depth": "d", "width": "w", "size": "s", "learning_rate": "lr", "weight_decay": "wd"}
+    return "-".join(
+        _weights_label(value) if name == "weights" else f"{short.get(name, '')}{value}"
+        for name, value in values.items()
+    )
+
+
+def _weights_label(weights: str) -> str:
+    """Safe in a file name, and different for different weights."""
+    if re.fullmatch(r"none|imagenet|timm/[\w.]{1,60}", weights, re.ASCII):
+        return "scratch" if weights == "none" else weights.removeprefix("timm/")
+    last = re.sub(r"[^A-Za-z0-9.]+", "_", weights.rstrip("/").rpartition("/")[2])[:30]
+    return f"{last}.{hashlib.sha256(ascii(weights).encode()).hexdigest()[:6]}"

@@ -35,8 +35,11 @@ class Strategy:
             if waiting := self._unfinished(specs):
                 return waiting
             names = self._ranked(specs)
-        repeats = range(1, self.settings.repeats)
-        return self._unfinished([TrialSpec(name, n) for name in names[: self.settings.finalists] for n in repeats])
+        finalists = names[: self.settings.finalists]
+        # A head that is fitted in closed form on all the images is the same for every seed.
+        if all((found := self.store.result(TrialSpec(name))) and found.out_of_fold for name in finalists):
+            return []
+        return self._unfinished([TrialSpec(name, n) for name in finalists for n in range(1, self.settings.repeats)])
 
     def initial_points(self) -> list[str]:
         """The names of the points in the first round. Those that have begun stay in it, whatever is drawn now."""

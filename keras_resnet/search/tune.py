@@ -6,11 +6,12 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
 from keras_resnet.config.arguments import SearchArguments
+from keras_resnet.config.defaults import PRETRAINED_SEARCH_SHORTCUTS
 from keras_resnet.config.search import SearchRecord, SearchSettings
 from keras_resnet.config.stored import RunRecord, library_versions
 from keras_resnet.console import note
@@ -25,17 +26,18 @@ from keras_resnet.search import child
 from keras_resnet.search.estimate import estimate
 from keras_resnet.search.launcher import Launcher
 from keras_resnet.search.oracle import StatelessOracle, chief_address, cluster_role, oracle_server
-from keras_resnet.search.results import summarise
+from keras_resnet.search.preparation import with_prepared_data
 from keras_resnet.search.space import Space, make_space
 from keras_resnet.search.store import SearchStore, TrialSpec
 from keras_resnet.search.strategy import Strategy
 from keras_resnet.search.tuner import recorded_oracle
+from keras_resnet.search.verdict import summarise
 from keras_resnet.search.workers import POLL_SECONDS, run_workers
 from keras_resnet.serving.export import export, require_tensorflow
 from keras_resnet.tasks import task_of
 from keras_resnet.training import checkpoint
 from keras_resnet.training.history import read_history
-from keras_resnet.training.preparation import open_training_data, prepare_data
+from keras_resnet.training.preparation import open_training_data
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,10 @@ def tune(
     # What would fail every trial stops the search here.
     choose_runtime(chosen.precision, chosen.xla)
     role = cluster_role()
-    space = make_space(chosen, open_training_data(folder, data, chosen))
+    # A search that resumes keeps the default space that it began with.
+    begun = (folder / SEARCH_FILE).is_file()
+    shortcuts = SearchStore(folder).read().pretrained_shortcuts if begun else PRETRAINED_SEARCH_SHORTCUTS
+    space = make_space(chosen, open_training_data(folder, data, chosen), shortcuts)
     if dry_run:
         with (
             tempfile.TemporaryDirectory() as temporary,
@@ -120,13 +125,16 @@ def _with_prepared_data(
 ) -> Iterator[tuple[Space, Path]]:
     """The space with its data decoded and split, and the cache's folder. That is under `home`, if one is given."""
     with scratch(home or folder) as cache:
-        yield replace(space, data=prepare_data(space.data, space.reference, settings, folder, cache, ranks=True)), cache
+        yield with_prepared_data(space, settings, SearchStore(folder), cache), cache
 
 
 def _checked_record(space: Space, settings: SearchSettings, store: SearchStore) -> SearchRecord:
     """A new search's record, or the one on disk if its settings and data are the same as now."""
     record = SearchRecord(
-        settings=settings.identity(), data=space.data.record().identity(), versions=library_versions()
+        settings=settings.identity(),
+        data=space.data.record().identity(),
+        pretrained_shortcuts=PRETRAINED_SEARCH_SHORTCUTS,
+        versions=library_versions(),
     )
     if not (store.folder / SEARCH_FILE).exists():
         return record

@@ -5,6 +5,7 @@ import shutil
 from keras_resnet.config.stored import RunRecord
 from keras_resnet.files import locked
 from keras_resnet.runs import RUN_FILE, WINNER, scratch
+from keras_resnet.search.preparation import reuse_features
 from keras_resnet.search.space import Space
 from keras_resnet.search.store import SearchStore, TrialSpec
 from keras_resnet.training import checkpoint
@@ -26,4 +27,5 @@ def finish_winner(space: Space, store: SearchStore, name: str) -> None:
             shutil.copytree(trial / checkpoint.CHECKPOINTS, folder / checkpoint.CHECKPOINTS, dirs_exist_ok=True)
             # The checkpoint belongs to the plan that the trial recorded.
             RunRecord.read(trial / RUN_FILE).replace(status="running").write(folder / RUN_FILE)
+        reuse_features(space, store, point, folder)
         run_job(job, folder, cache)

@@ -9,10 +9,10 @@ from keras_resnet.data.sources import open_data
 from keras_resnet.files import locked
 from keras_resnet.reports.search_report import pareto_front
 from keras_resnet.search import oracle
-from keras_resnet.search.results import summarise
 from keras_resnet.search.space import make_space
 from keras_resnet.search.store import SearchStore, TrialSpec
 from keras_resnet.search.strategy import Strategy
+from keras_resnet.search.verdict import summarise
 from tests.helpers import stripes
 
 GRID = {"depths": "8,14,20", "shortcuts": "A,B,C,none"}

@@ -169,6 +169,28 @@ def test_the_time_budget_stops_a_long_trial(data, tmp_path):
         kr.tune(data, tmp_path, shortcuts="A", time_budget=0.25, **SETTINGS | {"epochs": 100_000})
 
 
+def test_a_search_on_few_photos_ranks_weights_and_sizes_out_of_fold(photos, hub, tmp_path):
+    names = ["timm/resnet18.a1_in1k", "timm/resnet18.tv_in1k"]
+    for name in names:
+        hub(name)
+    search = kr.tune(photos, tmp_path, weights=",".join(names), sizes="48,64", max_trials=3, repeats=2)
+    tried, images = search.trials[:3], len(list((photos / "Train").rglob("*.jpg")))
+    plans = [Run.open(tmp_path / "trials" / row["name"]).record.settings for row in tried]
+    assert [(plan.weights, plan.preprocessing.side, plan.preprocessing.interpolation) for plan in plans] == [
+        (names[0], 48, "bicubic"),
+        (names[0], 64, "bicubic"),
+        (names[1], 48, "bilinear"),
+    ]
+    assert {(row["out_of_fold"], row["val_images"], len(row["val_top1_by_seed"])) for row in tried} == {
+        (True, images, 1)
+    }
+    assert search.best["test_top1"] == kr.evaluate(search, photos)["top1"]
+    assert kr.load_tuner(tmp_path).get_best_hyperparameters()[0]["size"] == search.best["size"]
+    page = (tmp_path / "report.html").read_text()
+    assert 'href="best/report.html"' in page and (tmp_path / "best/report.html").exists()
+    assert "picked as the best of 3" in page and search.best["reason"] in page
+
+
 def test_a_search_on_photos_fine_tunes_and_trains_its_winner_for_longer(photos, hub, tmp_path):
     hub("timm/resnet18.a1_in1k")
     search = kr.tune(photos, tmp_path, depths="18", size=32, epochs=1, final_epochs=2)

@@ -1,0 +1,67 @@
+"""Why a winner won, which trials tie with it, and what it can be expected to score."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from keras_resnet.config.search import TrialResult
+from keras_resnet.reports.search_report import trade_off, winners_scores
+from keras_resnet.search.comparison import corrected_accuracy, paired_test
+from keras_resnet.search.store import TrialSpec
+from keras_resnet.search.verdict import summarise
+from keras_resnet.tasks import TASKS
+from tests.search.test_strategy import Simulated
+
+
+def verdict(folder, hits, losses=None):
+    search = Simulated(folder, depths=list(hits), shortcuts="A")
+    for depth, own in hits.items():
+        scores = {"val_score": own.count("1") / len(own), "val_loss": (losses or {}).get(depth, 1)}
+        TrialResult(hits=own, out_of_fold=len(own) > 20, **scores).write(
+            search.store.result_file(TrialSpec(f"d{depth}-A"))
+        )
+    return summarise([*search.points.values()], search.settings, search.store, "val_top1")
+
+
+def test_a_tie_is_broken_by_loss_and_says_so(tmp_path):
+    result = verdict(tmp_path, {8: "01" + "1" * 98, 14: "10" + "1" * 98, 20: "0" * 30 + "1" * 70}, {14: 0.5})
+    best = result["best"]
+    assert (best["name"], best["tied_with"]) == ("d14-A", ["d8-A"])
+    assert "ties with d8-A at 99.0%" in best["reason"] and "lowest loss: 0.5000 against 1.0000" in best["reason"]
+    assert "can't be told from d8-A" in result["notes"][0] and "8 ms an image against 14" in result["notes"][0]
+    lines = trade_off(result["trials"], [], best, "val_top1", "accuracy").axes[0].lines
+    assert {line.get_label(): list(line.get_xdata()) for line in lines[1:]} == {
+        "winner": [14],
+        "can't be told from the winner": [8],
+        "worse, by a paired test": [20],
+    }
+
+
+def test_a_tie_with_a_dearer_network_is_named_too(tmp_path):
+    result = verdict(tmp_path, {8: "1" * 100, 14: "0" * 4 + "1" * 96})
+    assert (result["best"]["tied_with"], result["best"]["cheaper_and_as_good"]) == (["d14-A"], [])
+    assert result["trials"][1]["against_winner"]["p_value"] == pytest.approx(
+        stats.binomtest(4, 4, 0.5, "greater").pvalue
+    )
+
+
+@pytest.mark.parametrize(("held_out", "winner"), [("1" * 19 + "0", "d8-A"), ("1" * 20, "d14-A")])
+def test_scores_on_different_images_meet_on_those_they_share(tmp_path, held_out, winner):
+    best = verdict(tmp_path, {8: "0" + "1" * 19 + "10" * 40, 14: held_out})["best"]
+    assert best["name"] == winner and "Of the 20 that they share" in best["reason"]
+
+
+def test_among_equal_candidates_none_is_called_best_and_the_corrected_score_is_not_flattered():
+    generator, picked, corrected, separated = np.random.default_rng(0), [], [], 0
+    for _ in range(40):
+        hits = sorted((generator.random((8, 1, 200)) < 0.7).astype(float), key=np.mean, reverse=True)
+        picked.append(hits[0].mean())
+        corrected.append(corrected_accuracy(hits))
+        separated += not any(paired_test(hits[0], rival, 7)["tied"] for rival in hits[1:])
+    assert np.mean(picked) > 0.735 and np.mean(corrected) == pytest.approx(0.7, abs=0.012) and not separated
+
+
+def test_the_picked_score_is_marked_and_never_alone(tmp_path):
+    best = verdict(tmp_path, {8: "1" * 90 + "0" * 10, 14: "0" * 11 + "1" * 89})["best"]
+    expected, picked = winners_scores(best | {"test_top1": None}, TASKS["classify"])
+    assert (picked.value, picked.remark) == (0.9, "picked as the best of 2, so optimistic") and expected.value < 0.89
