@@ -104,9 +104,7 @@ def _points(settings: SearchSettings, data: Dataset, shortcuts: Sequence[str]) -
     distinct: dict[Any, Point] = {}
     for point in listed:
         own = point.settings
-        built = own.architecture().canonical() if own.depth or own.stages else (own.shortcut, own.width, own.version)
-        source = imagenet_name(own) if own.weights == "imagenet" else own.weights
-        distinct.setdefault((built, source, own.size, own.learning_rate, own.weight_decay), point)
+        distinct.setdefault((_network(own), own.size, own.learning_rate, own.weight_decay), point)
     if repeated := len(listed) - len(distinct):
         note(f"{repeated} of {len(listed)} points build the same network as another, and are tried once.")
     wanted = settings.starting_weights(photos=data.photos)
@@ -114,6 +112,15 @@ def _points(settings: SearchSettings, data: Dataset, shortcuts: Sequence[str]) -
     if scratch:
         note(f"There are no pretrained weights for {', '.join(scratch)}. These train from scratch, at a disadvantage.")
     return list(distinct.values())
+
+
+def _network(settings: TrainSettings) -> tuple[Any, ...]:
+    """Equal for two points that start from the same network with the same weights."""
+    if settings.weights == "imagenet":
+        return (imagenet_name(settings),)
+    if settings.depth or settings.stages:
+        return settings.weights, settings.architecture().canonical()
+    return settings.weights, *filter(None, (settings.shortcut, settings.width, settings.version))
 
 
 def _axes(settings: SearchSettings, data: Dataset, shortcuts: Sequence[str]) -> dict[str, Sequence[Any]]:
