@@ -164,7 +164,10 @@ def _search(launcher: Launcher, settings: SearchSettings, record: SearchRecord, 
         winner = launcher.finish_winner(result["best"]["name"])
 
     task = task_of(winner.record)
-    result["best"] |= {"run": str(winner.folder), f"test_{task.metric}": winner.metrics.get(f"test_{task.metric}")}
+    test = {
+        f"test_{name}": winner.metrics.get("test", {}).get(name) for name in (task.metric, f"{task.metric}_interval")
+    }
+    result["best"] |= {"run": str(winner.folder), **test}
     histories = {row["name"]: read_history(store.run_folder(TrialSpec(row["name"]))) for row in result["trials"]}
     write_search_report(store.folder / "report.html", result, histories, winner.record, task)
     record = record.replace(status="finished", result=result)
