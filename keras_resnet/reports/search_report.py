@@ -35,16 +35,16 @@ class Score:
 def winners_scores(best: Row, task: Any) -> list[Score]:
     """The scores that had no part in the choice come first. The one that was picked is marked."""
     scores, title, count = [], task.metric_title, best.get("picked_from")
+    kind = "Out-of-fold" if best.get("out_of_fold") else "Validation"
     if (test := best.get(f"test_{task.metric}")) is not None:
         scores.append(
             Score(f"Test {title}", test, "scored once, after the choice", best.get(f"test_{task.metric}_interval"))
         )
     if (corrected := best.get("corrected_accuracy")) is not None:
         name = title if task.history_column == "accuracy" else "share of images wholly right"
-        scores.append(Score(f"Expected {name}", corrected, "validation, corrected for the choice"))
+        scores.append(Score(f"{kind} {name}", corrected, "corrected for the choice"))
     remark = "" if count == 1 else f"picked as the best{f' of {count}' if count else ''}, so optimistic"
-    kind = "Out-of-fold" if best.get("out_of_fold") else "Validation"
-    return [*scores, Score(f"{kind} {title}", best[f"val_{task.metric}"], remark, best[f"val_{task.metric}_interval"])]
+    return [*scores, Score("Ranking score", best[f"val_{task.metric}"], remark, best[f"val_{task.metric}_interval"])]
 
 
 def against_winner(row: Row) -> str | None:
