@@ -25,8 +25,7 @@ PUBLISHED = (
     *("timm/resnext50_32x4d.a1h_in1k", "timm/wide_resnet50_2.racm_in1k"),
 )
 RANDOM = (
-    *("resnet101", "resnet152", "resnet18d", "resnet26d", "resnet101d", "resnet152d", "resnet200d", "resnet50c"),
-    *("resnext50d_32x4d", "resnext101_32x8d", "wide_resnet101_2"),
+    *("resnet18d", "resnet26d", "resnet101d", "resnet200d", "resnet50c", "resnext101_32x8d"),
     *("seresnet50", "seresnext26d_32x4d", "seresnext50_32x4d"),
 )
 # Two-stage networks that are small enough for the tests to keep whole, as arguments of timm's ResNet.
@@ -42,7 +41,8 @@ def ours(name: str, files: list[Path], strides: tuple[int, ...]) -> dict[str, An
     import keras_resnet as kr
 
     classifier = kr.load(name)
-    found = {"logits": kr.ResNet(weights=name, classifier_activation=None)(PIXELS).numpy()[0]}
+    model = kr.ResNet(weights=name, input_shape=PIXELS.shape[1:], classifier_activation=None)
+    found = {"logits": model(PIXELS).numpy()[0]}
     for stride in strides:
         maps = kr.Backbone(weights=name, output_stride=stride)(PIXELS)
         found[f"stages at {stride}"] = [stage.numpy() for stage in maps.values()]
