@@ -1,4 +1,4 @@
-"""What a network's classifier reads of each image."""
+"""What a network's classifier reads of each image, and predictions from that."""
 
 import keras
 import numpy as np
@@ -8,7 +8,10 @@ from keras_resnet.console import progress
 from keras_resnet.data.dataset import Split
 from keras_resnet.errors import UnreadableImage
 from keras_resnet.inference.classifier import Engine, KerasClassifier
-from keras_resnet.models.heads import FEATURES
+from keras_resnet.models.heads import FEATURES, LOGITS
+
+# bfloat16 moves a calibrated logit by far less than this.
+ROUNDING_MARGIN = 0.2
 
 
 class _Features(KerasClassifier):
@@ -29,3 +32,17 @@ def pooled_features(model: keras.Model, interface: ModelInterface, images: Split
             rows.append(row)
             bar.update()
     return np.stack(rows)
+
+
+def predict_quickly(classifier: KerasClassifier, images: Split) -> np.ndarray:
+    """float32's score in less time: bfloat16 for all images, and float32 again where rounding could matter."""
+    task, (kernel, bias) = classifier.task, classifier.model.get_layer(LOGITS).get_weights()
+    if not (task.scores_decisions and classifier.folding_pays(len(images))):
+        return classifier.predict(images)
+    logits = pooled_features(classifier.model, classifier.interface, images, bfloat16=True) @ kernel + bias
+    probabilities = task.activate(logits)
+    decisions = task.decisions(probabilities)
+    close = ~task.hits(task.activate(logits + np.where(decisions, -ROUNDING_MARGIN, ROUNDING_MARGIN)), decisions)
+    if close.any():
+        probabilities[close] = classifier.predict(images.take(close))
+    return probabilities

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from keras_resnet.config.recipe import Recipe
 from keras_resnet.config.search import SearchSettings
 from keras_resnet.data.loader import Loader
 from keras_resnet.runtime.precision import choose_runtime
@@ -23,12 +24,21 @@ def step_seconds(job: Job) -> float:
     return median_ms(lambda: model.train_on_batch(*batch)) / 1000
 
 
+def _certain_steps(recipe: Recipe) -> float:
+    """Without the phases that wait for a promise of gain. A pass for features costs about a fifth of an epoch."""
+    return sum(
+        recipe.steps_per_epoch / 5 if phase.method == "probe" else recipe.steps
+        for phase in recipe.phases
+        if not phase.needs_promise
+    )
+
+
 def estimate(space: Space, settings: SearchSettings, store: SearchStore) -> dict[str, Any]:
     strategy = Strategy(space.points, settings, store)
     planned, rows = strategy.initial_points(), []
     # The number of steps depends only on whether a point is pretrained.
     examples = {point.pretrained: point for point in space.points}
-    steps = {pretrained: space.job(point).plan.recipe.steps for pretrained, point in examples.items()}
+    steps = {pretrained: _certain_steps(space.job(point).plan.recipe) for pretrained, point in examples.items()}
     for point in space.points:
         row, cost = point_row(point, settings, store, space.score_key), store.cost(point)
         if point.name in planned and cost and cost.step_seconds:

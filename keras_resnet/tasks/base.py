@@ -41,6 +41,8 @@ class Task(ABC):
     metric: ClassVar[str]
     metric_title: ClassVar[str]
     history_column: ClassVar[str]
+    # Whether that score depends on the predicted classes alone, and not on their probabilities.
+    scores_decisions: ClassVar[bool] = False
     # The keys that `serve` gives. A client tells the task by them, so each task needs a set of its own.
     served_outputs: ClassVar[frozenset[str]]
     # This task's part of a run's report.

@@ -11,7 +11,7 @@ from keras_resnet.files import replacing
 from keras_resnet.inference.explain import grad_cam
 from keras_resnet.models.cost import total
 from keras_resnet.models.record import set_record
-from keras_resnet.runs import HEAD_IMAGES_FILE, MODEL_FILE
+from keras_resnet.runs import HEAD_IMAGES_FILE, MODEL_FILE, SEARCH_FILE, WINNER
 from keras_resnet.tasks import task_of
 from keras_resnet.training.checkpoint import DIVERGED
 from keras_resnet.training.trainer import Trainer
@@ -53,6 +53,7 @@ def write_report(trainer: Trainer, record: RunRecord, probabilities: dict[str, n
 
     task, part = trainer.task, next((part for part in ("test", "val") if part in probabilities), None)
     values: dict[str, Any] = {"task": task, "part": part}
+    values["won_search"] = trainer.folder.name == WINNER and trainer.folder.with_name(SEARCH_FILE).is_file()
     if part:
         split = trainer.scored[part]
         scored = probabilities[part], task.targets(split.labels)

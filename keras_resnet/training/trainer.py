@@ -14,6 +14,7 @@ from keras_resnet.data.dataset import Split
 from keras_resnet.data.labels import balancing_weights, class_counts
 from keras_resnet.data.loader import Loader
 from keras_resnet.inference.classifier import LoadedClassifier
+from keras_resnet.inference.features import predict_quickly
 from keras_resnet.models.backbone import Stages
 from keras_resnet.models.heads import LOGITS
 from keras_resnet.runtime.devices import Devices, find_devices
@@ -80,7 +81,12 @@ class Trainer:
 
     def final_probabilities(self, part: str) -> np.ndarray:
         """For the `scored` images."""
-        return self.out_of_fold if part == "val" and self.out_of_fold is not None else self.predict(part)
+        if part == "val" and self.out_of_fold is not None:
+            return self.out_of_fold
+        # Where only the head was fitted, scoring would otherwise take most of the run.
+        if self._probe and self.runtime.precision == "mixed_bfloat16":
+            return predict_quickly(self.classifier, self.splits[part])
+        return self.predict(part)
 
     def targets(self, part: str) -> np.ndarray:
         return self.task.targets(self.splits[part].labels)

@@ -5,6 +5,9 @@ import pytest
 import safetensors
 
 import keras_resnet as kr
+from keras_resnet.data.sources import open_data
+from keras_resnet.inference import classifier
+from keras_resnet.inference.features import predict_quickly
 from keras_resnet.models.pretrained.sources import open_weights
 from keras_resnet.training import checkpoint, job
 from keras_resnet.training.history import read_history
@@ -97,3 +100,10 @@ def test_a_stopped_fine_tune_ends_as_an_unbroken_one(weak_parent, unbroken, tmp_
     resumed = kr.train("digits", tmp_path, weights=weak_parent, **TUNING)
     assert "Resuming at step" in capsys.readouterr().err
     np.testing.assert_array_equal(weights_of(resumed), weights_of(unbroken))
+
+
+def test_quick_predictions_have_float32s_classes(digits_run, monkeypatch):
+    monkeypatch.setattr(classifier, "FOLDING_PAYS", 0)
+    loaded, images = kr.load(digits_run), open_data("digits").splits["test"]
+    quick, exact = predict_quickly(loaded, images), loaded.predict(images)
+    assert (quick.argmax(1) == exact.argmax(1)).all() and 0 < np.abs(quick - exact).max() < 0.05
