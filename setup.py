@@ -39,6 +39,8 @@ setup(
         "pydantic>=2.14,<3",
         "pyyaml>=6,<7",
         "requests>=2.34,<3",
+        "rich>=13.9,<16",
+        "rich-argparse>=1.7,<2",
         "safetensors>=0.8,<1",
         "scikit-learn>=1.9,<2",
         "scipy>=1.17,<2",

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from keras_resnet import __version__
+from keras_resnet.cli.help import Parser
 from keras_resnet.console import note
 from keras_resnet.errors import UserError, is_disk_full
 from keras_resnet.runtime.startup import configure_process
@@ -16,12 +17,12 @@ VERBS = ("train", "tune", "evaluate", "predict", "export", "summary", "study", "
 
 
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("keras-resnet", description="Build, train, search and export residual networks.")
+    parser = Parser(description="Build, train, search and export residual networks.")
     parser.add_argument("--version", action="version", version=__version__)
-    verbs = parser.add_subparsers(required=True, metavar="COMMAND")
+    verbs = parser.add_subparsers(title="commands", required=True, metavar="COMMAND", prog=parser.prog)
     for verb in VERBS:
         module = import_module(f"{__name__}.{verb}")
-        command = verbs.add_parser(verb, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        command = verbs.add_parser(verb, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run, verb=verb)
     return parser

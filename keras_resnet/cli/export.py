@@ -13,7 +13,13 @@ from keras_resnet.runtime.startup import load_backend_quietly
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP.replace(" an export,", ""))
     parser.add_argument("base", metavar="BASE", help="the folder of versions, such as saved_models/flowers")
-    parser.add_argument("--format", type=str.lower, choices=get_args(ExportFormat), default="savedmodel")
+    parser.add_argument(
+        "--format",
+        type=str.lower,
+        choices=get_args(ExportFormat),
+        default="savedmodel",
+        help="savedmodel is for TF Serving",
+    )
     parser.add_argument("--int8", action="store_true", help="quantize an ONNX or LiteRT export")
     add_precision(parser)
     parser.add_argument("--data", metavar="DATA", help="images to calibrate or compare on (default: the run's)")

@@ -1,23 +1,98 @@
 """Flags from the fields of a settings record, and tables for standard output."""
 
 import argparse
-from collections.abc import Iterable, Sequence
-from typing import Any, get_args
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated, Any, get_args, get_origin
 
+from pydantic.fields import FieldInfo
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from keras_resnet.config.architecture import NetworkOptions
+from keras_resnet.config.data import SplitOptions
 from keras_resnet.config.record import Record
+from keras_resnet.config.search import SearchSettings
+from keras_resnet.config.settings import RecipeOptions, TrainSettings
 from keras_resnet.config.stored import Precision
 from keras_resnet.console import printable
 
 DATA_HELP = "a folder of images, a CSV or text list, a .zip or .npz file, tfds:NAME or digits"
 MODEL_HELP = "a run, a search, an export, or a hub name such as timm/resnet18.a1_in1k"
+NUMBER = re.compile(r"-|[-+]?[\d,.]+(e[-+]\d+)?%?")
+
+# The settings that most commands give. Help lists them first, in this order, and then each group.
+COMMON = ("depths", "shortcuts", "depth", "weights", "size", "epochs", "batch_size", "learning_rate", "export")
+GROUPS = (
+    ("data", SplitOptions.model_fields.keys() | {"resize"}),
+    ("training", RecipeOptions.model_fields.keys() | {"seed"}),
+    ("network", NetworkOptions.model_fields.keys()),
+    ("speed and checkpoints", {"precision", "xla", "checkpoint_seconds"}),
+)
+SEARCH_GROUP = ("search", SearchSettings.model_fields.keys() - TrainSettings.model_fields.keys())
+# Where a setting's type says too little. Any other is N, NUMBER, NAME or a list of them.
+PLACEHOLDERS = {
+    "ALPHA": ("mixup", "cutmix"),
+    "BASE": ("export",),
+    "CHAR": ("label_separator",),
+    "COLUMN": ("image_column", "label_columns", "split_column", "group_column"),
+    "FACTOR": ("width", "widths", "shortcut_scale"),
+    "MINUTES": ("time_budget",),
+    "MS": ("max_latency_ms",),
+    "N": ("max_params",),
+    "PIXELS": ("size", "sizes"),
+    "RATE": ("learning_rate", "learning_rates", "weight_decay", "weight_decays", "dropout", "stochastic_depth"),
+    "SECONDS": ("checkpoint_seconds",),
+    "SHARE": ("val_fraction", "label_smoothing", "small_steps"),
+    "SOURCE": ("weights", "weight_sets"),
+}
 
 
 def add_settings(parser: argparse.ArgumentParser, record: type[Record]) -> None:
     """Values stay text here: the record checks them, as it does those of a config file."""
-    for name, field in record.model_fields.items():
-        switch = field.annotation in (bool, bool | None)
-        kind: dict[str, Any] = {"action": argparse.BooleanOptionalAction} if switch else {"metavar": "X"}
-        parser.add_argument(f"--{name.replace('_', '-')}", help=field.description, **kind)
+    remaining = dict(record.model_fields)
+    for name in COMMON:
+        if name in remaining:
+            parser.add_argument(_flag(name), **_described(name, remaining.pop(name)))
+    groups = (SEARCH_GROUP, *GROUPS) if issubclass(record, SearchSettings) else GROUPS
+    for title, members in groups:
+        # A group of one flag is not worth its heading.
+        if len(names := [name for name in remaining if name in members]) > 1:
+            group = parser.add_argument_group(title)
+            for name in names:
+                group.add_argument(_flag(name), **_described(name, remaining.pop(name)))
+    for name, field in remaining.items():
+        parser.add_argument(_flag(name), **_described(name, field))
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _described(name: str, field: FieldInfo) -> dict[str, Any]:
+    text = field.description or ""
+    if field.default not in (None, ()):
+        text += f" (default: {field.default})"
+    kinds = set(_kinds(field.annotation))
+    kind = {"action": argparse.BooleanOptionalAction} if bool in kinds else {"metavar": _placeholder(name, kinds)}
+    return {"help": text.replace("%", "%%"), **kind}
+
+
+def _kinds(annotation: Any) -> Iterator[Any]:
+    """A type and all that it is made of."""
+    yield get_origin(annotation) or annotation
+    for argument in get_args(annotation)[: 1 if get_origin(annotation) is Annotated else None]:
+        yield from _kinds(argument)
+
+
+def _placeholder(name: str, kinds: set[Any]) -> str:
+    by_type = "N" if int in kinds else "NUMBER" if float in kinds else "NAME"
+    word = next((word for word, names in PLACEHOLDERS.items() if name in names), by_type)
+    return f"{word},..." if Ellipsis in kinds else word
 
 
 def add_job(parser: argparse.ArgumentParser, record: type[Record]) -> None:
@@ -32,7 +107,7 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def add_precision(parser: argparse.ArgumentParser) -> None:
-    text = "bfloat16 is faster on processors that have it, and is compared with float32"
+    text = "bfloat16 is faster on processors that have it, and is compared with float32 (default: float32)"
     parser.add_argument("--precision", choices=get_args(Precision), help=text)
 
 
@@ -45,7 +120,20 @@ def say(text: str) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    cells = [list(header), *([printable("-" if cell is None else str(cell)) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    """Numbers are aligned right. Nothing is cut off, and outside a terminal each row is one line."""
+    cells = [[printable("-" if cell is None else str(cell).strip()) for cell in row] for row in rows]
+    console = Console(force_jupyter=False)
+    table = Table(box=box.SIMPLE_HEAD if console.is_terminal else None, show_edge=False, pad_edge=False)
+    for index, heading in enumerate(map(printable, header)):
+        column = [row[index] for row in cells]
+        numeric = index > 0 and all(NUMBER.fullmatch(cell) for cell in column)
+        longest_word = max((cell_len(word) for cell in (heading, *column) for word in cell.split()), default=1)
+        table.add_column(Text(heading), justify="right" if numeric else "left", min_width=longest_word)
     for row in cells:
-        say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        # Rich would read a plain string as markup.
+        table.add_row(*map(Text, row))
+    if not console.is_terminal:
+        console.width = sys.maxsize
+    with console.capture() as captured:
+        console.print(table, crop=False)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)

@@ -13,7 +13,7 @@ from keras_resnet.runtime.startup import load_backend_quietly
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=f"{MODEL_HELP}; with --server, the model's name there")
     parser.add_argument("paths", metavar="PATH", nargs="*", type=Path, help="image files, or folders of them")
-    parser.add_argument("--top", type=int, default=5, metavar="K", help="classes per image (default 5)")
+    parser.add_argument("--top", type=int, default=5, metavar="K", help="classes per image")
     parser.add_argument("--csv", type=Path, metavar="FILE", help="also write each image's best class here")
     parser.add_argument("--server", metavar="URL", help="ask TF Serving's REST port, such as http://localhost:8501")
     parser.add_argument("--timeout", type=float, default=30, metavar="SECONDS", help="for each request to the server")

@@ -18,9 +18,9 @@ OF_MODELS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    studies = parser.add_subparsers(dest="study", required=True, metavar="NAME")
+    studies = parser.add_subparsers(title="studies", prog=parser.prog, dest="study", required=True, metavar="NAME")
     for name, summary in {**TRAINING, **OF_MODELS, "cost": "parameters and multiply-adds beside VGG-19"}.items():
-        study = studies.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        study = studies.add_parser(name, help=summary, description=summary)
         if name in TRAINING:
             study.add_argument("data", metavar="DATA", help=DATA_HELP)
             add_settings(study, TrainingStudySettings)
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             study.add_argument("--data", required=True, metavar="DATA", help=DATA_HELP)
             add_settings(study, ModelStudySettings)
         study.add_argument(
-            "--out", type=Path, default=Path("runs", f"study-{name}"), metavar="DIR", help="default %(default)s"
+            "--out", type=Path, default=Path("runs", f"study-{name}"), metavar="DIR", help="folder for the results"
         )
         add_json(study)
 

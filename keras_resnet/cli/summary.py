@@ -14,10 +14,10 @@ from keras_resnet.runtime.startup import load_backend_quietly
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, NetworkOptions)
     parser.add_argument(
-        "--size", type=int, metavar="PX", help="side of the input (default 224, or 32 for three stages)"
+        "--size", type=int, metavar="PX", help="side of the input (default: 224, or 32 for three stages)"
     )
-    parser.add_argument("--channels", type=int, choices=(1, 3), default=3)
-    parser.add_argument("--classes", type=int, metavar="N", help="default 1000, or 10 for three stages")
+    parser.add_argument("--channels", type=int, choices=(1, 3), default=3, help="of the input")
+    parser.add_argument("--classes", type=int, metavar="N", help="outputs (default: 1000, or 10 for three stages)")
     add_json(parser)
 
 
@@ -44,5 +44,5 @@ def run(arguments: argparse.Namespace) -> None:
     rows = [*parts(model), total(model)]
     print_table(
         ("part", "output", "parameters", "multiply-adds"),
-        ((p.name, "x".join(map(str, p.shape)), f"{p.parameters:>12,}", f"{p.multiply_adds:>15,}") for p in rows),
+        ((p.name, "x".join(map(str, p.shape)), f"{p.parameters:,}", f"{p.multiply_adds:,}") for p in rows),
     )

@@ -79,24 +79,45 @@ class Architecture(Record):
 
 
 class NetworkOptions(Record):
-    depth: PositiveInt | None = Field(default=None, description="18, 34, 50, 101, 152, or 6n+2 such as 20 and 56")
+    depth: PositiveInt | None = Field(
+        default=None,
+        description="18, 34, 50, 101, 152, or 6n+2 such as 20 and 56 (default: 50 for photos, 20 for small arrays)",
+    )
     stages: Annotated[tuple[PositiveInt, ...], CommaList, Field(min_length=1, max_length=6)] | None = Field(
         default=None, description="blocks per stage in place of a depth, such as 3,4,6,3"
     )
-    family: Family | None = Field(default=None, description="imagenet (four stages) or cifar (three)")
-    block: Block | None = Field(default=None, description="basic, bottleneck or single")
-    shortcut: Shortcut | None = Field(default=None, description="A, B, C, D or none")
-    version: Version | None = Field(default=None, description="v1 (the paper), v1.5 or v2 (pre-activation)")
-    width: Width | None = Field(default=None, description="factor on every layer's channels")
-    stem: Stem | None = Field(default=None, description="7x7, 3x3 or deep")
-    groups: PositiveInt | None = Field(default=None, description="groups of a bottleneck's 3x3 convolution (ResNeXt)")
+    family: Family | None = Field(
+        default=None, description="imagenet for four stages, or cifar for three (default: by the depth)"
+    )
+    block: Block | None = Field(default=None, description="basic, bottleneck or single (default: by the depth)")
+    shortcut: Shortcut | None = Field(
+        default=None,
+        description="A, B, C, D or none (default: A for three stages, B for four, D for the default photo network)",
+    )
+    version: Version | None = Field(
+        default=None,
+        description="v1 as in the paper, v1.5, or v2 for pre-activation (default: v1, or that of the weights)",
+    )
+    width: Width | None = Field(default=None, description="factor on every layer's channels (default: 1)")
+    stem: Stem | None = Field(
+        default=None, description="7x7, 3x3 or deep (default: 7x7, or 3x3 for three stages or up to 64 pixels)"
+    )
+    groups: PositiveInt | None = Field(
+        default=None, description="groups of a bottleneck's 3x3 convolution, as in ResNeXt (default: 1)"
+    )
     group_width: PositiveInt | None = Field(default=None, description="channels per group in the first stage")
-    squeeze_excite: Rate | None = Field(default=None, description="squeeze-and-excitation ratio, such as 0.0625")
-    dropout: Rate | None = Field(default=None, description="dropout rate before the classifier")
-    stochastic_depth: Rate | None = Field(default=None, description="chance of skipping the last block's branch")
-    zero_init: bool | None = Field(default=None, description="start every branch at zero")
-    shortcut_scale: float | None = Field(default=None, description="constant factor on the shortcut")
-    merge: Merge | None = Field(default=None, description="add, or concat to concatenate branch and shortcut")
+    squeeze_excite: Rate | None = Field(
+        default=None, description="squeeze-and-excitation ratio, such as 0.0625 (default: off)"
+    )
+    dropout: Rate | None = Field(default=None, description="dropout rate before the classifier (default: 0)")
+    stochastic_depth: Rate | None = Field(
+        default=None, description="chance of skipping the last block's branch (default: 0)"
+    )
+    zero_init: bool | None = Field(default=None, description="start every branch at zero (default: off)")
+    shortcut_scale: float | None = Field(default=None, description="constant factor on the shortcut (default: 1)")
+    merge: Merge | None = Field(
+        default=None, description="add, or concat to concatenate branch and shortcut (default: add)"
+    )
 
     def architecture(self, image_side: int | None = None) -> Architecture:
         """Fill in the paper's choice wherever the user made none."""

@@ -30,5 +30,10 @@ class DataOptions(Record):
 
 
 class SplitOptions(DataOptions):
-    val_fraction: Rate | None = Field(default=None, description="share held out where the data has no validation split")
-    train_images: PositiveInt | None = Field(default=None, description="train on a stratified part of this many images")
+    val_fraction: Rate | None = Field(
+        default=None,
+        description="share held out where the data has no validation split (default: 15%, less above 2,000 images)",
+    )
+    train_images: PositiveInt | None = Field(
+        default=None, description="train on a stratified part of this many images (default: all)"
+    )

@@ -27,10 +27,10 @@ HALVING_ROUNDS = ((25, 1), (50, 1 / 3), (100, 1 / 6))
 
 class SearchSettings(TrainSettings):
     depths: Annotated[tuple[PositiveInt, ...], CommaList] = Field(
-        default=(), description="depths to try, such as 20,32"
+        default=(), description="depths to try (default: 20,32, or 18,34,50 with ImageNet weights)"
     )
     shortcuts: Annotated[tuple[Shortcut, ...], CommaList] = Field(
-        default=(), description="shortcuts to try, such as A,B,C"
+        default=(), description="shortcuts to try (default: A,B,C, or B,D with ImageNet weights)"
     )
     widths: Annotated[tuple[Width, ...], CommaList] = Field(default=(), description="width factors to try")
     versions: Annotated[tuple[Version, ...], CommaList] = Field(
@@ -47,7 +47,7 @@ class SearchSettings(TrainSettings):
         default=(), description="weight decays to try"
     )
     strategy: Annotated[Literal["grid", "random", "bayesian", "halving"], AnyCase] = Field(
-        default="grid", description="grid (default), random, bayesian or halving"
+        default="grid", description="grid, random, bayesian or halving"
     )
     max_trials: PositiveInt | None = Field(
         default=None, description="points to try (default: all, or 10 if random or bayesian)"

@@ -30,39 +30,68 @@ Size = Annotated[Side | tuple[Side, Side], BeforeValidator(_sides)]
 
 class RecipeOptions(Record):
     recipe: RecipeName | None = Field(
-        default=None, description="fast, paper or finetune (default with pretrained weights)"
+        default=None, description="fast, paper or finetune (default: finetune with pretrained weights, else fast)"
     )
-    epochs: PositiveInt | None = Field(default=None, description="length of the schedule")
-    batch_size: PositiveInt | None = Field(default=None, description="images per step, over all devices")
-    learning_rate: PositiveFloat | None = Field(default=None, description="peak learning rate")
-    weight_decay: NonNegativeFloat | None = Field(default=None, description="in the terms of the recipe's optimizer")
-    flip: bool | None = Field(default=None, description="mirror training images")
-    label_smoothing: Rate | None = Field(default=None, description="share of each label spread over all classes")
-    mixup: NonNegativeFloat | None = Field(default=None, description="Mixup's alpha, such as 0.2")
-    cutmix: NonNegativeFloat | None = Field(default=None, description="CutMix's alpha, such as 1")
-    randaugment: Rate | None = Field(default=None, description="RandAugment's strength, such as 0.3")
+    epochs: PositiveInt | None = Field(
+        default=None,
+        description="length of the schedule (default: 30, or 15 from 10,000 images; 3 for finetune, which may "
+        "stop at the head)",
+    )
+    batch_size: PositiveInt | None = Field(
+        default=None,
+        description="images per step, over all devices (default: 32, or 64 for small images from scratch; more "
+        "for paper and on a GPU)",
+    )
+    learning_rate: PositiveFloat | None = Field(
+        default=None,
+        description="peak learning rate (default: 0.08 for fast, 0.1 for paper, by the weights for finetune)",
+    )
+    weight_decay: NonNegativeFloat | None = Field(
+        default=None,
+        description="in the terms of the recipe's optimizer (default: 0.04 for fast, 1e-4 for paper, 0.01 for "
+        "finetune)",
+    )
+    flip: bool | None = Field(default=None, description="mirror training images (default: by the data)")
+    label_smoothing: Rate | None = Field(
+        default=None, description="share of each label spread over all classes (default: 0.1, or 0 for paper)"
+    )
+    mixup: NonNegativeFloat | None = Field(default=None, description="Mixup's alpha, such as 0.2 (default: off)")
+    cutmix: NonNegativeFloat | None = Field(default=None, description="CutMix's alpha, such as 1 (default: off)")
+    randaugment: Rate | None = Field(default=None, description="RandAugment's strength, such as 0.3 (default: off)")
     weight_averaging: Rate | None = Field(
-        default=None, description="momentum of a moving average of weights, such as 0.99"
+        default=None, description="momentum of a moving average of weights, such as 0.99 (default: off)"
     )
-    head_start: bool | None = Field(default=None, description="a decorrelating first layer and small branches at first")
-    balance_classes: bool | None = Field(default=None, description="give each class the same total weight")
-    small_steps: Rate | None = Field(default=None, description="share of steps, at the start, on images of 3/4 size")
+    head_start: bool | None = Field(
+        default=None, description="a decorrelating first layer and small branches at first (default: on for fast)"
+    )
+    balance_classes: bool | None = Field(
+        default=None, description="give each class the same total weight (default: on for finetune)"
+    )
+    small_steps: Rate | None = Field(
+        default=None, description="share of steps, at the start, on images of 3/4 size (default: 0)"
+    )
 
 
 class TrainSettings(SplitOptions, RecipeOptions, NetworkOptions):
     weights: PathText | None = Field(
-        default=None, description="imagenet, none, a hub name, a safetensors file or a run"
+        default=None,
+        description="imagenet, none, a hub name, a safetensors file or a run (default: imagenet for photos, else none)",
     )
     size: Size | None = Field(
-        default=None, description="the network's input in pixels: a side, or height and width such as 96x480"
+        default=None,
+        description="the network's input in pixels: a side, or height and width such as 96x480 (default: 224 "
+        "for photos; arrays keep their size)",
     )
     resize: Annotated[Literal["crop", "stretch", "pad"], AnyCase] | None = Field(
         default=None,
         description="crop, stretch or pad (default: stretch for fine-tuning, or where a crop would lose much)",
     )
     seed: int = Field(default=0, ge=0, lt=2**31, description="seed of the split, the first weights and the data order")
-    precision: Precision | None = Field(default=None, description="float32, mixed, mixed_bfloat16 or mixed_float16")
-    xla: bool | None = Field(default=None, description="compile the step with XLA (default on a GPU)")
+    precision: Precision | None = Field(
+        default=None,
+        description="float32, mixed, mixed_bfloat16 or mixed_float16 (default: the fastest for the device)",
+    )
+    xla: bool | None = Field(default=None, description="compile the step with XLA (default: on for a GPU)")
     checkpoint_seconds: NonNegativeInt = Field(default=60, description="time between checkpoints inside an epoch")
 
     @property

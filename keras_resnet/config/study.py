@@ -16,7 +16,7 @@ class TrainingStudySettings(TrainSettings):
 
 class ModelStudySettings(Record):
     images: PositiveInt = Field(
-        default=500, description="images to measure on (paths and responses use up to 64 at a time)"
+        default=500, description="images to measure on; paths and responses use up to 64 at a time"
     )
     samples: PositiveInt = Field(default=5, description="random draws for each count of blocks")
     seed: int = Field(default=0, ge=0, description="seed of the draws")
