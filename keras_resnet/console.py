@@ -2,9 +2,18 @@
 
 import io
 import sys
-from typing import Any
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from tqdm import tqdm
+
+Item = TypeVar("Item")
+
+BAR_SECONDS, LOG_SECONDS = 0.2, 20
+# A step that is usually quick shows nothing for this long.
+PATIENCE_SECONDS = 1
 
 
 def printable(text: str) -> str:
@@ -21,8 +30,41 @@ class _LogLines(io.StringIO):
         return sys.stderr.write(f"{text.strip()}\n") if text.strip() else 0
 
 
+def _bar(label: str, delay: float = 0, **options: Any) -> "tqdm[Any]":
+    # A notebook is no terminal, but it too redraws a line after a carriage return.
+    redraws = sys.stderr.isatty() or type(sys.stderr).__module__.startswith(("ipykernel", "google.colab"))
+    file, interval = (sys.stderr, BAR_SECONDS) if redraws else (_LogLines(), LOG_SECONDS)
+    pace: dict[str, Any] = {"delay": max(delay, interval), "mininterval": interval, "maxinterval": 60, "miniters": 1}
+    return tqdm(desc=label, leave=False, file=file, **pace, **options)
+
+
 def progress(label: str, total: int, unit: str = "image", initial: int = 0) -> "tqdm[Any]":
     """A bar with the time left. In a log file it is a line every 20 seconds."""
-    file, interval = (sys.stderr, 0.2) if sys.stderr.isatty() else (_LogLines(), 20)
-    pace: dict[str, Any] = {"delay": interval, "mininterval": interval, "maxinterval": 60, "miniters": 1}
-    return tqdm(desc=label, total=total, initial=initial, unit=unit, leave=False, file=file, **pace)
+    return _bar(label, total=total, unit=unit, initial=initial)
+
+
+def tracked(label: str, items: Iterable[Item], total: int | None, unit: str = "image") -> Iterator[Item]:
+    """The items, with a bar if they take over a second."""
+    with _bar(label, PATIENCE_SECONDS, total=total, unit=unit) as bar:
+        for item in items:
+            yield item
+            bar.update()
+
+
+@contextmanager
+def working(label: str) -> Iterator[None]:
+    """The time so far, for a step that has nothing to count."""
+    done = threading.Event()
+    with _bar(label, PATIENCE_SECONDS, bar_format="{desc}: {elapsed}") as bar:
+
+        def tick() -> None:
+            while not done.wait(BAR_SECONDS):
+                bar.update()
+
+        clock = threading.Thread(target=tick, daemon=True)
+        clock.start()
+        try:
+            yield
+        finally:
+            done.set()
+            clock.join()

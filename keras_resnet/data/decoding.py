@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, JpegImagePlugin, UnidentifiedImageError
 
 from keras_resnet.config.preprocessing import MAX_JPEG_PIXELS, MAX_PIXELS, JpegDct
 from keras_resnet.errors import UnreadableImage
@@ -39,6 +39,12 @@ def decode(file: Path | bytes, jpeg_dct: JpegDct = "accurate") -> np.ndarray:
     """RGB pixels of shape (height, width, 3), with transparent parts on white: uint8, or uint16 from a 16-bit file."""
     with opened(file) as image:
         return pixels_of(image, jpeg_dct)
+
+
+def from_pillow(image: Image.Image) -> np.ndarray:
+    """The same for a caller's own image, which is left as it is."""
+    # This gives a copy with no file behind it.
+    return pixels_of(ImageOps.exif_transpose(image))
 
 
 @contextmanager

@@ -7,28 +7,32 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar, overload
 
 import keras
 import numpy as np
+from PIL import Image
 
 from keras_resnet.config.architecture import SMALL_IMAGE
 from keras_resnet.config.model import ModelInterface
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.config.stored import Precision
-from keras_resnet.console import note
+from keras_resnet.console import note, tracked
 from keras_resnet.data.dataset import Split
-from keras_resnet.data.decoding import ImageSource, load_pixels
+from keras_resnet.data.decoding import ImageSource, from_pillow, load_pixels
 from keras_resnet.data.parallel import each_image, in_batches
 from keras_resnet.data.readers.arrays import as_pixels
 from keras_resnet.data.views import centre_view, to_8_bit
-from keras_resnet.errors import UnreadableImage
+from keras_resnet.errors import UnreadableImage, UserError
+from keras_resnet.inference.inputs import OneOrMore, file_of, listed
 from keras_resnet.inference.precision import Network, beside_float32, in_float32, use_bfloat16
 from keras_resnet.runs import Run
 from keras_resnet.runtime.gpus import find_gpus
 from keras_resnet.tasks import task_of
+from keras_resnet.tasks.base import Prediction
 
 Item = TypeVar("Item")
+Images = np.ndarray | Split | OneOrMore
 
 # The most images and pixels in a batch. On a GPU that is 128 photos of 224 pixels.
 CPU_BATCH, GPU_BATCH, FOLDED_BATCH = (256, 2**19), (1024, 128 * 224**2), (256, 16 * 224**2)
@@ -111,29 +115,41 @@ class Classifier(ABC):
             rows = iter(network(good) if (good := usable(batch)) else ())
             yield from (view if isinstance(view, UnreadableImage) else next(rows) for view in batch)
 
-    def predict(self, images: np.ndarray | Split | Sequence[Any] | str | os.PathLike[str], **_: Any) -> np.ndarray:
-        """Probabilities of shape (N, classes) for a batch of pixels from 0 to 255, or for image files."""
-        if isinstance(images, str | os.PathLike):
-            images = [images]
+    @overload
+    def predict(self, images: Images, *, labels: Literal[False] = False, **_: Any) -> np.ndarray: ...
+    @overload
+    def predict(self, images: Images, *, labels: Literal[True], top: int = 5, **_: Any) -> list[Prediction]: ...
+    def predict(self, images: Images, *, labels: bool = False, top: int = 5, **_: Any) -> np.ndarray | list[Prediction]:
+        """Probabilities of shape (N, classes) for pixels from 0 to 255, PIL images, image files or folders.
+
+        With `labels`, each image's line of `keras-resnet predict --json`: its "file", "labels" and "scores".
+        """
+        if top < 1:
+            raise UserError(f"top must be 1 or more, not {top}.")
+        if not isinstance(images, np.ndarray | Split):
+            images = listed(images)
         elif isinstance(images, np.ndarray) and images.dtype.kind not in "UO":
             # One picture in colour, which would otherwise read as grey images three pixels wide.
             images = self._checked(images[None] if images.ndim == 3 and images.shape[-1] == 3 else images, "The batch")
         read = images.source if isinstance(images, Split) else lambda index: self._source(images[index])
-        indices, rows = range(len(images)), []
+        indices, rows = range(len(images)), list[Any]()
         if isinstance(images, np.ndarray | Split) and _are_small_pixels(images):
             # Handing such an image to a thread takes longer than its view.
             stream = self._rows((self.view(load_pixels(read(index))) for index in indices), len(indices))
         else:
             stream = self.stream(read, indices)
-        for index, row in enumerate(stream):
+        names = images.names if isinstance(images, Split) else images
+        for index, row in enumerate(tracked("Predicting", stream, len(indices))):
             if isinstance(row, UnreadableImage):
-                raise UnreadableImage(f"{(images.names if isinstance(images, Split) else images)[index]}: {row}")
-            rows.append(row)
-        return np.reshape(rows, (len(rows), len(self.class_names)))
+                raise UnreadableImage(f"{names[index]}: {row}")
+            rows.append({"file": file_of(names[index]), **self.task.prediction(row, top)} if labels else row)
+        return rows if labels else np.reshape(rows, (len(rows), len(self.class_names)))
 
     def _source(self, image: Any) -> ImageSource:
         if isinstance(image, str | os.PathLike):
             return Path(image)
+        if isinstance(image, Image.Image):
+            return from_pillow(image)
         if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.ndim == 3 and image.shape[-1] in (1, 3):
             return image
         return self._checked(np.asarray(image)[None], "An image")[0]
