@@ -19,7 +19,7 @@ LOCK = ".lock"
 # No one else names a file like this, so whatever does is ours to remove.
 PARTIAL = ".keras-resnet-partial-"
 REPLACE_PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 2) if sys.platform == "win32" else ()
-PREDICTION_COLUMNS = ("file", "label", "index", "score", "error")
+PREDICTION_COLUMNS = ("file", "label", "index", "score", "error", "unfamiliar")
 
 
 def flush(path: Path) -> None:

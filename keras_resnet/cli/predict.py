@@ -58,6 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
                 say(
                     f"{prediction['file']}: "
                     + ("; ".join(f"{label} {score:.1%}" for label, score in pairs) or "no label")
+                    + (" (unlike the training images)" if prediction.get("unfamiliar") else "")
                 )
             bar.update()
     if arguments.csv:

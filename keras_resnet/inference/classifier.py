@@ -5,7 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar, overload
 
@@ -24,8 +24,10 @@ from keras_resnet.data.parallel import each_image, in_batches
 from keras_resnet.data.readers.arrays import as_pixels
 from keras_resnet.data.views import centre_view, to_8_bit
 from keras_resnet.errors import UnreadableImage, UserError
+from keras_resnet.inference.familiarity import Familiarity
 from keras_resnet.inference.inputs import OneOrMore, file_of, listed
 from keras_resnet.inference.precision import Network, beside_float32, in_float32, use_bfloat16
+from keras_resnet.models.heads import FEATURES
 from keras_resnet.runs import Run
 from keras_resnet.runtime.gpus import find_gpus
 from keras_resnet.tasks import task_of
@@ -71,6 +73,8 @@ class Engine(NamedTuple):
     batch_size: int
     # The same in float32, where the network is not.
     exact: Network | None = None
+    # The same with one more column, which is 1 for an image that is unlike the training data. None if that is unknown.
+    flagging: Network | None = None
 
 
 class Classifier(ABC):
@@ -93,17 +97,17 @@ class Classifier(ABC):
         return Engine(self.probabilities, self.batch_size)
 
     def stream(
-        self, read: Callable[[Item], ImageSource], items: Sequence[Item]
+        self, read: Callable[[Item], ImageSource], items: Sequence[Item], *, flagged: bool = False
     ) -> Iterator[np.ndarray | UnreadableImage]:
-        """Each item's probabilities, in order, or the reason that it has none."""
+        """Each item's probabilities, in order, or the reason that it has none. See `Engine.flagging` for `flagged`."""
         dct = self.preprocessing.jpeg_dct
-        return self._rows(each_image(lambda item: self.view(load_pixels(read(item), dct)), items), len(items))
+        return self._rows(each_image(lambda item: self.view(load_pixels(read(item), dct)), items), len(items), flagged)
 
-    def _rows(self, views: Iterable[Any], count: int) -> Iterator[np.ndarray | UnreadableImage]:
+    def _rows(self, views: Iterable[Any], count: int, flagged: bool = False) -> Iterator[np.ndarray | UnreadableImage]:
         def usable(batch: list[Any]) -> list[np.ndarray]:
             return [view for view in batch if not isinstance(view, UnreadableImage)]
 
-        network, size, exact = self.engine(count)
+        network, size, exact, flagging = self.engine(count)
         batches = _one_ahead(in_batches(views, size))
         if exact and not self._compared:
             first = list(itertools.islice(batches, 2))
@@ -111,6 +115,7 @@ class Classifier(ABC):
                 note(beside_float32(self.task, network, exact, sample))
                 self._compared = True
             batches = itertools.chain(first, batches)
+        network = flagging if flagged and flagging else network
         for batch in batches:
             rows = iter(network(good) if (good := usable(batch)) else ())
             yield from (view if isinstance(view, UnreadableImage) else next(rows) for view in batch)
@@ -171,6 +176,7 @@ class KerasClassifier(Classifier):
     def __init__(self, model: keras.Model, interface: ModelInterface, run: Run | None = None) -> None:
         super().__init__(interface, run)
         self.model, self.on_gpu = model, bool(find_gpus())
+        self.familiarity = Familiarity.read(run.folder) if run else None
         self.batch_size = batch_size(self.preprocessing, GPU_BATCH if self.on_gpu else CPU_BATCH)
 
     def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
@@ -178,7 +184,19 @@ class KerasClassifier(Classifier):
 
     def engine(self, count: int) -> Engine:
         size = max(1, min(count, self.batch_size))
-        return Engine(partial(self._run, self.model, size), size)
+        flagging = partial(self._flagged, lambda views: self._run(self._with_features, size, views))
+        return Engine(partial(self._run, self.model, size), size, flagging=flagging if self.familiarity else None)
+
+    @cached_property
+    def _with_features(self) -> keras.Model:
+        both = keras.Model(self.model.input, [self.model.output, self.model.get_layer(FEATURES).output])
+        both.jit_compile = self.model.jit_compile
+        return both
+
+    def _flagged(self, both: Callable[[list[np.ndarray]], Any], views: list[np.ndarray]) -> np.ndarray:
+        assert self.familiarity
+        probabilities, features = both(views)
+        return np.column_stack([probabilities, self.familiarity.unfamiliar(features)])
 
     def folding_pays(self, count: int) -> bool:
         many = count * self.preprocessing.height * self.preprocessing.width >= FOLDING_PAYS
@@ -193,9 +211,11 @@ class KerasClassifier(Classifier):
         with in_float32(self.model):
             frozen = freeze(self.model, self.preprocessing.shape)
         size = batch_size(self.preprocessing, FOLDED_BATCH)
-        if precision == "float32":
-            return Engine(with_winograd(frozen).network(), size)
-        return Engine(in_bfloat16(frozen).network(), size, with_winograd(frozen).network() if with_exact else None)
+        both = (with_winograd if precision == "float32" else in_bfloat16)(frozen).runner()
+        exact = with_winograd(frozen).network() if with_exact and precision != "float32" else None
+        return Engine(
+            lambda views: both(views)[0], size, exact, partial(self._flagged, both) if self.familiarity else None
+        )
 
     def _run(self, model: keras.Model, size: int, views: list[np.ndarray]) -> np.ndarray:
         size = max(size, len(views))
@@ -227,4 +247,4 @@ class LoadedClassifier(KerasClassifier):
             with in_float32(twin):
                 return self._run(twin, engine.batch_size, views)
 
-        return Engine(engine.network, engine.batch_size, exact)
+        return engine._replace(exact=exact)

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -13,8 +14,9 @@ from keras_resnet.config.stored import ExportRecord
 from keras_resnet.data.parallel import THREADS
 from keras_resnet.data.views import resample
 from keras_resnet.errors import UserError
-from keras_resnet.inference.classifier import Classifier
+from keras_resnet.inference.classifier import Classifier, Engine
 from keras_resnet.runs import Run
+from keras_resnet.tasks.base import UNFAMILIAR
 
 METADATA = "assets.extra/metadata.json"
 FILES = {"onnx": "model.onnx", "litert": "model.tflite"}
@@ -69,9 +71,17 @@ class SavedModelClassifier(Classifier):
         return resample(image, image.shape[0], image.shape[1], self.preprocessing)
 
     def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
+        return self._serve(["probabilities"], views)
+
+    def engine(self, count: int) -> Engine:
+        flags = UNFAMILIAR in self.loaded.signatures["serve_pixels"].structured_outputs
+        flagging = partial(self._serve, ["probabilities", UNFAMILIAR]) if flags else None
+        return Engine(self.probabilities, self.batch_size, flagging=flagging)
+
+    def _serve(self, outputs: list[str], views: list[np.ndarray]) -> np.ndarray:
         batches = [np.stack(views)] if len({view.shape for view in views}) == 1 else [view[None] for view in views]
-        serve = self.loaded.signatures["serve_pixels"]
-        return np.concatenate([serve(images=batch)["probabilities"].numpy() for batch in batches])
+        replies = (self.loaded.signatures["serve_pixels"](images=batch) for batch in batches)
+        return np.concatenate([np.column_stack([reply[name].numpy() for name in outputs]) for reply in replies])
 
 
 class OnnxClassifier(Classifier):

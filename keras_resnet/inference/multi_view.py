@@ -26,7 +26,7 @@ class TenCrops(Classifier):
         return self.engine(len(views)).network(views)
 
     def engine(self, count: int) -> Engine:
-        network, size, exact = self.single.engine(10 * count)
+        network, size, exact, _ = self.single.engine(10 * count)
         return Engine(partial(_mean_of_crops, network), max(1, size // 10), exact and partial(_mean_of_crops, exact))
 
 

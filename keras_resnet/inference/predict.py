@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from keras_resnet.data.readers.walking import files_under
 from keras_resnet.errors import UnreadableImage, UserError
 from keras_resnet.files import PREDICTION_COLUMNS, write_csv
-from keras_resnet.tasks.base import Prediction, Task
+from keras_resnet.tasks.base import UNFAMILIAR, Prediction, Task
 
 if TYPE_CHECKING:
     from keras_resnet.inference.classifier import Classifier
@@ -24,11 +24,18 @@ def image_files(paths: Sequence[Path]) -> list[Path]:
 
 
 def predictions(classifier: "Classifier", files: Sequence[Path], top: int) -> Iterator[Result]:
-    for file, row in zip(files, classifier.stream(Path, files), strict=True):
+    task, classes = classifier.task, len(classifier.class_names)
+    for file, row in zip(files, classifier.stream(Path, files, flagged=True), strict=True):
         if isinstance(row, UnreadableImage):
             yield failed_prediction(file, str(row))
         else:
-            yield {"file": str(file), **classifier.task.prediction(row, top)}, type(classifier.task)
+            unfamiliar = bool(row[classes]) if len(row) > classes else None
+            yield result(file, type(task), task.prediction(row[:classes], top), unfamiliar)
+
+
+def result(file: Path, task: type[Task], prediction: Prediction, unfamiliar: bool | None) -> Result:
+    """`unfamiliar` is None for a model that knows nothing of its training images."""
+    return {"file": str(file), **prediction, **({UNFAMILIAR: unfamiliar} if task.flags_unfamiliar else {})}, task
 
 
 def failed_prediction(file: Path, reason: str) -> Result:
@@ -40,11 +47,14 @@ def check_csv_target(path: Path) -> None:
     if (
         path.exists()
         and path.stat().st_size
-        and not path.read_bytes().startswith(",".join(PREDICTION_COLUMNS).encode())
+        and not path.read_bytes().startswith(",".join(PREDICTION_COLUMNS[:5]).encode())
     ):
         raise UserError(f"{path} exists and is not a list of predictions. Give --csv another name.")
 
 
 def write_predictions(path: Path, results: Sequence[Result]) -> None:
-    rows = ((row["file"], *(task.csv_cells(row) if task else [None] * 3), row.get("error")) for row, task in results)
+    rows = (
+        (row["file"], *(task.csv_cells(row) if task else [None] * 3), row.get("error"), row.get(UNFAMILIAR))
+        for row, task in results
+    )
     write_csv(path, PREDICTION_COLUMNS, rows)

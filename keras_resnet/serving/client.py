@@ -12,9 +12,10 @@ import requests
 from keras_resnet.data.decoding import opened
 from keras_resnet.data.parallel import in_batches
 from keras_resnet.errors import UnreadableImage, UserError
-from keras_resnet.inference.predict import Result, failed_prediction
+from keras_resnet.inference.predict import Result, failed_prediction, result
 from keras_resnet.serving.deploy import REST_TIMEOUT
 from keras_resnet.tasks import task_of_reply
+from keras_resnet.tasks.base import UNFAMILIAR
 
 FILES_PER_REQUEST = 8
 
@@ -52,7 +53,7 @@ def _predictions(post: Callable[[list[bytes]], list[Any]], files: list[Path], to
                 file, unreadable.get(file, "the server can't decode it; send JPEG, PNG or still WebP")
             )
         elif task := task_of_reply(row):
-            yield {"file": str(file), **task.served_prediction(row, top)}, task
+            yield result(file, task, task.served_prediction(row, top), row.get(UNFAMILIAR))
 
 
 def _post(session: requests.Session, url: str, timeout: float, contents: list[bytes]) -> list[Any]:

@@ -14,6 +14,7 @@ from keras_resnet.data.decoded import centre_views, sample_views
 from keras_resnet.data.views import centre_view
 from keras_resnet.errors import UserError
 from keras_resnet.inference.exported import FILES, METADATA, open_export
+from keras_resnet.inference.familiarity import Familiarity
 from keras_resnet.inference.graph.bfloat16 import in_bfloat16
 from keras_resnet.inference.graph.frozen import Frozen, fold, trace
 from keras_resnet.inference.precision import Network, agreement, in_float32
@@ -42,6 +43,7 @@ def frozen_classifier(request: ExportRequest) -> tuple[Frozen, verify.Reference]
 
 def write_version(request: ExportRequest, kind: str, int8: bool, data: Dataset | None, folder: Path) -> None:
     run = request.run
+    familiarity = Familiarity.read(run.folder) if run else None
     # A GPU's TensorFloat-32 would make the reference less exact than the export.
     with in_float32(request.model), tf.device("CPU"):
         frozen, reference = frozen_classifier(request)
@@ -68,20 +70,26 @@ def write_version(request: ExportRequest, kind: str, int8: bool, data: Dataset |
         if kind != "savedmodel":
             exported, megabytes = _write_portable(frozen, record, data, folder)
         elif served is frozen:
-            _write_saved_model(served, reference, record, folder)
+            _write_saved_model(served, reference, record, folder, familiarity)
             return
         else:
             # The server has to match the bfloat16 network, which is then compared with float32.
-            _write_saved_model(served, None, record, folder)
+            _write_saved_model(served, None, record, folder, familiarity)
             exported, megabytes = _as_served(served), served.megabytes
         comparison = _compare(exported, frozen, reference, record, data) | {"megabytes": megabytes}
         record.replace(metrics=metrics | {"export": comparison}).write(folder / METADATA)
 
 
-def _write_saved_model(frozen: Frozen, reference: verify.Reference | None, record: ExportRecord, folder: Path) -> None:
+def _write_saved_model(
+    frozen: Frozen,
+    reference: verify.Reference | None,
+    record: ExportRecord,
+    folder: Path,
+    familiarity: Familiarity | None,
+) -> None:
     requests = saved_model.warm_up_requests(record.preprocessing)
     try:
-        saved_model.write(frozen, record, folder)
+        saved_model.write(frozen, record, folder, familiarity)
         saved_model.write_warm_up(folder, requests)
     except tf.errors.OpError as error:
         raise UserError(f"Nothing was exported: writing to {folder.parent} failed ({error.message}).") from None

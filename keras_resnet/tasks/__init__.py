@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_resnet.config.model import ModelInterface
 from keras_resnet.errors import UserError
-from keras_resnet.tasks.base import Task
+from keras_resnet.tasks.base import UNFAMILIAR, Task
 from keras_resnet.tasks.classify import Classify
 from keras_resnet.tasks.multilabel import MultiLabel
 
@@ -34,4 +34,4 @@ def task_of_ensemble(members: Sequence[Task]) -> Task:
 
 def task_of_reply(row: Mapping[str, Any]) -> type[Task] | None:
     """The task whose outputs a server's row holds."""
-    return next((task for task in TASKS.values() if set(row) - {"ok"} == task.served_outputs), None)
+    return next((task for task in TASKS.values() if set(row) - {"ok", UNFAMILIAR} == task.served_outputs), None)

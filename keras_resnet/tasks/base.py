@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
     from keras_resnet.models.pretrained.weights import Weights
 
+# The key, in predictions and among served outputs, of whether an image is unlike the training data.
+UNFAMILIAR = "unfamiliar"
+
 Scores = dict[str, Any]
 Prediction = dict[str, Any]
 Table = tuple[Sequence[str], list[Sequence[Any]]]
@@ -43,6 +46,8 @@ class Task(ABC):
     history_column: ClassVar[str]
     # Whether that score depends on the predicted classes alone, and not on their probabilities.
     scores_decisions: ClassVar[bool] = False
+    # Whether its predictions have the key `UNFAMILIAR`.
+    flags_unfamiliar: ClassVar[bool] = False
     # The keys that `serve` gives. A client tells the task by them, so each task needs a set of its own.
     served_outputs: ClassVar[frozenset[str]]
     # This task's part of a run's report.

@@ -27,7 +27,7 @@ def wilson_interval(correct: int, count: int) -> list[float]:
 class Classify(Task):
     name, activation = "classify", "softmax"
     metric, metric_title, history_column = "top1", "accuracy", "accuracy"
-    scores_decisions = True
+    scores_decisions = flags_unfamiliar = True
     served_outputs = frozenset({"probabilities", "labels", "scores"})
     template = "classify.html"
 

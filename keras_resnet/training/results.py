@@ -6,9 +6,12 @@ import numpy as np
 
 from keras_resnet.config.stored import RunRecord
 from keras_resnet.data.copies import TrainingImages
+from keras_resnet.data.splitting import related_images
 from keras_resnet.errors import Diverged
 from keras_resnet.files import replacing
 from keras_resnet.inference.explain import grad_cam
+from keras_resnet.inference.familiarity import Familiarity
+from keras_resnet.inference.features import pooled_features
 from keras_resnet.models.cost import total
 from keras_resnet.models.record import set_record
 from keras_resnet.runs import HEAD_IMAGES_FILE, MODEL_FILE, SEARCH_FILE, WINNER
@@ -17,6 +20,7 @@ from keras_resnet.training.checkpoint import DIVERGED
 from keras_resnet.training.trainer import Trainer
 
 SHOWN_MISTAKES = 12
+REFERENCE_IMAGES, ENOUGH_FOR_THRESHOLD = 1000, 50
 
 
 def score(
@@ -46,6 +50,26 @@ def save_model(trainer: Trainer, record: RunRecord) -> None:
     set_record(trainer.model, record.model_record)
     with replacing(trainer.folder / MODEL_FILE) as scratch:
         trainer.model.save(scratch)
+
+
+def save_familiarity(trainer: Trainer) -> None:
+    """Keep the features of some of the images, against which `predict` holds new ones."""
+    if not trainer.task.flags_unfamiliar:
+        return
+    if probe := trainer.probe:
+        rows = np.random.default_rng(0).permutation(len(probe.images))[:REFERENCE_IMAGES]
+        features, units, unseen = probe.features[rows], probe.units[rows], np.ones(len(rows), bool)
+    else:
+        train = trainer.splits["train"]
+        val = trainer.splits.get("val", train.sample(0)).sample(REFERENCE_IMAGES // 3)
+        images = val.followed_by(train.sample(REFERENCE_IMAGES - len(val)))
+        bfloat16 = trainer.runtime.precision == "mixed_bfloat16"
+        features = pooled_features(trainer.model, trainer.job.record, images, bfloat16=bfloat16)
+        # Training draws its own images' features together, so new images are more like the validation images.
+        units = related_images(images, TrainingImages())[0]
+        unseen = np.arange(len(images)) < (len(val) if len(val) >= ENOUGH_FOR_THRESHOLD else len(images))
+    if familiarity := Familiarity.fit(features, units, unseen):
+        familiarity.write(trainer.folder)
 
 
 def write_report(trainer: Trainer, record: RunRecord, probabilities: dict[str, np.ndarray]) -> None:

@@ -59,6 +59,7 @@ def run_job(job: Job, folder: Path, cache: Path) -> Run:
     else:
         trainer, record, probabilities = _train_and_score(job, record, folder, cache, ("val", "test"))
         results.save_model(trainer, record)
+        results.save_familiarity(trainer)
         results.write_report(trainer, record, probabilities)
         record.write(folder / RUN_FILE)
     checkpoint.remove_all(folder, job.plan.recipe)

@@ -54,9 +54,10 @@ class Trainer:
         # Each split's scored images. `out_of_fold` has the probabilities for "val", where the head was fitted on it.
         self.scored = dict(self.splits)
         self.out_of_fold: np.ndarray | None = None
-        self._probe: Probe | None = None
-        # The head's out-of-fold mistakes, true for each image that it got wrong.
-        self._mistakes = np.zeros(0, bool)
+        # Its features are the model's until other layers train.
+        self.probe: Probe | None = None
+        # The head's out-of-fold score, and the number of images behind it.
+        self._head_score = 0.0, 0
         # The weights that did best on validation so far, and their loss.
         self._best: tuple[list[np.ndarray], float] | None = None
 
@@ -84,7 +85,7 @@ class Trainer:
         if part == "val" and self.out_of_fold is not None:
             return self.out_of_fold
         # Where only the head was fitted, scoring would otherwise take most of the run.
-        if self._probe and self.runtime.precision == "mixed_bfloat16":
+        if self.probe and self.runtime.precision == "mixed_bfloat16":
             return predict_quickly(self.classifier, self.splits[part])
         return self.predict(part)
 
@@ -102,7 +103,7 @@ class Trainer:
 
     def _fit_head(self, phase: Phase) -> float:
         started, job, task = time.monotonic(), self.job, self.task
-        self._probe = probe = Probe.of(
+        self.probe = probe = Probe.of(
             self.model,
             job.record,
             job.data,
@@ -115,7 +116,7 @@ class Trainer:
         head, targets = probe.fit(rows), probe.targets[rows]
         self.model.get_layer(LOGITS).set_weights([head.kernel, head.bias])
         out_of_fold, fitted = task.activate(head.out_of_fold), task.activate(head.logits(probe.features))
-        self._mistakes = ~task.hits(out_of_fold, targets)
+        self._head_score = task.epoch_metrics(out_of_fold, targets)[task.history_column], len(targets)
         validation = fitted[~probe.training]
         if fits_val:
             unseen = ~(probe.training & probe.inherited)
@@ -130,23 +131,23 @@ class Trainer:
     def _reason_to_skip(self, phase: Phase) -> str | None:
         if "val" not in self.splits:
             return "With no validation split, nothing shows whether deeper training helps: only the head is fitted."
-        wrong, count = int(self._mistakes.sum()), len(self._mistakes)
-        promising = wrong >= min(PROMISING_MISTAKES, PROMISING_ERROR * count)
+        score, count = self._head_score
+        promising = (1 - score) * count >= min(PROMISING_MISTAKES, PROMISING_ERROR * count)
         if promising or not phase.needs_promise or checkpoint.path_for(self.folder, phase).exists():
             return None
         return (
-            f"The head gets {wrong} of {count} images wrong out of fold, which leaves fine-tuning little to gain, "
-            "so the other layers stay as they are. --epochs 3 fine-tunes them anyway."
+            f"The head's {self.task.metric_title} is {score:.1%} out of fold. With {count} images, "
+            "fine-tuning is unlikely to beat that, so the other layers stay as they are. --epochs 3 tries it anyway."
         )
 
     def _fit_layers(self, phase: Phase, stop: int | None) -> float:
         plan, share = self.job.plan, (self.devices.host, self.devices.hosts)
         plan = plan.replace(recipe=plan.recipe.replace(learning_rate=plan.recipe.learning_rate * phase.rate_factor))
-        if probe := self._probe:
+        if probe := self.probe:
             # A head that already fits the training images would leave the layers below it no gradient.
             soft = probe.fit(probe.training, [SOFT_HEAD_PENALTY * probe.training.sum()])
             self.model.get_layer(LOGITS).set_weights([soft.kernel, soft.bias])
-            self._probe = None
+            self.probe = None
             note(f"Fine-tuning: {plan.recipe.describe()}")
         return fit_phase(self, phase, Loader(self.splits["train"], self.task.targets, plan, *share), stop)
 

@@ -1,7 +1,7 @@
 """A Keras model as a float32 graph of constants, with batch norm and scaling folded into its convolutions."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -69,12 +69,16 @@ class Frozen:
         return self._wrapped(kernels, None, outputs)
 
     def network(self) -> Network:
-        """For batches of views."""
-        function = self.light_function(outputs=1)
+        run = self.runner()
+        return lambda views: run(views)[0]
 
-        def run(views: list[np.ndarray]) -> np.ndarray:
+    def runner(self) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
+        """From a batch of views to probabilities and features."""
+        function = self.light_function()
+
+        def run(views: list[np.ndarray]) -> list[np.ndarray]:
             batch = views * 2 if len(views) == 1 and single_images_are_slow() else views
-            return function(tf.constant(np.stack(batch, dtype=np.float32)))[0].numpy()[: len(views)]
+            return [rows.numpy()[: len(views)] for rows in function(tf.constant(np.stack(batch, dtype=np.float32)))]
 
         return run
 

@@ -14,22 +14,24 @@ from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
 from keras_resnet.config.model import ModelInterface
 from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.inference.familiarity import Familiarity
 from keras_resnet.inference.graph.frozen import Frozen
 from keras_resnet.runtime.private import keep_control_flow_in_functions
 from keras_resnet.serving.graph import images as graph_images
 from keras_resnet.serving.graph.headers import Tensor
 from keras_resnet.serving.session import WARM_UP
 from keras_resnet.tasks import task_of
+from keras_resnet.tasks.base import UNFAMILIAR
 
 DECODERS = 4
 GRAPH_FILE = "saved_model.pb"
 
 
-def write(frozen: Frozen, interface: ModelInterface, folder: Path) -> None:
+def write(frozen: Frozen, interface: ModelInterface, folder: Path, familiarity: Familiarity | None = None) -> None:
     """One flat graph. `tf.saved_model.save` would put the kernels into a function, of which servers keep copies."""
     v1 = tf.compat.v1
     with tf.Graph().as_default():
-        signatures = _signatures(partial(frozen.apply, kernels=frozen.empty_kernels()), interface)
+        signatures = _signatures(partial(frozen.apply, kernels=frozen.empty_kernels()), interface, familiarity)
         described = v1.train.export_meta_graph(strip_default_attrs=True, collection_list=[])
     saved = saved_model_pb2.SavedModel(saved_model_schema_version=1, meta_graphs=[described])
     (meta,) = saved.meta_graphs
@@ -42,7 +44,9 @@ def write(frozen: Frozen, interface: ModelInterface, folder: Path) -> None:
     (folder / GRAPH_FILE).write_bytes(saved.SerializeToString())
 
 
-def _signatures(network: Callable[[Tensor], list[Tensor]], interface: ModelInterface) -> dict[str, Any]:
+def _signatures(
+    network: Callable[[Tensor], list[Tensor]], interface: ModelInterface, familiarity: Familiarity | None
+) -> dict[str, Any]:
     task, preprocessing = task_of(interface), interface.preprocessing
 
     def run(views: Tensor) -> list[Tensor]:
@@ -50,24 +54,31 @@ def _signatures(network: Callable[[Tensor], list[Tensor]], interface: ModelInter
         count = tf.shape(views)[0]
         return [rows[:count] for rows in network(tf.pad(views, [[0, tf.maximum(1 - count, 0)]] + [[0, 0]] * 3))]
 
-    def from_files(image_bytes: Tensor, output: int) -> tuple[Tensor, Tensor]:
-        rows, views = _decode_each(image_bytes, preprocessing)
-        results, count = run(views)[output], tf.size(image_bytes, tf.int64)
+    def from_files(image_bytes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Probabilities, features, and which files decoded. The others get rows of zeros."""
+        (rows, views), count = _decode_each(image_bytes, preprocessing), tf.size(image_bytes, tf.int64)
         ok = tf.scatter_nd(rows[:, None], tf.ones_like(rows), [count]) > 0
-        spread = tf.math.unsorted_segment_sum(results, rows, count)
-        return tf.ensure_shape(spread, [None, results.shape[1]]), tf.ensure_shape(ok, [None])
+        probabilities, features = (
+            tf.ensure_shape(tf.math.unsorted_segment_sum(x, rows, count), [None, *x.shape[1:]]) for x in run(views)
+        )
+        return probabilities, features, tf.ensure_shape(ok, [None])
+
+    def answers(probabilities: Tensor, features: Tensor, ok: Tensor) -> dict[str, Tensor]:
+        flags = {UNFAMILIAR: familiarity.serve(features, references) & ok} if familiarity else {}
+        return task.serve(probabilities, ok) | flags
 
     def serving_default(image_bytes: Tensor) -> dict[str, Tensor]:
-        probabilities, ok = from_files(image_bytes, 0)
-        return task.serve(probabilities, ok) | {"ok": ok}
+        probabilities, features, ok = from_files(image_bytes)
+        return answers(probabilities, features, ok) | {"ok": ok}
 
     def embed(image_bytes: Tensor) -> dict[str, Tensor]:
-        return dict(zip(("features", "ok"), from_files(image_bytes, 1), strict=True))
+        return dict(zip(("features", "ok"), from_files(image_bytes)[1:], strict=True))
 
     def serve_pixels(images: Tensor) -> dict[str, Tensor]:
-        probabilities = run(graph_images.view(images, preprocessing))[0]
-        return task.serve(probabilities, tf.ones(tf.shape(probabilities)[:1], tf.bool))
+        probabilities, features = run(graph_images.view(images, preprocessing))
+        return answers(probabilities, features, tf.ones(tf.shape(probabilities)[:1], tf.bool))
 
+    references = tf.constant(familiarity.references) if familiarity else None
     v1 = tf.compat.v1
     files = {"image_bytes": v1.placeholder(tf.string, [None], "image_bytes")}
     pixels = {"images": v1.placeholder(tf.uint8, [None, None, None, preprocessing.channels], "images")}

@@ -1,0 +1,40 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import keras_resnet as kr
+from keras_resnet.cli import main
+from keras_resnet.data.sources import open_data
+from keras_resnet.inference import classifier
+from keras_resnet.inference.familiarity import Familiarity
+from keras_resnet.serving.session import ServedModel
+
+
+def test_two_percent_of_new_images_are_flagged_also_where_training_had_copies():
+    rng = np.random.default_rng(0)
+    features = np.repeat(3 + rng.normal(size=(400, 30)), 3, 0)
+    familiarity = Familiarity.fit(features, np.arange(1200) // 3, np.ones(1200, bool))
+    assert familiarity.unfamiliar(3 + rng.normal(size=(5000, 30))).mean() == pytest.approx(0.02, abs=0.012)
+    assert familiarity.unfamiliar(rng.normal(size=(100, 30))).all()
+
+
+def test_the_run_and_its_export_flag_the_same_images(digits_run, tmp_path, capsys, monkeypatch):
+    digits, rng = open_data("digits").splits["test"].sample(60), np.random.default_rng(0)
+    images = [digits.image(n)[..., 0] for n in range(60)] + list(rng.integers(200, 256, (40, 8, 8), np.uint8))
+    (tmp_path / "new").mkdir()
+    files = [tmp_path / "new" / f"{number:03}.png" for number in range(100)]
+    for image, file in zip(images, files, strict=True):
+        Image.fromarray(image).save(file)
+
+    def flags(model):
+        assert main(["predict", str(model), str(tmp_path / "new"), "--json"]) == 0
+        return [json.loads(line)["unfamiliar"] for line in capsys.readouterr().out.splitlines()]
+
+    expected, version = flags(digits_run.folder), kr.export(digits_run, tmp_path / "served")
+    assert np.mean(expected[:60]) < 0.15 and np.mean(expected[60:]) > 0.8
+    served = ServedModel(version)(image_bytes=[*(file.read_bytes() for file in files), b"no image"])
+    assert served["unfamiliar"].tolist() == [*expected, False] and flags(version) == expected
+    monkeypatch.setattr(classifier, "FOLDING_PAYS", 0)
+    assert flags(digits_run.folder) == expected
