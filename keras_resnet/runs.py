@@ -18,6 +18,7 @@ RUN_FILE = "run.json"
 SEARCH_FILE = "search.json"
 STUDY_FILE = "study.json"
 MODEL_FILE = "model.keras"
+CURVES_FILE = "curves.png"
 SPLIT_FILE = "split.json"
 WINNER = "best"
 MANIFEST_FILE = "files.json"
@@ -86,6 +87,15 @@ class Run(os.PathLike[str]):
 
     def __fspath__(self) -> str:
         return str(self.folder)
+
+    def __repr__(self) -> str:
+        scores = (f", {key}={value:.4f}" for key, value in self.metrics.items() if key.startswith(("val_", "test_")))
+        return f"Run({str(self.folder)!r}{''.join(scores)})"
+
+    def _repr_html_(self) -> str:
+        from keras_resnet.notebook import run_card
+
+        return run_card(self)
 
 
 def is_run(path: str | os.PathLike[str]) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_resnet.config.preprocessing import Normalisation, Preprocessing
-from keras_resnet.console import progress
+from keras_resnet.console import progress, tracked
 from keras_resnet.data.copies import SIGNATURE, array_signatures, read_signed
 from keras_resnet.data.dataset import Dataset, Split
 from keras_resnet.data.parallel import each_image
@@ -73,7 +73,8 @@ def signed(split: Split) -> Split:
     if isinstance(split.store, np.ndarray):
         return replace(split, store_signatures=array_signatures(split.store))
     usable, signatures = np.zeros(len(split), bool), np.zeros(len(split.store), SIGNATURE)
-    for index, found in enumerate(each_image(lambda index: read_signed(split.source(index))[1], range(len(split)))):
+    results = each_image(lambda index: read_signed(split.source(index))[1], range(len(split)))
+    for index, found in enumerate(tracked("Taking thumbnails", results, len(split))):
         if not isinstance(found, UnreadableImage):
             usable[index], signatures[split.rows[index]] = True, found
     return replace(split, store_signatures=signatures).take(usable)
@@ -91,7 +92,8 @@ def measure_pixel_range(split: Split) -> tuple[int, int] | None:
         return np.array([image.min(), *usual, image.max()])
 
     sample = split.sample(RANGE_IMAGES)
-    found = np.array([each for each in each_image(limits, range(len(sample))) if isinstance(each, np.ndarray)])
+    measured = tracked("Measuring the 16-bit range", each_image(limits, range(len(sample))), len(sample))
+    found = np.array([each for each in measured if isinstance(each, np.ndarray)])
     if not found.size or np.isnan(found[:, 1]).all():
         return None
     low, high = np.nanmin(found[:, 1]), np.nanmax(found[:, 2])
@@ -103,6 +105,7 @@ def measure_pixel_range(split: Split) -> tuple[int, int] | None:
 def centre_views(split: Split, preprocessing: Preprocessing) -> tuple[np.ndarray, Split]:
     """The views of the images that can be decoded, and those images' rows."""
     views = each_image(lambda index: centre_view(split.image(index), preprocessing), range(len(split)))
+    views = tracked("Reading images", views, len(split))
     usable = {index: view for index, view in enumerate(views) if not isinstance(view, UnreadableImage)}
     if not usable:
         raise UserError("None of the images could be decoded.")

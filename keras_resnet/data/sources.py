@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_resnet.config.data import DataOptions
+from keras_resnet.console import working
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.data.readers.archives import read_zip
 from keras_resnet.data.readers.arrays import digits, from_arrays, read_npz
@@ -49,7 +50,8 @@ def _read(data: DataLike, options: DataOptions, classes: Sequence[str]) -> Datas
     if not path.exists():
         raise UserError(f"There is no {data}. DATA is {KINDS}.")
     if path.suffix.lower() == ".npz":
-        return read_npz(path)
+        with working("Reading arrays"):
+            return read_npz(path)
     if path.suffix.lower() == ".zip":
         return read_zip(path, options, classes)
     if path.suffix.lower() in LIST_SUFFIXES:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from keras_resnet.config.data import SplitOptions
-from keras_resnet.console import note
+from keras_resnet.console import note, working
 from keras_resnet.data.copies import TrainingImages, connected, picture_ids
 from keras_resnet.data.dataset import PARTS, Dataset, Split
 from keras_resnet.data.labels import classes_in
@@ -41,7 +41,8 @@ def check_classes(data: Dataset) -> None:
 def split_for_training(data: Dataset, seed: int, options: SplitOptions, *, ranks: bool = False) -> Dataset:
     """Hold out a validation split where there is none. `ranks` says that it will rank the trials of a search."""
     check_classes(data)
-    pictures, units, inherited = _related(data.splits, data.inherited)
+    with working("Looking for copies"):
+        pictures, units, inherited = _related(data.splits, data.inherited)
     data = replace(data, conflicts=_conflicts(data, pictures))
     data, kept = _without_leaks(data, pictures, units, inherited)
     train, own = data.splits["train"], units["train"][kept]

@@ -22,6 +22,7 @@ from keras_resnet.inference.classifier import Classifier
 from keras_resnet.inference.load import ModelLike, load
 from keras_resnet.inference.multi_view import MultiScale, TenCrops
 from keras_resnet.inference.run_data import training_images
+from keras_resnet.left_out import describe_left_out
 from keras_resnet.runs import Run
 from keras_resnet.runtime.seeds import own_random_state
 from keras_resnet.tasks import task_of_ensemble
@@ -70,7 +71,7 @@ def evaluate(
                 else:
                     summed[index] += row[order]
                 bar.update()
-    for line in [*dataset.notes, *(f"Left out {name}: {reason}" for name, reason in left_out.items())]:
+    for line in [*dataset.notes, *describe_left_out(left_out)]:
         note(line)
     if not usable.any():
         raise UserError(f"No image of {dataset.source} could be decoded.")

@@ -9,6 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 History = Sequence[Mapping[str, Any]]
+# Each one's name, its prefix in the history and its colour.
+SPLITS = (("training", "", "C0"), ("validation", "val_", "C1"))
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,47 @@ def series(history: History, key: str, factor: float = 1, offset: float = 0) -> 
     return [row["epoch"] for row in rows], [offset + factor * row[key] for row in rows]
 
 
-def curves(history: History, metric: str, title: str) -> Figure:
-    def panel(label: str, key: str, factor: float) -> Panel:
-        lines = {"training": series(history, key, factor), "validation": series(history, f"val_{key}", factor)}
-        return Panel("epoch", label, {name: line for name, line in lines.items() if line[0]})
+def numbered(history: History) -> History:
+    """The epochs as the log counts them. A head that was fitted before them, in no step, is epoch 0."""
+    first = 0 if history and history[0].get("step") == 0 else 1
+    return [{**row, "epoch": epoch} for epoch, row in enumerate(history, first)]
 
-    return chart([panel("loss", "loss", 1), panel(f"{title}, %", metric, 100)])
+
+def curves(history: History, metric: str, title: str) -> Figure:
+    history, columns = numbered(history), (("loss", "loss", 1), (f"{title}, %", metric, 100))
+    if len(history) == 1:
+        return _bars(history[0], columns)
+    figure = chart([Panel("epoch", label) for label, _, _ in columns])
+    head, epochs = [row for row in history if row["epoch"] == 0], [row for row in history if row["epoch"] > 0]
+    discarded = [row["epoch"] for row in epochs if not row.get("kept", True)]
+    for axes, (_, key, factor) in zip(figure.axes, columns, strict=True):
+        for name, prefix, colour in SPLITS:
+            x, y = series(epochs, prefix + key, factor)
+            if x:
+                axes.plot(x, y, colour, label=name, marker="." if len(x) < 40 else "")
+            # No line joins the head to the epochs: they start from another head.
+            for level in series(head, prefix + key, factor)[1]:
+                axes.plot(0, level, colour, marker="D")
+                axes.axhline(level, color=colour, linestyle=":", linewidth=1)
+        if head:
+            axes.xaxis.set_major_formatter(lambda epoch, _: f"{epoch:g}" if epoch else "head")
+        if discarded:
+            span = min(discarded) - 0.5, max(discarded) + 0.5
+            # Over the lines, so that they fade.
+            axes.axvspan(*span, color="0.88", alpha=0.6, linewidth=0, zorder=3)
+            axes.text(sum(span) / 2, 1.01, "discarded", ha="center", va="bottom", transform=axes.get_xaxis_transform())
+        if len(axes.get_legend_handles_labels()[0]) > 1:
+            axes.legend(fontsize=8, frameon=False)
+    return figure
+
+
+def _bars(row: Mapping[str, Any], columns: Sequence[tuple[str, str, int]]) -> Figure:
+    """One row of history makes no curve."""
+    figure = Figure(figsize=(10, 1.5), layout="constrained")
+    for axes, (label, key, factor) in zip(figure.subplots(1, len(columns)), columns, strict=True):
+        for name, prefix, colour in reversed(SPLITS):
+            if row.get(prefix + key) is not None:
+                axes.bar_label(axes.barh(name, factor * row[prefix + key], color=colour), fmt="%.3g", padding=3)
+        style(axes, Panel(label, ""))
+        axes.margins(x=0.12)
+    return figure

@@ -30,9 +30,13 @@ def save_figure(figure: Figure, path: Path) -> None:
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
+    write_text(path, render(template, **values))
+
+
+def render(template: str, **values: Any) -> str:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("keras_resnet.reports"), autoescape=True, undefined=jinja2.StrictUndefined
     )
     pages.filters["embedded"] = embedded
     pages.filters["percent"] = lambda share: "–" if share is None else f"{share:.1%}"  # noqa: RUF001
-    write_text(path, pages.get_template(template).render(**values))
+    return pages.get_template(template).render(**values)

@@ -10,8 +10,10 @@ from matplotlib import colormaps
 from PIL import Image
 
 from keras_resnet.config.stored import RunRecord
-from keras_resnet.reports.charts import History, curves
+from keras_resnet.left_out import by_cause
+from keras_resnet.reports.charts import History, curves, numbered
 from keras_resnet.reports.page import save_figure, write_page
+from keras_resnet.runs import CURVES_FILE
 
 THUMBNAIL = 160
 
@@ -37,16 +39,24 @@ class Picture:
         return Image.blend(picture, Image.fromarray(colormaps["turbo"](heat, bytes=True)[..., :3]), 0.45)
 
 
+def weakest_first(classes: list[dict[str, Any]], task: Any) -> list[dict[str, Any]]:
+    """Each class's scores. Of equals, the class with more images comes first, and one with none comes last."""
+    return sorted(classes, key=lambda row: (not row["count"], row[task.class_metric] or 0, -row["count"]))
+
+
 def write_run_report(folder: Path, record: RunRecord, history: History, *, task: Any, **values: Any) -> None:
     """`values` are for the templates: the scored `part`, its `mistakes`, and whatever the task's own template needs."""
     figure = curves(history, task.history_column, task.metric_title)
-    save_figure(figure, folder / "curves.png")
+    save_figure(figure, folder / CURVES_FILE)
     write_page(
         folder / "report.html",
         "run.html",
         record=record,
         task=task,
         curves=figure,
+        history=numbered(history),
+        left_out=by_cause(record.data.left_out),
+        weakest_first=weakest_first,
         phases=[row for row in history if "phase" in row],
         settings=json.dumps(record.settings.model_dump(mode="json") | {"versions": record.versions}, indent=2),
         **values,

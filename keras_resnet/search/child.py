@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from keras_resnet.config.search import Cost, Fallible, TrialResult
-from keras_resnet.console import note
+from keras_resnet.console import note, tracked
 from keras_resnet.errors import Busy, Diverged, UserError, is_disk_full
 from keras_resnet.runs import RUN_FILE, claimed, scratch
 from keras_resnet.runtime.allocator import keep_freed_memory
@@ -58,7 +58,7 @@ def _measure_costs(space: "Space", store: "SearchStore", *, timed: bool) -> None
     from keras_resnet.search.estimate import step_seconds
     from keras_resnet.serving.latency import serving_latency_ms
 
-    for point in space.points:
+    for point in tracked("Measuring", space.points, len(space.points), "network"):
         if not store.cost_file(point).exists():
             with _recording_failure(Cost, store.cost_file(point)):
                 job = space.job(point)

@@ -55,6 +55,13 @@ class Strategy:
         repeats = min(self.count, self.settings.finalists) * (self.settings.repeats - 1)
         return (percents / 100 + repeats) / max(self.count, 1)
 
+    def progress(self) -> tuple[int, int]:
+        """How many trials have a result, and how many there will be at most."""
+        runs = [(0, percent) for percent, _ in self.rounds] + [(n, 100) for n in range(1, self.settings.repeats)]
+        done = sum(bool(self.store.result(TrialSpec(point.name, *run))) for point in self.points for run in runs)
+        repeats = min(self.count, self.settings.finalists) * (self.settings.repeats - 1)
+        return done, sum(self._survivors(share) for _, share in self.rounds) + repeats
+
     def _survivors(self, share: float) -> int:
         """How many points take part in a round."""
         return math.ceil(round(self.count * share, 6))

@@ -17,6 +17,7 @@ from keras_resnet.config.stored import RunRecord, library_versions
 from keras_resnet.console import note
 from keras_resnet.data.sources import DataLike
 from keras_resnet.files import LOCK, locked, remove_own
+from keras_resnet.notebook import search_card
 from keras_resnet.reports.search_report import write_search_report
 from keras_resnet.runs import MODEL_FILE, RUN_FILE, SEARCH_FILE, WINNER, Run, claimed, refuse_changes, scratch
 from keras_resnet.runtime.gpus import share_gpu_memory
@@ -57,6 +58,12 @@ class Search(os.PathLike[str]):
 
     def __fspath__(self) -> str:
         return str(self.folder)
+
+    def __repr__(self) -> str:
+        return f"Search({str(self.folder)!r}, trials={len(self.trials)}, best={self.best and self.best['name']!r})"
+
+    def _repr_html_(self) -> str:
+        return search_card(self.folder, self.result)
 
 
 @own_random_state()

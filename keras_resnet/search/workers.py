@@ -36,6 +36,7 @@ class Worker(keras_tuner.Tuner):
         with mock.patch.dict(os.environ, address):
             super().__init__(oracle, directory=str(launcher.cache), project_name="tuner", tuner_id=name)
         self.launcher, self.store, self.environment = launcher, launcher.store, environment
+        self.strategy = oracle.strategy
         self.idle = self.busy = False
         self.error: Exception | None = None
 
@@ -76,7 +77,9 @@ class Worker(keras_tuner.Tuner):
         for attempt in range(1, ATTEMPTS + 1):
             if self.store.result(spec):
                 break
-            note(f"Trial {spec.run}{'' if spec.percent == 100 else f', to {spec.percent}% of its schedule'}:")
+            done, total = self.strategy.progress()
+            part = "" if spec.percent == 100 else f", to {spec.percent}% of its schedule"
+            note(f"Trial {spec.run}{part} ({done} of {total} done):")
             status = self.launcher.run(spec.id, deadline, **self.environment)
             if status in (child.STOPPED, -signal.SIGTERM, -signal.SIGINT):
                 return

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.config.stored import ExportRecord, library_versions
+from keras_resnet.console import tracked, working
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.data.decoded import centre_views, sample_views
 from keras_resnet.data.views import centre_view
@@ -41,6 +42,7 @@ def frozen_classifier(request: ExportRequest) -> tuple[Frozen, verify.Reference]
     return frozen, partial(verify.own_probabilities, request.model, activation)
 
 
+@working("Exporting and checking")
 def write_version(request: ExportRequest, kind: str, int8: bool, data: Dataset | None, folder: Path) -> None:
     run = request.run
     familiarity = Familiarity.read(run.folder) if run else None
@@ -128,7 +130,10 @@ def _compare(
         views, split = centre_views(split.sample(COMPARED_IMAGES), preprocessing)
     else:
         views = _sample_views(preprocessing)
-    ours, exact = (np.concatenate([run([view]) for view in views]) for run in (exported, network))
+    ours, exact = (
+        np.concatenate([run([view]) for view in tracked(label, views, len(views))])
+        for label, run in (("Running the export", exported), ("Running float32", network))
+    )
     # Rounded scores are inexact, so there the network that was rounded has to match.
     rounded = record.int8 or record.precision != "float32"
     verified = (exact if rounded else ours)[:VERIFIED_IMAGES]

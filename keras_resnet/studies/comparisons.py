@@ -83,8 +83,9 @@ def _compare(
     asked = {"data": data.record().fingerprint, "variants": list(variants), **shared.given(TrainSettings)}
     with study_folder(folder, study, asked) as store, scratch(folder) as cache:
         data = prepare_data(data, next(iter(networks.values())), shared, folder, cache)
-        rows = []
+        rows: list[dict[str, Any]] = []
         for name, own in each.items():
+            note(f"Network {name} ({len(rows)} of {len(each)} done):")
             job = make_job(networks[name], data, own)
             rows.append({"network": name, **store.cached(name, partial(_train, job, folder / name, cache))})
         histories = {name: read_history(folder / name) for name in variants}

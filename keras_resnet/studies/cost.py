@@ -9,11 +9,13 @@ import keras
 
 from keras_resnet.builders import ResNet
 from keras_resnet.config.architecture import FOUR_STAGE
+from keras_resnet.console import working
 from keras_resnet.models.cost import total
 from keras_resnet.reports.charts import Panel
 from keras_resnet.studies.folder import study_folder
 
 
+@working("Building and counting the networks")
 def cost(folder: Path) -> dict[str, Any]:
     builders = {f"ResNet-{depth}": partial(ResNet, depth) for depth in FOUR_STAGE}
     builders["VGG-19"] = partial(keras.applications.VGG19, weights=None)

@@ -10,7 +10,7 @@ from keras_resnet.config.arguments import PruneArguments
 from keras_resnet.config.recipe import ALL_AT_ONCE, Recipe, resolve_recipe
 from keras_resnet.config.settings import RecipeName, TrainSettings
 from keras_resnet.config.study import PruneSettings
-from keras_resnet.console import note
+from keras_resnet.console import note, tracked
 from keras_resnet.data.dataset import Split
 from keras_resnet.data.decoded import centre_views, decode_once
 from keras_resnet.data.sources import DataLike
@@ -102,7 +102,8 @@ def _choose(weights: Weights, val: Split, settings: PruneSettings) -> list[dict[
     images, val = centre_views(val.sample(RANKING_IMAGES), weights.record.preprocessing)
     gated, dropped = GatedModel(task.model_with(weights), weights.record.architecture, task), list[Place]()
     while left and not fits(steps[-1]):
-        scores = {place: gated.without([*dropped, place], images, task.targets(val.labels)) for place in left}
+        places = tracked("Ranking blocks", left, len(left), "block")
+        scores = {place: gated.without([*dropped, place], images, task.targets(val.labels)) for place in places}
         place = min(left, key=lambda place: scores[place]["loss"])
         left.remove(place)
         dropped.append(place)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_resnet.config.study import ModelStudySettings
+from keras_resnet.console import working
 from keras_resnet.reports.charts import Panel
 from keras_resnet.studies.folder import study_folder
 from keras_resnet.studies.inputs import StudyInputs
@@ -26,5 +27,6 @@ def responses(studied: Sequence[StudyInputs], folder: Path, settings: ModelStudy
         )
 
 
+@working("Measuring responses")
 def _responses(inputs: StudyInputs) -> list[dict[str, Any]]:
     return layer_responses(inputs.task.model_with(inputs.weights), inputs.task, *inputs.gradient_batch)

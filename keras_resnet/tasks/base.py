@@ -44,6 +44,8 @@ class Task(ABC):
     metric: ClassVar[str]
     metric_title: ClassVar[str]
     history_column: ClassVar[str]
+    # The key of the score that ranks classes, in a report of the weakest.
+    class_metric: ClassVar[str]
     # Whether that score depends on the predicted classes alone, and not on their probabilities.
     scores_decisions: ClassVar[bool] = False
     # Whether its predictions have the key `UNFAMILIAR`.

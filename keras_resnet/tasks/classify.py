@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     import keras
 
 TOP = 5
-MAX_MATRIX_CLASSES = 40
+# A report lists the commonest confusions where a matrix is hard to scan, and leaves out one that would not fit.
+SCANNABLE_CLASSES, MAX_MATRIX_CLASSES, SHOWN_CONFUSIONS = 10, 40, 15
 
 
 def wilson_interval(correct: int, count: int) -> list[float]:
@@ -29,6 +30,7 @@ class Classify(Task):
     metric, metric_title, history_column = "top1", "accuracy", "accuracy"
     scores_decisions = flags_unfamiliar = True
     served_outputs = frozenset({"probabilities", "labels", "scores"})
+    class_metric = "recall"
     template = "classify.html"
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
@@ -137,7 +139,12 @@ class Classify(Task):
 
     def report_values(self, probabilities: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
         pairs = list(zip(targets.argmax(1).tolist(), probabilities.argmax(1).tolist(), strict=True))
-        errors = Counter(label for label, predicted in pairs if label != predicted)
-        # With many classes, the matrix shows those with the most mistakes.
-        shown = sorted(sorted(range(len(self.class_names)), key=lambda label: -errors[label])[:MAX_MATRIX_CLASSES])
-        return {"confusion": Counter(pairs), "shown": shown, "totals": Counter(label for label, _ in pairs)}
+        classes, errors = len(self.class_names), Counter(pair for pair in pairs if pair[0] != pair[1])
+        confused = errors.most_common(SHOWN_CONFUSIONS) if classes > SCANNABLE_CLASSES else []
+        shown = range(classes if classes <= MAX_MATRIX_CLASSES else 0)
+        return {
+            "confusion": Counter(pairs),
+            "confused": confused,
+            "shown": shown,
+            "totals": Counter(label for label, _ in pairs),
+        }

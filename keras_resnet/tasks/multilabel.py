@@ -18,6 +18,7 @@ class MultiLabel(Task):
     name, activation = "multilabel", "sigmoid"
     metric, metric_title, history_column = "map", "mAP", "map"
     served_outputs = frozenset({"probabilities", "labels", "scores", "count"})
+    class_metric = "average_precision"
     template = "multilabel.html"
 
     def loss(self, label_smoothing: float = 0) -> "keras.losses.Loss":

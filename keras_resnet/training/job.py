@@ -12,7 +12,7 @@ from keras_resnet.config.preprocessing import IMAGENET, Preprocessing
 from keras_resnet.config.recipe import resolve_recipe, usual_phases
 from keras_resnet.config.settings import RecipeName, TrainSettings
 from keras_resnet.config.stored import Plan
-from keras_resnet.console import note
+from keras_resnet.console import note, working
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.data.decoded import measure_normalisation
 from keras_resnet.errors import UserError
@@ -48,6 +48,7 @@ class Job:
         with own_random_state(self.plan.seed):
             return self.task.build(self.record, precision)
 
+    @working("Building the network")
     def initial_model(self) -> keras.Model:
         model = self.build()
         if self.weights.source:

@@ -20,13 +20,14 @@ from keras_resnet.data.mirroring import may_mirror
 from keras_resnet.data.sources import DataLike, open_data
 from keras_resnet.data.splitting import check_classes, split_for_training
 from keras_resnet.inference.run_data import training_images
+from keras_resnet.left_out import SHOWN_NAMES, describe_left_out
 from keras_resnet.models.pretrained.weights import Weights
 from keras_resnet.runs import MANIFEST_FILE, Run, is_run, refuse
 from keras_resnet.training.job import recipe_name
 
 # With these settings, the user has said which images train.
 SIZES = {"val_fraction", "train_images"}
-MAX_NOTES, MAX_CLASSES_NAMED = 200, 200
+MAX_NOTES, MAX_CLASSES_NAMED = 10, 200
 
 
 def open_training_data(folder: Path, data: DataLike, settings: TrainSettings) -> Dataset:
@@ -104,13 +105,12 @@ def _changes(earlier: Run, data: Dataset, options: SplitOptions) -> list[str]:
 def _describe(data: Dataset) -> None:
     for line in data.notes:
         note(line)
-    problems = [f"Left out {name}: {reason}" for name, reason in data.left_out.items()]
-    for problem in [*problems[:MAX_NOTES], *data.conflicts[:MAX_NOTES], *data.copies[:10]]:
+    for problem in [*describe_left_out(data.left_out), *data.conflicts[:MAX_NOTES], *data.copies[:MAX_NOTES]]:
         note(problem)
-    if max(len(problems), len(data.conflicts)) > MAX_NOTES:
-        note(
-            f"{len(problems)} images are left out, and {len(data.conflicts)} are under two classes. run.json lists all."
-        )
+    if len(data.left_out) > SHOWN_NAMES:
+        note(f"{len(data.left_out):,} are left out in all. The report and run.json name each.")
+    if len(data.conflicts) > MAX_NOTES:
+        note(f"{len(data.conflicts):,} images are under two classes. The report and run.json name each.")
     if data.copies:
         note(f"{len(data.copies)} scored images were trained on, which inflates the scores. run.json lists all.")
     labels = np.concatenate([split.labels for part, split in data.splits.items() if part != "test"])

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from keras_resnet.config.stored import RunRecord
+from keras_resnet.console import working
 from keras_resnet.data.copies import TrainingImages
 from keras_resnet.data.splitting import related_images
 from keras_resnet.errors import Diverged
@@ -42,6 +43,7 @@ def score(
     return record.replace(status="finished", metrics=metrics), probabilities
 
 
+@working("Saving the model")
 def save_model(trainer: Trainer, record: RunRecord) -> None:
     if trainer.out_of_fold is not None:
         val = trainer.splits["val"]
@@ -72,6 +74,7 @@ def save_familiarity(trainer: Trainer) -> None:
         familiarity.write(trainer.folder)
 
 
+@working("Writing the report")
 def write_report(trainer: Trainer, record: RunRecord, probabilities: dict[str, np.ndarray]) -> None:
     from keras_resnet.reports.run_report import Picture, write_run_report
 

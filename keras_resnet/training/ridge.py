@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
+from keras_resnet.console import working
 from keras_resnet.tasks import Task
 
 # For features with a mean squared length of one.
@@ -25,6 +26,7 @@ class RidgeHead:
         return features @ self.kernel + self.bias
 
 
+@working("Fitting the head")
 def fit_ridge(
     task: Task,
     features: np.ndarray,

@@ -7,6 +7,7 @@ import numpy as np
 
 from keras_resnet.config.recipe import Recipe
 from keras_resnet.config.runtime import Runtime
+from keras_resnet.console import working
 from keras_resnet.data.loader import Loader
 from keras_resnet.models.backbone import leaf_layers
 from keras_resnet.training.feeding import fit_steps
@@ -22,6 +23,7 @@ def moving_statistics_are_stale(recipe: Recipe, step: int) -> bool:
     return step < recipe.steps or step < SETTLING_STEPS or recipe.weight_averaging > 0
 
 
+@working("Estimating batch-norm statistics")
 def estimate_statistics(model: keras.Model, loader: Loader, runtime: Runtime) -> None:
     """Replace the moving statistics by the plain mean of those of some training batches. It resets the optimizer.
 

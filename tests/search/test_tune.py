@@ -188,6 +188,8 @@ def test_a_search_on_few_photos_ranks_weights_and_sizes_out_of_fold(photos, hub,
     assert kr.load_tuner(tmp_path).get_best_hyperparameters()[0]["size"] == search.best["size"]
     page = (tmp_path / "report.html").read_text()
     assert 'href="best/report.html"' in page and (tmp_path / "best/report.html").exists()
+    card = search._repr_html_()
+    assert f"won by {search.best['name']}" in card and card.count("<tr>") == 4 and len(repr(search)) < 200
     assert "picked as the best of 3" in page and search.best["reason"] in page
 
 

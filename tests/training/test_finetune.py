@@ -83,6 +83,7 @@ def test_deeper_training_is_kept_when_it_pays_and_batch_norm_stays_frozen(weak_p
 def test_deeper_training_is_undone_when_it_harms(digits_run, tmp_path):
     run = kr.train(stripes(), tmp_path / "run", weights=digits_run.folder, epochs=1, learning_rate=3)
     assert changed_layers(digits_run, run) == {"logits"}
+    assert (run.folder / "report.html").read_text().count('<tr class="discarded">') == 1
 
 
 def test_a_stopped_fine_tune_ends_as_an_unbroken_one(weak_parent, unbroken, tmp_path, monkeypatch, capsys):

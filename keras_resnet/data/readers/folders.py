@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from keras_resnet.config.data import DataOptions
+from keras_resnet.console import tracked
 from keras_resnet.data.class_names import as_text
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.data.readers.columns import named_columns
@@ -70,7 +71,7 @@ def read_folder(given: Path, options: DataOptions, known: Sequence[str] = ()) ->
 
 def _files(given: Path, notes: list[str]) -> tuple[list[Path], list[Path]]:
     """The images and the other files, outside folders that only repeat another."""
-    files = list(files_under(given))
+    files = list(tracked("Listing files", files_under(given), None, "file"))
     images = [path for path in files if is_image(path)]
     if not images:
         raise UserError(f"{given} has no images. Put each class's images in a folder of its own.")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from keras_resnet.config.architecture import SMALL_IMAGE
+from keras_resnet.console import tracked
 from keras_resnet.data.dataset import Dataset, Split, digest
 from keras_resnet.data.decoding import opened, upright_size
 from keras_resnet.data.parallel import each_image
@@ -65,7 +66,11 @@ def read_tfds(name: str) -> Dataset:
     parts = {
         part: (
             (row[keys[0]], row[keys[1]])
-            for row in builder.as_dataset(split=split, decoders=decoders).as_numpy_iterator()
+            for row in tracked(
+                f"Reading {split}",
+                builder.as_dataset(split=split, decoders=decoders).as_numpy_iterator(),
+                info.splits[split].num_examples,
+            )
             if row[keys[1]] >= 0
         )
         for part, split in reversed(used.items())

@@ -1,0 +1,49 @@
+"""The cards as which a run and a search show in a notebook."""
+
+import base64
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from keras_resnet.reports.page import render
+from keras_resnet.reports.run_report import weakest_first
+from keras_resnet.reports.search_report import against_winner, winners_scores
+from keras_resnet.runs import CURVES_FILE, Run
+from keras_resnet.tasks import TASKS, task_of
+
+
+def run_card(run: Run) -> str:
+    task, curves = task_of(run.record), run.folder / CURVES_FILE
+    part = next((part for part in ("test", "val") if part in run.metrics), None)
+    return render(
+        "run_card.html",
+        record=run.record,
+        task=task,
+        weakest=weakest_first(run.metrics[part]["classes"], task) if part else [],
+        curves=base64.b64encode(curves.read_bytes()).decode() if curves.is_file() else None,
+        report=_report(run.folder),
+    )
+
+
+def search_card(folder: Path, result: Mapping[str, Any]) -> str:
+    # The results of format version 1 name no task.
+    task, best = TASKS[result.get("task", "classify")], result["best"]
+    key = f"val_{task.metric}"
+
+    def rank(row: Mapping[str, Any]) -> tuple[bool, int, float]:
+        return bool(best) and row["name"] == best["name"], row.get("percent_trained") or 0, row.get(key) or 0
+
+    return render(
+        "search_card.html",
+        result=result,
+        task=task,
+        key=key,
+        trials=sorted(result["trials"], key=rank, reverse=True),
+        scores=winners_scores(best, task) if best else [],
+        against_winner=against_winner,
+        report=_report(folder) if best else None,
+    )
+
+
+def _report(folder: Path) -> Path | None:
+    return path if (path := folder / "report.html").is_file() else None
