@@ -91,9 +91,9 @@ def _bars(row: Mapping[str, Any], columns: Sequence[tuple[str, str, int]]) -> Fi
     """One row of history makes no curve."""
     figure = Figure(figsize=(10, 1.5), layout="constrained")
     for axes, (label, key, factor) in zip(figure.subplots(1, len(columns)), columns, strict=True):
+        style(axes, Panel(label, ""))
         for name, prefix, colour in reversed(SPLITS):
             if row.get(prefix + key) is not None:
                 axes.bar_label(axes.barh(name, factor * row[prefix + key], color=colour), fmt="%.3g", padding=3)
-        style(axes, Panel(label, ""))
         axes.margins(x=0.12)
     return figure

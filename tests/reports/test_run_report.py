@@ -33,6 +33,8 @@ def test_a_head_alone_has_a_row_and_no_curves(photo_run, tmp_path):
     page = report(tmp_path, photo_run, [0, 1, 2], [0, 1, 1], 3)
     assert "Only the head was fitted" in page and "<td>0.300</td>" in page and "image/png" not in page
     assert "Confusion matrix" in page
+    bars = curves([HEAD], "accuracy", "accuracy").axes[0]
+    assert [label.get_text() for label in bars.get_yticklabels()] == ["validation", "training"]
 
 
 def test_a_thousand_classes_show_the_weakest_and_the_commonest_confusions(photo_run, tmp_path):
