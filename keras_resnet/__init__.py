@@ -10,6 +10,7 @@ __version__ = "0.3.0"
 # Saved models need our layers and optimizer registered, but `--help` must not wait for Keras.
 _wrapt.register_post_import_hook(lambda _: _import_module("keras_resnet.models.layers"), "keras")
 _wrapt.register_post_import_hook(lambda _: _import_module("keras_resnet.runtime.loss_scaling"), "keras")
+_wrapt.register_post_import_hook(lambda _: _import_module("keras_resnet.training.optimizers"), "keras")
 
 _MODULES = {
     "builders": ("Backbone", "ResNet", "ResNet18", "ResNet34", "ResNet50", "ResNet101", "ResNet152", "detection_split"),
@@ -22,6 +23,10 @@ _MODULES = {
     "search.tuner": ("load_tuner",),
     "serving.export": ("export",),
     "studies.prune": ("prune",),
+    "training.parts.dataset": ("dataset",),
+    "training.parts.freezing": ("freeze",),
+    "training.parts.head": ("fit_head",),
+    "training.parts.optimizer": ("optimizer", "schedule"),
     "training.train": ("train",),
 }
 
@@ -43,6 +48,11 @@ if TYPE_CHECKING:
     from keras_resnet.search.tuner import load_tuner as load_tuner
     from keras_resnet.serving.export import export as export
     from keras_resnet.studies.prune import prune as prune
+    from keras_resnet.training.parts.dataset import dataset as dataset
+    from keras_resnet.training.parts.freezing import freeze as freeze
+    from keras_resnet.training.parts.head import fit_head as fit_head
+    from keras_resnet.training.parts.optimizer import optimizer as optimizer
+    from keras_resnet.training.parts.optimizer import schedule as schedule
     from keras_resnet.training.train import train as train
 else:
     __all__ = sorted(name for names in _MODULES.values() for name in names)

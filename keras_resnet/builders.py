@@ -9,14 +9,14 @@ import keras
 
 from keras_resnet.config.architecture import NetworkOptions
 from keras_resnet.config.arguments import VariantArguments
-from keras_resnet.config.model import ModelRecord
+from keras_resnet.config.model import ClassNames, ModelInterface, ModelRecord
 from keras_resnet.config.preprocessing import IMAGENET, IMAGENET_GREY, Preprocessing
 from keras_resnet.errors import UserError
 from keras_resnet.models.backbone import Stages
 from keras_resnet.models.heads import dense_head, pooling_head
 from keras_resnet.models.network import any_size, build
 from keras_resnet.runtime.precision import builder_precision, policy_scope
-from keras_resnet.tasks import task_of
+from keras_resnet.tasks import TASKS, task_of
 
 Depth = int | Sequence[int] | None
 Arguments = ParamSpec("Arguments")
@@ -31,6 +31,7 @@ def ResNet(
     input_shape: Sequence[int | None] | None = None,
     pooling: Literal["avg", "max"] | None = None,
     classes: int | None = None,
+    class_names: Sequence[str] | None = None,
     classifier_activation: str | Callable[[Any], Any] | None = "softmax",
     name: str | None = None,
     precision: str | None = None,
@@ -45,10 +46,14 @@ def ResNet(
         include_top: end in global average pooling and a classifier.
         weights: None, "imagenet", a hub name, a safetensors file or a run folder.
         input_tensor: a Keras tensor to build on, in place of a new input.
-        input_shape: (height, width, channels). By default the weights' own, or any size without the top.
+        input_shape: (height, width, channels), with any number of channels. By default the weights' own, or any size
+            without the top.
         pooling: "avg" or "max" pools the last feature map where there is no top.
         classes: by default the weights' own, else 1000 for four-stage and 10 for three-stage nets.
             Another number than the weights' own gives a new classifier.
+        class_names: name the classifier's outputs, in place of `classes`. Other names than the weights' own give a new
+            classifier, which on pretrained weights is that of `train`. `kr.dataset(...).class_names` also bring
+            the data's task, input size and preprocessing.
         classifier_activation: None gives logits. The default gives a run's own classifier its task's activation.
         name: the model's name.
         precision: "float32", "mixed", "mixed_bfloat16" or "mixed_float16". By default Keras's global
@@ -61,25 +66,42 @@ def ResNet(
     options = NetworkOptions.of({"stages" if isinstance(depth, list | tuple) else "depth": depth, **variant})
     if pooling not in (None, "avg", "max"):
         raise UserError(f"pooling must be None, 'avg' or 'max', not {pooling!r}.")
+    if class_names is not None:
+        classes = _count_of(class_names, classes, include_top)
+    of_data = class_names.interface if isinstance(class_names, ClassNames) else None
+    # A list that was sorted or changed since then no longer fits the data's labels.
+    of_data = of_data if of_data and of_data.class_names == tuple(class_names or ()) else None
     if classes is not None and classes < 1:
         raise UserError(f"classes must be 1 or more, not {classes}.")
     if include_top and classes == 1 and classifier_activation == "softmax":
         raise UserError("A softmax over one class is always 1. Use classes=2, or classifier_activation='sigmoid'.")
     given_shape = input_shape if input_tensor is None else input_tensor.shape[1:]
-    shape = None if given_shape is None else tuple(given_shape)
-    if shape is not None and (len(shape) != 3 or shape[2] not in (1, 3)):
-        raise UserError(f"The input shape must be (height, width, 1 or 3), not {shape}.")
+    shape = (of_data.preprocessing.shape if of_data else None) if given_shape is None else tuple(given_shape)
+    if shape is not None and (len(shape) != 3 or not shape[2] or shape[2] < 1):
+        raise UserError(f"The input shape must be (height, width, channels), not {shape}.")
+    if shape and shape[0] in (1, 3) and shape[1] == shape[2] > 4:
+        raise UserError(f"The input shape must be (height, width, channels), and {shape} has its channels first.")
 
     loaded = None
     if _is_pretrained(weights):
         from keras_resnet.models.pretrained.sources import weights_for
+        from keras_resnet.models.pretrained.surgery import with_channels
 
         loaded = weights_for(weights, options)
+        loaded = with_channels(loaded, shape[2]) if shape and shape[2] else loaded
     record = loaded.record if loaded else _new_record(options, shape)
     classes = classes or len(record.class_names) or (1000 if record.architecture.family == "imagenet" else 10)
     own_classifier = include_top and classes == len(record.class_names)
-    record = record if own_classifier else record.without_classifier()
-    if own_classifier and classifier_activation == "softmax":
+    if class_names is not None:
+        interface = of_data or _plain_interface(record, class_names, shape, classifier_activation)
+        own_classifier = interface.class_names == record.class_names and (not of_data or of_data.task == record.task)
+        if not own_classifier:
+            record = record.with_new_classifier(interface, pretrained=loaded is not None)
+        elif of_data:
+            record = record.replace(preprocessing=of_data.preprocessing)
+    elif not own_classifier:
+        record = record.without_classifier()
+    if record.class_names and classifier_activation == "softmax":
         classifier_activation = task_of(record).activation
     shape = shape or (record.preprocessing.shape if include_top else (None, None, record.preprocessing.channels))
     head = pooling_head(pooling) if pooling else None
@@ -184,8 +206,32 @@ def _new_record(options: NetworkOptions, shape: tuple[Any, ...] | None) -> Model
     architecture = options.architecture(max(shape[:2]) if shape and sized else None)
     height, width = shape[:2] if shape and sized else [architecture.usual_side] * 2
     preprocessing = Preprocessing(height=height, width=width, channels=shape[2] if shape else 3)
-    normalisation = IMAGENET if preprocessing.channels == 3 else IMAGENET_GREY
+    normalisation = IMAGENET if preprocessing.channels == 3 else IMAGENET_GREY.for_channels(preprocessing.channels)
     return ModelRecord(architecture=architecture, preprocessing=preprocessing, normalisation=normalisation)
+
+
+def _count_of(class_names: Sequence[str], classes: int | None, include_top: bool) -> int:
+    if not include_top:
+        raise UserError("class_names name the classifier's outputs, and include_top=False leaves it out.")
+    if isinstance(class_names, str) or not 0 < len(set(map(str, class_names))) == len(class_names):
+        raise UserError("class_names must be a list with a different name for each class.")
+    if classes not in (None, len(class_names)):
+        raise UserError(f"classes is {classes}, and class_names has {len(class_names)} names. Give only the names.")
+    return len(class_names)
+
+
+def _plain_interface(
+    record: ModelRecord, class_names: Sequence[str], shape: tuple[Any, ...] | None, activation: Any
+) -> ModelInterface:
+    """The user's own pipeline is taken to be `keras.utils.image_dataset_from_directory`, as an export takes it."""
+    usual = record.preprocessing.shape
+    height, width, channels = (size or own for size, own in zip(shape or usual, usual, strict=True))
+    name = getattr(activation, "__name__", activation)
+    return ModelInterface(
+        task=next((task.name for task in TASKS.values() if task.activation == name), "classify"),
+        class_names=tuple(map(str, class_names)),
+        preprocessing=Preprocessing(height=height, width=width, channels=channels, antialias=False, jpeg_dct="fast"),
+    )
 
 
 def _is_pretrained(weights: str | os.PathLike[str] | None) -> TypeGuard[str | os.PathLike[str]]:

@@ -36,27 +36,30 @@ class DataArguments(TypedDict, total=False):
     class_level: Sequence[int] | int | None
 
 
-class TrainArguments(VariantArguments, DataArguments, total=False):
-    depth: int | None
-    weights: PathLike | None
+class DatasetArguments(DataArguments, total=False):
     size: int | tuple[int, int] | str | None
     resize: Literal["crop", "stretch", "pad"] | None
     seed: int
     val_fraction: float | None
     train_images: int | None
     recipe: Literal["fast", "paper", "finetune"] | None
-    epochs: int | None
     batch_size: int | None
-    learning_rate: float | None
-    weight_decay: float | None
     flip: bool | None
-    label_smoothing: float | None
     mixup: float | None
     cutmix: float | None
     randaugment: float | None
+    balance_classes: bool | None
+
+
+class TrainArguments(VariantArguments, DatasetArguments, total=False):
+    depth: int | None
+    weights: PathLike | None
+    epochs: int | None
+    learning_rate: float | None
+    weight_decay: float | None
+    label_smoothing: float | None
     weight_averaging: float | None
     head_start: bool | None
-    balance_classes: bool | None
     small_steps: float | None
     precision: Literal["float32", "mixed", "mixed_bfloat16", "mixed_float16"] | None
     xla: bool | None

@@ -1,8 +1,15 @@
 """What a model knows of itself."""
 
+from typing import Any
+
 from keras_resnet.config.architecture import Architecture
 from keras_resnet.config.preprocessing import Normalisation, Preprocessing
 from keras_resnet.config.record import Record
+
+
+def transfer_head(architecture: Architecture) -> dict[str, Any]:
+    """A pretrained net's last stage is specialised for its old classes. The stages before it still know textures."""
+    return {"head_stages": 3, "head_sqrt": True} if len(architecture.stages) > 3 else {}
 
 
 class ModelInterface(Record):
@@ -31,5 +38,18 @@ class ModelRecord(ModelInterface):
     normalisation: Normalisation
     licence: str | None = None
 
+    def with_new_classifier(self, interface: ModelInterface, *, pretrained: bool) -> "ModelRecord":
+        return self.without_classifier().replace(
+            **dict(interface), **(transfer_head(self.architecture) if pretrained else {})
+        )
+
     def without_classifier(self) -> "ModelRecord":
         return self.replace(task="classify", class_names=(), thresholds=None, head_stages=1, head_sqrt=False)
+
+
+class ClassNames(list[str]):
+    """A data set's class names. They also tell a builder the data's task and preprocessing."""
+
+    def __init__(self, interface: ModelInterface) -> None:
+        super().__init__(interface.class_names)
+        self.interface = interface

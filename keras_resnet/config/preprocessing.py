@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from keras_resnet.config.record import Record
+from keras_resnet.errors import UserError
 
 MAX_PIXELS = 80_000_000
 # A larger JPEG is decoded at half its size, which takes a quarter of the memory. Phones reach 200 megapixels.
@@ -21,6 +22,10 @@ class Normalisation(Record):
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
 
+    def for_channels(self, channels: int) -> Self:
+        """The same statistics, repeated or cut to this many channels."""
+        return self.replace(mean=(self.mean * channels)[:channels], deviation=(self.deviation * channels)[:channels])
+
 
 IMAGENET = Normalisation(mean=(123.675, 116.28, 103.53), deviation=(58.395, 57.12, 57.375))
 IMAGENET_GREY = Normalisation(mean=(114.5,), deviation=(57.6,))
@@ -29,7 +34,7 @@ IMAGENET_GREY = Normalisation(mean=(114.5,), deviation=(57.6,))
 class Preprocessing(Record):
     height: PositiveInt
     width: PositiveInt
-    channels: Literal[1, 3] = 3
+    channels: PositiveInt = 3
     # None keeps the whole image. A number resizes it, then crops this share of its side from the centre.
     crop_fraction: float | None = Field(default=None, gt=0, le=1)
     # What the resized image must cover before the crop: a square of the input's longer side, or the input itself.
@@ -66,6 +71,13 @@ class Preprocessing(Record):
     @property
     def resize(self) -> Literal["crop", "stretch", "pad"]:
         return "crop" if self.crop_fraction else "pad" if self.pad else "stretch"
+
+    def check_grey_or_colour(self) -> None:
+        if self.channels not in (1, 3):
+            raise UserError(
+                f"The model takes {self.channels} channels, and images are read as grey or colour only. "
+                "Use the model's own predict, evaluate and export methods."
+            )
 
     def covered(self, side: int | None = None) -> tuple[int, int]:
         """The least height and width of the resized image, before its crop. `side` overrides the longer of them."""

@@ -1,11 +1,11 @@
 """Turn a DATA argument into a data set."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from keras_resnet.config.data import DataOptions
 from keras_resnet.console import working
@@ -14,11 +14,19 @@ from keras_resnet.data.readers.archives import read_zip
 from keras_resnet.data.readers.arrays import digits, from_arrays, read_npz
 from keras_resnet.data.readers.folders import read_folder
 from keras_resnet.data.readers.lists import read_list
+from keras_resnet.data.readers.streams import read_streams, streams_in
 from keras_resnet.data.readers.tfds import read_tfds
 from keras_resnet.data.readers.walking import LIST_SUFFIXES
 from keras_resnet.errors import UserError
 
-DataLike = str | os.PathLike[str] | Mapping[str, Any] | tuple[Any, Any]
+
+class Prepared(Protocol):
+    @property
+    def originals(self) -> Dataset: ...
+
+
+# The iterables are tf.data's and Keras's data sets.
+DataLike = str | os.PathLike[str] | Mapping[str, Any] | Iterable[Any] | Prepared
 KINDS = "a folder of images, a .csv or .txt list, a .zip or .npz file, tfds:NAME or digits"
 
 
@@ -36,10 +44,19 @@ def open_data(
 
 
 def _read(data: DataLike, options: DataOptions, classes: Sequence[str]) -> Dataset:
+    # What `kr.dataset` gave, or one of its splits.
+    if isinstance(originals := getattr(data, "originals", None), Dataset):
+        return originals
+    if streams := streams_in(data):
+        return read_streams(streams)
     if isinstance(data, Mapping):
         return from_arrays(data)
     if isinstance(data, tuple):
         return from_arrays({"x_train": data[0], "y_train": data[1]})
+    if not isinstance(data, str | os.PathLike):
+        raise UserError(
+            f"A {type(data).__name__} is not DATA. Give a path, (images, labels), a tf.data.Dataset or a PyDataset."
+        )
     if data == "digits":
         return digits()
     if isinstance(data, str) and data.startswith("tfds:"):

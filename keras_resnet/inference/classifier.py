@@ -82,6 +82,7 @@ class Classifier(ABC):
 
     def __init__(self, interface: ModelInterface, run: Run | None = None) -> None:
         """`run` is the one that trained the model, where that is known."""
+        interface.preprocessing.check_grey_or_colour()
         self.interface, self.run, self.task = interface.interface, run, task_of(interface)
         self.class_names, self.preprocessing = list(interface.class_names), interface.preprocessing
         self.batch_size, self._compared = batch_size(self.preprocessing), False

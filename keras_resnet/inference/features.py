@@ -8,7 +8,8 @@ from keras_resnet.console import progress
 from keras_resnet.data.dataset import Split
 from keras_resnet.errors import UnreadableImage
 from keras_resnet.inference.classifier import Engine, KerasClassifier
-from keras_resnet.models.heads import FEATURES, LOGITS
+from keras_resnet.models.heads import LOGITS
+from keras_resnet.models.record import final_dense
 
 # bfloat16 moves a calibrated logit by far less than this.
 ROUNDING_MARGIN = 0.2
@@ -21,7 +22,7 @@ class _Features(KerasClassifier):
 
 def pooled_features(model: keras.Model, interface: ModelInterface, images: Split, *, bfloat16: bool) -> np.ndarray:
     """`bfloat16` applies where the network is folded."""
-    body = keras.Model(model.input, model.get_layer(FEATURES).output)
+    body = keras.Model(model.inputs[0], final_dense(model)[1])
     body.jit_compile = model.jit_compile
     extractor, rows = _Features(body, interface), []
     extractor.precision = "bfloat16" if bfloat16 else "float32"

@@ -64,10 +64,10 @@ class Stages:
         for layer in self._layers():
             layer.trainable = layer not in frozen
 
-    def freeze_batch_norm(self) -> None:
+    def freeze_batch_norm(self, frozen: bool = True) -> None:
         for layer in self._layers():
             if isinstance(layer, FusedBatchNormalization):
-                layer.frozen = True
+                layer.frozen = frozen
 
     def _layers(self) -> list[keras.Layer]:
         return [*(layer for stage in self._stages for layer in stage.layers), *self.head]

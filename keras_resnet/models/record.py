@@ -3,6 +3,7 @@
 import keras
 
 from keras_resnet.config.model import ModelRecord
+from keras_resnet.errors import UserError
 from keras_resnet.models.heads import LOGITS
 from keras_resnet.models.layers import RecordedRescaling
 from keras_resnet.models.names import NORMALISE
@@ -65,3 +66,22 @@ def heads(model: keras.Model, around: tuple[keras.Model, ...] = ()) -> list[Outp
         else:
             found.append((models, operation))
     return found
+
+
+def networks_in(model: keras.Model) -> list[keras.Model]:
+    """The models that hold our stages directly: this one, or those nested in it."""
+    models = [layer for layer in private.all_layers(model) if isinstance(layer, keras.Model)]
+    return [each for each in models if any(isinstance(layer, RecordedRescaling) for layer in each.layers)]
+
+
+def final_dense(model: keras.Model) -> tuple[keras.layers.Dense, keras.KerasTensor]:
+    """The layer that gives the model's classes, and what it reads."""
+    (models, dense), *others = heads(model)
+    if others or not isinstance(dense, keras.layers.Dense) or not dense.use_bias or len(model.output_shape) != 2:
+        raise UserError("The model must end in one Dense layer with a bias, and at most an activation after it.")
+    if len(models) > 1:
+        raise UserError(f"The last Dense layer is inside the model {models[-1].name!r}. Give that model itself.")
+    operation, inputs = None, model.outputs
+    while operation is not dense:
+        operation, inputs = private.producer_of(inputs[0])
+    return dense, inputs[0]

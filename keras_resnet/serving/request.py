@@ -33,6 +33,9 @@ class ExportRequest:
     loss_input: LossInput | None = None
     precision: Precision = "float32"
 
+    def __post_init__(self) -> None:
+        self.interface.preprocessing.check_grey_or_colour()
+
     @property
     def run(self) -> Run | None:
         return Run.open(self.source) if self.source and is_run(self.source) else None

@@ -50,6 +50,8 @@ class Task(ABC):
     scores_decisions: ClassVar[bool] = False
     # Whether its predictions have the key `UNFAMILIAR`.
     flags_unfamiliar: ClassVar[bool] = False
+    # Whether a class number can stand for an image's target.
+    has_sparse_targets: ClassVar[bool] = False
     # The keys that `serve` gives. A client tells the task by them, so each task needs a set of its own.
     served_outputs: ClassVar[frozenset[str]]
     # This task's part of a run's report.
@@ -81,6 +83,10 @@ class Task(ABC):
     def targets(self, labels: np.ndarray) -> np.ndarray:
         """From each image's list of class indices."""
         return multi_hot(labels, len(self.class_names))
+
+    def sparse_targets(self, targets: np.ndarray) -> np.ndarray:
+        """The same targets as class numbers, for a user's own loss, where the task `has_sparse_targets`."""
+        return targets
 
     @abstractmethod
     def loss(self, label_smoothing: float = 0) -> "keras.losses.Loss":

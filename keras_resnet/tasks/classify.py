@@ -29,6 +29,7 @@ class Classify(Task):
     name, activation = "classify", "softmax"
     metric, metric_title, history_column = "top1", "accuracy", "accuracy"
     scores_decisions = flags_unfamiliar = True
+    has_sparse_targets = True
     served_outputs = frozenset({"probabilities", "labels", "scores"})
     class_metric = "recall"
     template = "classify.html"
@@ -37,6 +38,9 @@ class Classify(Task):
         if any(len(row) != 1 for row in labels):
             raise UserError("The model gives one class an image, but the data has several labels an image, or none.")
         return super().targets(labels)
+
+    def sparse_targets(self, targets: np.ndarray) -> np.ndarray:
+        return targets.argmax(1).astype(np.int32)
 
     def loss(self, label_smoothing: float = 0) -> "keras.losses.Loss":
         import keras

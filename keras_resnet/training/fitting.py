@@ -13,6 +13,7 @@ from keras_resnet.models.heads import LOGITS
 from keras_resnet.runtime.loss_scaling import loss_scaled
 from keras_resnet.tasks import Task
 from keras_resnet.training import checkpoint, resident
+from keras_resnet.training.callbacks import UserCallbacks
 from keras_resnet.training.feeding import fit_steps
 from keras_resnet.training.monitor import Monitor, deferred_signals
 from keras_resnet.training.optimizers import make_optimizer
@@ -28,7 +29,8 @@ def fit_phase(trainer: "Trainer", phase: Phase, loader: Loader, stop: int | None
     stop, path = stop or recipe.steps, checkpoint.path_for(trainer.folder, phase)
     with devices.building():
         working_copy = model
-        if devices.count > 1 or trainer.runtime.precision != "float32":
+        # Callbacks may read `model` at any step, and JAX takes the variables out of a model while it trains.
+        if devices.count > 1 or trainer.runtime.precision != "float32" or trainer.job.callbacks:
             working_copy = trainer.job.build(trainer.runtime.precision)
             working_copy.set_weights(model.get_weights())
         if phase.frozen_batch_norm:
@@ -49,15 +51,19 @@ def fit_phase(trainer: "Trainer", phase: Phase, loader: Loader, stop: int | None
         update_model()
         return trainer.validation_metrics()
 
+    callbacks = UserCallbacks(trainer.job.callbacks, model, recipe) if trainer.job.callbacks else None
     with devices.training():
         if state.step < stop:
             with progress(phase.name.capitalize(), stop, "step", state.step) as bar, deferred_signals() as signals:
-                monitor = Monitor(trainer, recipe, state, stop, path, validate, bar, signals)
+                monitor = Monitor(trainer, recipe, state, stop, path, validate, bar, signals, callbacks)
                 fit_steps(compiled, batches, range(state.step, stop), trainer.runtime, monitor, monitor.next_steps)
         compiled.optimizer.finalize_variable_values(compiled.trainable_weights)
-        if moving_statistics_are_stale(recipe, stop) and not phase.frozen_batch_norm:
+        if moving_statistics_are_stale(recipe, min(state.step, stop)) and not phase.frozen_batch_norm:
             estimate_statistics(compiled, batches, trainer.runtime)
     update_model()
+    if callbacks:
+        # Last, so that the weights that EarlyStopping restores are the ones kept.
+        callbacks.finish()
     return state.seconds
 
 

@@ -6,8 +6,8 @@ from functools import cached_property
 import keras
 
 from keras_resnet.config.architecture import SMALL_IMAGE, NetworkOptions
-from keras_resnet.config.defaults import DEPTH, PHOTO_NETWORK, default_family
-from keras_resnet.config.model import ModelRecord
+from keras_resnet.config.defaults import DEPTH, PHOTO_NETWORK, PHOTO_PREPROCESSING, default_family
+from keras_resnet.config.model import ModelRecord, transfer_head
 from keras_resnet.config.preprocessing import IMAGENET, Preprocessing
 from keras_resnet.config.recipe import resolve_recipe, usual_phases
 from keras_resnet.config.settings import RecipeName, TrainSettings
@@ -32,6 +32,7 @@ class Job:
     data: Dataset
     weights: Weights
     settings: TrainSettings
+    callbacks: tuple[keras.callbacks.Callback, ...] = ()
 
     @cached_property
     def record(self) -> ModelRecord:
@@ -98,6 +99,15 @@ def starting_weights(settings: TrainSettings, data: Dataset, earlier: Plan | Non
     return Weights(ModelRecord(architecture=architecture, preprocessing=preprocessing, normalisation=IMAGENET))
 
 
+def weights_for_any_network(settings: TrainSettings, data: Dataset) -> Weights:
+    """For data that is prepared before its network is chosen: no tensors, and the recipe's usual preprocessing."""
+    if settings.recipe != "finetune":
+        return starting_weights(settings, data)
+    weights = starting_weights(settings.replace(recipe="fast"), data)
+    usual = PHOTO_PREPROCESSING if data.photos else weights.record.preprocessing.replace(crop_fraction=None)
+    return weights.changed(preprocessing=_fitted_to(data, usual, settings))
+
+
 def recipe_name(settings: TrainSettings, weights: Weights, data: Dataset) -> RecipeName:
     # A run that has grown, or a small net that goes on with its own classes, trains all its layers.
     continues = same_classifier(weights, data) and weights.record.architecture.family == "cifar"
@@ -110,9 +120,8 @@ def make_job(weights: Weights, data: Dataset, settings: TrainSettings) -> Job:
     preprocessing = data.preprocessing or record.preprocessing
     name = recipe_name(settings, weights, data)
     head = {"head_stages": record.head_stages, "head_sqrt": record.head_sqrt} if same_classifier(weights, data) else {}
-    if usual_phases(name)[0].method == "probe" and len(record.architecture.stages) > 3:
-        # A pretrained net's last stage is specialised for its old classes. The stages before it still know textures.
-        head = {"head_stages": 3, "head_sqrt": True}
+    if usual_phases(name)[0].method == "probe":
+        head |= transfer_head(record.architecture)
     plan = Plan(
         architecture=record.architecture,
         **head,  # type: ignore[arg-type]

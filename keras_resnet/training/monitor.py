@@ -13,8 +13,10 @@ import keras
 from tqdm import tqdm
 
 from keras_resnet.config.recipe import Recipe
+from keras_resnet.console import note
 from keras_resnet.errors import Diverged
 from keras_resnet.training import checkpoint
+from keras_resnet.training.callbacks import UserCallbacks
 from keras_resnet.training.optimizers import Schedule
 
 if TYPE_CHECKING:
@@ -54,10 +56,11 @@ class Monitor(keras.callbacks.Callback):
         validation: Callable[[], dict[str, float]],
         bar: "tqdm[Any]",
         signals: list[int],
+        callbacks: UserCallbacks | None = None,
     ) -> None:
         super().__init__()
         self.trainer, self.recipe, self.state, self.stop, self.path = trainer, recipe, state, stop, path
-        self.validation, self.bar, self.signals = validation, bar, signals
+        self.validation, self.bar, self.signals, self.callbacks = validation, bar, signals, callbacks
         self.running, self.step_seconds = 1, math.inf
         self.saved = self.clock = self.began = time.monotonic()
         self.since_reset, self.earlier = 0, list(state.sums)
@@ -69,6 +72,8 @@ class Monitor(keras.callbacks.Callback):
         self.step_seconds = EXECUTION_SECONDS / 10 if self.trainer.devices.hosts > 1 else self.step_seconds
         seconds = min(EXECUTION_SECONDS, self.trainer.job.settings.checkpoint_seconds)
         self.running = max(1, min(int(seconds / self.step_seconds), per_epoch - step % per_epoch, self.stop - step))
+        if self.callbacks:
+            self.callbacks.before_steps(step)
         self.began = time.monotonic()
         return self.running
 
@@ -83,6 +88,9 @@ class Monitor(keras.callbacks.Callback):
         state.sums = [before + self.since_reset * mean for before, mean in zip(self.earlier, means, strict=True)]
         self.bar.set_postfix_str(f"loss {logs['loss']:.3f}", refresh=False)
         self.bar.update(self.running)
+        if self.callbacks:
+            self.callbacks.after_steps(state.step, logs)
+            self._stop_if_asked()
 
         epoch_ends = state.step % self.recipe.steps_per_epoch == 0 or state.step == self.recipe.steps
         due = now - self.saved >= self.trainer.job.settings.checkpoint_seconds
@@ -101,6 +109,11 @@ class Monitor(keras.callbacks.Callback):
         self.saved = time.monotonic()
         model.stop_training = bool(self.signals) or state.step == self.stop
 
+    def _stop_if_asked(self) -> None:
+        if self.callbacks and self.callbacks.want_to_stop and self.state.step < self.stop:
+            self.stop = self.state.step
+            note(f"A callback stopped training at step {self.stop} of {self.recipe.steps}.")
+
     def _end_epoch(self, model: keras.Model) -> None:
         state = self.state
         steps, loss, accuracy = state.sums
@@ -111,5 +124,9 @@ class Monitor(keras.callbacks.Callback):
         state.history.append(row)
         left = tqdm.format_interval(state.seconds / state.step * (self.stop - state.step))
         self.trainer.log.add(row, f"Epoch {len(state.history)}/{self.recipe.epochs}, {left} left")
+        if self.callbacks:
+            with self.trainer.devices.alone():
+                self.callbacks.after_epoch(state.step, row)
+            self._stop_if_asked()
         model.reset_metrics()
         self.since_reset, self.earlier, state.sums = 0, [0, 0, 0], [0, 0, 0]

@@ -9,12 +9,18 @@ from keras import ops
 from keras_resnet.config.recipe import Recipe
 from keras_resnet.runtime.private import UpdatesTogether, slot_index
 
+register = keras.saving.register_keras_serializable("keras_resnet")
 
+
+@register
 class Schedule(keras.optimizers.schedules.LearningRateSchedule):
     """Zero after the last step."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self.recipe = recipe
+    def __init__(self, recipe: Recipe | dict[str, Any]) -> None:
+        self.recipe = Recipe.model_validate(recipe)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"recipe": self.recipe.model_dump(mode="json")}
 
     def __call__(self, step: Any) -> Any:
         recipe, step = self.recipe, ops.cast(step, "float32")
@@ -28,17 +34,22 @@ class Schedule(keras.optimizers.schedules.LearningRateSchedule):
         return recipe.learning_rate * ops.power(0.1, tenths) * ops.cast(step < recipe.steps, "float32")
 
 
+@register
 class PaperSGD(keras.optimizers.SGD):
     """Decay joins the gradient before momentum. Keras's `weight_decay` bypasses momentum, and is a tenth as strong."""
 
-    def __init__(self, decay: float, **kwargs: Any) -> None:
-        super().__init__(momentum=0.9, **kwargs)
-        self.coupled_decay = decay
+    def __init__(self, coupled_decay: float, momentum: float = 0.9, **kwargs: Any) -> None:
+        super().__init__(momentum=momentum, **kwargs)
+        self.coupled_decay = coupled_decay
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "coupled_decay": self.coupled_decay}
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
         super().update_step(gradient + self.coupled_decay * ops.convert_to_tensor(variable), variable, learning_rate)
 
 
+@register
 class ConvMuon(UpdatesTogether, keras.optimizers.Optimizer):
     """Muon on convolution kernels, which Keras's own Muon leaves to Adam, and Nesterov momentum on the rest."""
 
@@ -49,9 +60,12 @@ class ConvMuon(UpdatesTogether, keras.optimizers.Optimizer):
     QUINTIC = (3.4445, -4.7750, 2.0315)
     ITERATIONS = 3
 
-    def __init__(self, decay: float, product_dtype: str = "float32", **kwargs: Any) -> None:
+    def __init__(self, kernel_decay: float, product_dtype: str = "float32", **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.kernel_decay, self.product_dtype = decay, product_dtype
+        self.kernel_decay, self.product_dtype = kernel_decay, product_dtype
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "kernel_decay": self.kernel_decay, "product_dtype": self.product_dtype}
 
     def build(self, variables: list[Any]) -> None:
         if not self.built:

@@ -17,6 +17,7 @@ from keras_resnet.data.splitting import related_images, stratified_part
 from keras_resnet.files import replacing
 from keras_resnet.inference.features import pooled_features
 from keras_resnet.models.heads import pooled_maps
+from keras_resnet.models.record import ends_in_own_classifier
 from keras_resnet.tasks import Task, task_of
 from keras_resnet.training.ridge import PENALTIES, RidgeHead, fit_ridge
 
@@ -63,7 +64,8 @@ class Probe:
             if saved:
                 with replacing(saved) as scratch:
                     scratch.write_bytes(safetensors.numpy.save({key: features}))
-        training, widths = np.arange(len(images)) >= len(val), [x.shape[-1] for x in pooled_maps(model)]
+        training = np.arange(len(images)) >= len(val)
+        widths = [x.shape[-1] for x in pooled_maps(model)] if ends_in_own_classifier(model) else [features.shape[1]]
         units, inherited = related_images(images, data.inherited)
         return cls(task_of(interface), images, features, training, units, inherited, widths, balanced)
 

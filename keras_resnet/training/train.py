@@ -2,6 +2,8 @@
 
 import os
 import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -17,6 +19,7 @@ from keras_resnet.runs import RUN_FILE, Run, claimed, scratch
 from keras_resnet.runtime.devices import find_devices
 from keras_resnet.runtime.seeds import own_random_state
 from keras_resnet.training import checkpoint, results
+from keras_resnet.training.callbacks import checked_callbacks
 from keras_resnet.training.job import Job, make_job, starting_weights
 from keras_resnet.training.preparation import open_training_data, prepare_data
 from keras_resnet.training.resuming import start_run
@@ -25,13 +28,19 @@ from keras_resnet.training.trainer import Trainer
 
 @own_random_state()
 def train(
-    data: DataLike, out: str | os.PathLike[str], *, config: str | Path | None = None, **settings: Unpack[TrainArguments]
+    data: DataLike,
+    out: str | os.PathLike[str],
+    *,
+    config: str | Path | None = None,
+    callbacks: Sequence[Any] | None = None,
+    **settings: Unpack[TrainArguments],
 ) -> Run:
     """Train on DATA and keep the result in the folder `out`. The same call again resumes.
 
     `settings` are the flags of `keras-resnet train`, with underscores, and override the `config` file.
+    Keras `callbacks` follow the epochs of gradient descent, and can stop them.
     """
-    chosen = TrainSettings.gather(config, settings)
+    chosen, listeners = TrainSettings.gather(config, settings), checked_callbacks(callbacks)
     folder, devices = Path(out).expanduser(), find_devices()
     dataset = open_training_data(folder, data, chosen)
     earlier = Run.begun(folder)
@@ -40,13 +49,13 @@ def train(
         # Other hosts train beside the first, which alone writes to the folder.
         with tempfile.TemporaryDirectory() as temporary:
             job = make_job(weights, prepare_data(dataset, weights, chosen, folder, Path(temporary)), chosen)
-            job, record = start_run(job, folder)
+            job, record = start_run(replace(job, callbacks=listeners), folder)
             if record.status != "finished":
                 Trainer(job, folder, Path(temporary), record.runtime).train()
     else:
         with claimed(folder, RUN_FILE), scratch(folder) as cache:
             dataset = prepare_data(dataset, weights, chosen, folder, cache)
-            run_job(make_job(weights, dataset, chosen), folder, cache)
+            run_job(replace(make_job(weights, dataset, chosen), callbacks=listeners), folder, cache)
     devices.wait_for_all_hosts("finished")
     return Run.open(folder)
 

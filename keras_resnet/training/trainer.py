@@ -66,7 +66,7 @@ class Trainer:
         seconds = 0.0
         for phase in self.job.plan.recipe.phases:
             if phase.must_improve and (reason := self._reason_to_skip(phase)):
-                note(reason)
+                note(reason + (" No epoch ran, so the callbacks were not called." if self.job.callbacks else ""))
                 break
             first_row = len(self.log.rows)
             seconds += self._fit_head(phase) if phase.method == "probe" else self._fit_layers(phase, stop)

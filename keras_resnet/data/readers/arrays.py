@@ -48,7 +48,7 @@ def from_arrays(given: Mapping[str, Any], source: str = "arrays") -> Dataset:
         if x in arrays and part in images:
             raise UserError(f"{source} has two arrays of {part} images, one of them {x}. Keep one.")
         if x in arrays:
-            images[part], labels[part] = as_pixels(arrays[x], x), _as_labels(arrays[y], y)
+            images[part], labels[part] = as_pixels(arrays[x], x), as_label_array(arrays[y], y)
             if len(images[part]) != len(labels[part]):
                 raise UserError(f"{x} has {len(images[part])} images but {y} has {len(labels[part])} labels.")
     if not images:
@@ -56,25 +56,30 @@ def from_arrays(given: Mapping[str, Any], source: str = "arrays") -> Dataset:
     shapes = {part: x.shape[1:] for part, x in images.items()}
     if len(set(shapes.values())) > 1:
         raise UserError(f"The splits of {source} differ in image shape: {shapes}. Give them one shape.")
+    return labelled(images, labels, arrays.get("class_names"), source, np.array(list(shapes.values())[:1]))
 
+
+def labelled(
+    images: Mapping[str, Any], labels: dict[str, np.ndarray], names: np.ndarray | None, source: str, shapes: np.ndarray
+) -> Dataset:
+    """From each split's pixels and checked labels. `shapes` has the images' shapes as rows."""
     several = any(y.ndim == 2 and (y.sum(1) != 1).any() for y in labels.values())
     if several:
-        class_names, indices = _label_columns(labels, arrays.get("class_names"))
+        class_names, indices = _label_columns(labels, names)
     else:
         single = {part: y.argmax(1) if y.ndim == 2 else y for part, y in labels.items()}
-        class_names, indices = _classes(single, arrays.get("class_names"))
-    named = "class_names" in arrays or any(y.dtype.kind == "U" for y in labels.values())
+        class_names, indices = _classes(single, names)
+    named = names is not None or any(y.dtype.kind == "U" for y in labels.values())
     splits = {
         part: Split.whole(x, indices[part], (f"x_{part}[{i}]" for i in range(len(x))), (digest(i.tobytes()) for i in x))
         for part, x in images.items()
     }
-    height, width, channels = next(iter(shapes.values()))
     return Dataset(
         source,
         class_names,
         splits,
-        np.array([[height, width]]),
-        channels,
+        shapes[:, :2],
+        int(shapes[:, 2].max()),
         "multilabel" if several else "classify",
         named=named,
     )
@@ -82,6 +87,12 @@ def from_arrays(given: Mapping[str, Any], source: str = "arrays") -> Dataset:
 
 def as_pixels(x: np.ndarray, name: str) -> np.ndarray:
     """Check a batch of images, and return it as uint8 of shape (N, H, W, C)."""
+    x = check_pixel_shape(x, name)
+    check_pixel_range(float(x.min()), float(x.max()), name)
+    return np.rint(x, out=np.empty(x.shape, np.uint8), casting="unsafe") if x.dtype != np.uint8 else x
+
+
+def check_pixel_shape(x: np.ndarray, name: str) -> np.ndarray:
     if x.ndim == 3:
         x = x[..., None]
     if x.ndim != 4 or x.shape[-1] not in (1, 3) or not x.size:
@@ -89,15 +100,17 @@ def as_pixels(x: np.ndarray, name: str) -> np.ndarray:
         raise UserError(f"{name} has shape {x.shape}; it needs (N, H, W), (N, H, W, 1) or (N, H, W, 3).{hint}")
     if x.dtype.kind not in "buif":
         raise UserError(f"{name} holds {x.dtype} values; it needs pixels from 0 to 255.")
-    low, high = float(x.min()), float(x.max())
+    return x
+
+
+def check_pixel_range(low: float, high: float, name: str) -> None:
     if not 0 <= low <= high <= 255:
         raise UserError(f"{name} has values from {low:g} to {high:g}; it needs raw pixels from 0 to 255.")
     if 0 < high <= 1:
         raise UserError(f"{name} is scaled to 0..1. Multiply it by 255: the model normalises pixels itself.")
-    return np.rint(x, out=np.empty(x.shape, np.uint8), casting="unsafe") if x.dtype != np.uint8 else x
 
 
-def _as_labels(y: np.ndarray, name: str) -> np.ndarray:
+def as_label_array(y: np.ndarray, name: str) -> np.ndarray:
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
     if y.ndim == 2 and y.dtype.kind in "buif" and np.isin(y, (0, 1)).all():

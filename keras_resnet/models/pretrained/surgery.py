@@ -61,3 +61,18 @@ def moved(weights: Weights, moves: Mapping[Place, Place | None]) -> Weights:
     }
     tensors = {new: values for name, values in weights.tensors.items() if (new := names.get(name, name))}
     return replace(weights, tensors=tensors)
+
+
+def with_channels(weights: Weights, channels: int) -> Weights:
+    """The first convolution's filters repeat over the new channels, and are scaled to keep the size of its response."""
+    record = weights.record
+    own = len(record.normalisation.mean)
+    # A network for colour repeats grey input by itself.
+    if channels == own or (channels, own) == (1, 3):
+        return weights
+    first, chosen = "stem_conv1" if record.architecture.stem == "deep" else "stem_conv", np.arange(channels) % own
+    kernel = weights.tensors[first][0][:, :, chosen] * (own / channels)
+    return replace(weights, tensors=weights.tensors | {first: [kernel]}).changed(
+        normalisation=record.normalisation.for_channels(channels),
+        preprocessing=record.preprocessing.replace(channels=channels),
+    )

@@ -1,0 +1,115 @@
+"""`kr.dataset`: the reading, splits, cache and augmentation of `train`, as inputs of `model.fit`."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal, Unpack
+
+import numpy as np
+
+from keras_resnet.config.arguments import DatasetArguments
+from keras_resnet.config.model import ClassNames
+from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.config.settings import TrainSettings
+from keras_resnet.console import note
+from keras_resnet.data.batches import EvaluationBatches, TrainingBatches
+from keras_resnet.data.dataset import Dataset
+from keras_resnet.data.loader import Loader
+from keras_resnet.data.sources import DataLike, open_data
+from keras_resnet.data.store import TemporaryFolder
+from keras_resnet.errors import UserError
+from keras_resnet.runtime.seeds import own_random_state
+from keras_resnet.training.job import Job, make_job, weights_for_any_network
+from keras_resnet.training.preparation import prepare_data
+
+
+@dataclass(frozen=True)
+class Splits:
+    """What `kr.dataset` gives. `val` and `test` are None where the data has no such split."""
+
+    train: TrainingBatches = field(repr=False)
+    val: EvaluationBatches | None = field(repr=False)
+    test: EvaluationBatches | None = field(repr=False)
+    class_names: ClassNames
+    # Images in each split.
+    counts: dict[str, int]
+    job: Job = field(repr=False)
+    originals: Dataset = field(repr=False)
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self.job.plan.preprocessing
+
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        return self.preprocessing.shape
+
+    @property
+    def files(self) -> dict[str, list[str]]:
+        """Each split's image names. For `val` and `test` they are in the order of the batches."""
+        return {part: split.names.tolist() for part, split in self.job.data.splits.items()}
+
+    def check_input_of(self, model: object) -> None:
+        inputs = getattr(model, "inputs", None) or []
+        shape = tuple(inputs[0].shape[1:]) if len(inputs) == 1 else ()
+        if len(shape) != 3:
+            raise UserError(
+                "The model needs one declared input of images. Start it with keras.Input(data.input_shape)."
+            )
+        if any(size not in (None, own) for size, own in zip(shape, self.input_shape, strict=True)):
+            raise UserError(
+                f"The model takes images of shape {shape}, and the data has {self.input_shape}. "
+                "Build it with input_shape=data.input_shape."
+            )
+
+
+@own_random_state()
+def dataset(
+    data: DataLike, *, label_mode: Literal["int", "categorical"] = "int", **options: Unpack[DatasetArguments]
+) -> Splits:
+    """Read, split and cache DATA as `train` does. `.train`, `.val` and `.test` give (images, labels) batches.
+
+    Args:
+        data: any DATA.
+        label_mode: "int" is for `sparse_categorical_crossentropy`, and "categorical" gives one-hot rows. With several
+            labels an image, labels are always rows of 0 and 1, for `binary_crossentropy`.
+        **options: as for `train`. `recipe` chooses the augmentation: "finetune" for photos, else "fast".
+            With `balance_classes=True`, training batches also have sample weights.
+    """
+    if unknown := options.keys() - DatasetArguments.__annotations__.keys():
+        raise UserError(
+            f"Unknown setting {min(unknown)!r}. The settings are: {', '.join(DatasetArguments.__annotations__)}."
+        )
+    if label_mode not in ("int", "categorical"):
+        raise UserError(f"label_mode must be 'int' or 'categorical', not {label_mode!r}.")
+    settings = TrainSettings.gather(None, options)
+    opened, cache = open_data(data, settings), TemporaryFolder()
+    settings = settings.replace(
+        recipe=settings.recipe or ("finetune" if opened.photos else "fast"),
+        balance_classes=bool(settings.balance_classes),
+    )
+    weights = weights_for_any_network(settings, opened)
+    job = make_job(weights, prepare_data(opened, weights, settings, cache.path, cache.path), settings)
+    task, plan, splits = job.task, job.plan, job.data.splits
+    if label_mode == "int" and task.has_sparse_targets and (plan.recipe.mixup or plan.recipe.cutmix):
+        raise UserError(
+            "Mixup and CutMix blend labels. Give label_mode='categorical', and use categorical_crossentropy."
+        )
+
+    def finish(targets: np.ndarray) -> np.ndarray:
+        return task.sparse_targets(targets) if label_mode == "int" else targets
+
+    def encode(labels: np.ndarray) -> np.ndarray:
+        return finish(task.targets(labels))
+
+    names = ClassNames(job.record.interface)
+    originals = opened.with_recorded_split({part: split.names.tolist() for part, split in splits.items()})
+    shared = {
+        part: (names, replace(originals, splits={"train": split}), cache) for part, split in originals.splits.items()
+    }
+    val, test = (
+        EvaluationBatches(splits[part], encode, plan.recipe.batch_size, *shared[part]) if part in splits else None
+        for part in ("val", "test")
+    )
+    counts = {part: len(splits[part]) for part in ("train", "val", "test") if part in splits}
+    note(f"Data: {', '.join(f'{count} {part}' for part, count in counts.items())}; {plan.preprocessing.describe()}")
+    train = TrainingBatches(Loader(splits["train"], task.targets, plan), finish, *shared["train"])
+    return Splits(train, val, test, names, counts, job, originals)

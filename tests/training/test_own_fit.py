@@ -1,0 +1,160 @@
+"""The parts of `train` in a user's own `model.fit`."""
+
+import gc
+
+import keras
+import numpy as np
+import pytest
+
+import keras_resnet as kr
+from keras_resnet.config.defaults import PHOTO_PREPROCESSING
+from keras_resnet.models.backbone import Stages
+from keras_resnet.models.record import record_of
+from tests.helpers import TINY, stripes
+
+SPARSE = "sparse_categorical_crossentropy"
+
+
+@pytest.fixture(scope="module")
+def data(photos):
+    return kr.dataset(photos, size=72, batch_size=10)
+
+
+@pytest.fixture(scope="module")
+def base(photos, tmp_path_factory):
+    """Four stages, as pretrained networks have, with other classes than the photos'."""
+    x, y = stripes(16)
+    options = {"stages": (1, 1, 1, 1), "width": 0.125, "family": "imagenet", "stem": "7x7", "val_fraction": 0}
+    return kr.train((x.repeat(3, -1), y), tmp_path_factory.mktemp("base"), epochs=1, precision="float32", **options)
+
+
+def test_the_split_and_the_head_are_those_of_train(photos, data, base, tmp_path):
+    run = kr.train(photos, tmp_path, weights=base, size=72, resize="stretch", val_fraction=0.15, precision="float32")
+    assert {part: data.files[part] for part in ("train", "val")} == run.split
+    assert data.counts == run.record.data.counts and tuple(data.class_names) == run.class_names
+
+    model = kr.ResNet(weights=base, class_names=data.class_names)
+    metrics = kr.fit_head(model, data, precision="float32")
+    ours, theirs = model.predict(data.test, verbose=0), kr.load(run).predict(data.test.split)
+    assert model.count_params() == run.metrics["parameters"]
+    # The photos were resized with another filter.
+    np.testing.assert_allclose(ours, theirs, atol=0.1)
+    model.compile("adam", SPARSE, metrics=["accuracy"])
+    loss, accuracy = model.evaluate(data.val, verbose=0)
+    assert (loss, accuracy) == pytest.approx((metrics["val_loss"], metrics["val_accuracy"]), abs=1e-3)
+    assert record_of(model).interface == data.class_names.interface
+
+    body = model.get_weights()[:-2]
+    model.fit(data.train, epochs=3, verbose=0)
+    assert all(map(np.array_equal, body, model.get_weights()))
+    assert model.evaluate(data.val, verbose=0)[1] >= accuracy
+
+
+def test_photos_are_resized_as_train_resizes_them_for_imagenet_weights(hub):
+    assert hub("timm/resnet18.a1_in1k").record.preprocessing.replace(crop_fraction=None) == PHOTO_PREPROCESSING
+
+
+def test_each_epoch_has_new_views_and_the_cache_goes_with_the_last_split(photos):
+    data = kr.dataset(photos, size=72, batch_size=10, label_mode="categorical", balance_classes=True)
+    train, test = data.train, data.test
+    del data
+    gc.collect()
+    first = list(train)
+    assert [x.shape for x in first[0]] == [(10, 72, 72, 3), (10, 3), (10,)] and len(first) == 3
+    assert np.array_equal(first[0][0], train[0][0])
+    train.on_epoch_end()
+    assert not np.array_equal(first[0][0], train[0][0])
+    assert [len(x) for x, _ in test] == [10, 2]
+    folder = train.cache.path
+    del train, test
+    gc.collect()
+    assert not folder.exists()
+
+
+def test_several_labels_an_image_get_a_sigmoid_and_thresholds():
+    x, y = stripes()
+    bright = np.arange(len(y)) % 3 == 0
+    data = kr.dataset((np.where(bright[:, None, None, None], x // 2 + 128, x // 2), np.c_[y, bright]))
+    model = kr.ResNet(class_names=data.class_names, **TINY)
+    assert kr.fit_head(model, data)["val_map"] > 0.9
+    assert model.layers[-1].activation is keras.activations.sigmoid and len(record_of(model).thresholds) == 2
+    assert data.val[0][1].shape[1:] == (2,)
+    with pytest.raises(kr.UserError, match="need a sigmoid"):
+        kr.fit_head(kr.ResNet(input_shape=data.input_shape, classes=2, **TINY), data)
+
+
+def test_a_head_of_ones_own_is_fitted_and_its_network_freezes_by_stage(data, base):
+    backbone = kr.ResNet(weights=base, include_top=False, pooling="avg")
+    model = keras.Sequential([keras.Input(data.input_shape), backbone, keras.layers.Dropout(0.2)])
+    model.add(keras.layers.Dense(3, "softmax"))
+    assert kr.fit_head(model, data)["accuracy"] > 0.8
+    assert np.mean(model.predict(data.test, verbose=0).argmax(1) == np.concatenate([y for _, y in data.test])) > 0.8
+    assert len(model.trainable_weights) == 2
+
+    backbone.trainable = False
+    kr.freeze(model, "stage3")
+    last = [layer.kernel.path for layer in Stages(backbone)[4].layers if isinstance(layer, keras.layers.Conv2D)]
+    assert [weight.path for weight in model.trainable_weights[:-2]] == last
+    kr.freeze(model, None, batch_norm=False)
+    assert all(layer.trainable for layer in backbone.layers)
+    with pytest.raises(kr.UserError, match="0 to 4"):
+        kr.freeze(model, 5)
+
+
+@pytest.mark.parametrize("recipe", ["fast", "paper", "finetune"])
+def test_a_recipes_optimizer_follows_its_schedule_and_survives_saving(recipe, tmp_path):
+    model = kr.ResNet([1], width=0.25, input_shape=(8, 8, 1), classes=2)
+    model.compile(kr.optimizer(recipe, model, 10, epochs=4, learning_rate=0.05, weight_decay=0.02), SPARSE)
+    model.train_on_batch(*stripes(8))
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras").optimizer
+    assert type(loaded) is type(model.optimizer) and loaded.get_config() == model.optimizer.get_config()
+    schedule = kr.schedule(recipe, model, range(10), epochs=4, learning_rate=0.05)
+    assert float(loaded.learning_rate) == pytest.approx(float(schedule(1)))
+    assert max(float(schedule(step)) for step in range(6)) == pytest.approx(0.05) and schedule(39) > schedule(40) == 0
+
+
+def test_callbacks_see_the_real_epochs_and_can_stop_a_run(tmp_path):
+    seen, history = [], keras.callbacks.History()
+    stopping = keras.callbacks.EarlyStopping(min_delta=100, patience=2, restore_best_weights=True)
+    best = keras.callbacks.ModelCheckpoint(tmp_path / "{epoch}.keras")
+    callbacks = [keras.callbacks.LambdaCallback(on_epoch_begin=lambda n, _: seen.append(n)), history, stopping, best]
+    run = kr.train(stripes(), tmp_path / "run", epochs=9, batch_size=20, callbacks=callbacks, **TINY)
+    assert seen == history.epoch == [0, 1, 2]
+    assert run.metrics["val"]["loss"] == pytest.approx(history.history["val_loss"][0], abs=1e-4)
+    first = keras.saving.load_model(tmp_path / "1.keras")
+    assert all(map(np.array_equal, first.get_weights(), run.load_model().get_weights()))
+    with pytest.raises(kr.UserError, match="schedule sets the learning rate"):
+        kr.train(stripes(), tmp_path / "other", callbacks=[keras.callbacks.ReduceLROnPlateau()])
+
+
+def test_pretrained_weights_take_any_number_of_channels(base, tmp_path):
+    colour = np.random.default_rng(0).integers(0, 256, (2, 16, 16, 3))
+    three, six = (kr.ResNet(weights=base, input_shape=(16, 16, channels)) for channels in (3, 6))
+    np.testing.assert_allclose(six(np.tile(colour, 2)), three(colour), atol=1e-5)
+    assert kr.ResNet(input_shape=(8, 8, 13), classes=4, **TINY)(np.full((2, 8, 8, 13), 99)).shape == (2, 4)
+    with pytest.raises(kr.UserError, match="takes 6 channels"):
+        kr.export(six, tmp_path)
+
+
+def test_class_names_keep_only_the_weights_own_classifier(base):
+    own = base.load_model().get_weights()[-2]
+    assert np.array_equal(kr.ResNet(weights=base, class_names=base.class_names).get_weights()[-2], own)
+    record = record_of(kr.ResNet(weights=base, class_names=["a", "b"]))
+    assert (record.class_names, record.head_stages, record.head_sqrt) == (("a", "b"), 3, True)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda data: kr.dataset(stripes(), epochs=3), "Unknown setting 'epochs'"),
+        (lambda data: kr.dataset(stripes(), mixup=0.2), "label_mode='categorical'"),
+        (lambda data: kr.ResNet(class_names=["a", "a"], **TINY), "different name"),
+        (lambda data: kr.ResNet(class_names=["a", "b"], classes=3, **TINY), "Give only the names"),
+        (lambda data: kr.fit_head(kr.ResNet(classes=3, **TINY), data), "input_shape=data.input_shape"),
+        (lambda data: kr.fit_head(kr.ResNet(input_shape=data.input_shape, **TINY), data), "10 outputs"),
+    ],
+)
+def test_mistakes_are_named(data, call, message):
+    with pytest.raises(kr.UserError, match=message):
+        call(data)
