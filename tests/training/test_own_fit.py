@@ -10,7 +10,7 @@ import keras_resnet as kr
 from keras_resnet.config.defaults import PHOTO_PREPROCESSING
 from keras_resnet.models.backbone import Stages
 from keras_resnet.models.record import record_of
-from tests.helpers import TINY, stripes
+from tests.helpers import TINY, picture, stripes
 
 SPARSE = "sparse_categorical_crossentropy"
 
@@ -23,9 +23,9 @@ def data(photos):
 @pytest.fixture(scope="module")
 def base(photos, tmp_path_factory):
     """Four stages, as pretrained networks have, with other classes than the photos'."""
-    x, y = stripes(16)
-    options = {"stages": (1, 1, 1, 1), "width": 0.125, "family": "imagenet", "stem": "7x7", "val_fraction": 0}
-    return kr.train((x.repeat(3, -1), y), tmp_path_factory.mktemp("base"), epochs=1, precision="float32", **options)
+    x, y = np.stack([picture(64, 64, seed) for seed in range(16)]), np.arange(16) % 2
+    options = {"stages": (1, 1, 1, 1), "width": 0.25, "family": "imagenet", "stem": "7x7", "val_fraction": 0}
+    return kr.train((x, y), tmp_path_factory.mktemp("base"), epochs=1, precision="float32", **options)
 
 
 def test_the_split_and_the_head_are_those_of_train(photos, data, base, tmp_path):
@@ -36,7 +36,7 @@ def test_the_split_and_the_head_are_those_of_train(photos, data, base, tmp_path)
     model = kr.ResNet(weights=base, class_names=data.class_names)
     metrics = kr.fit_head(model, data, precision="float32")
     ours, theirs = model.predict(data.test, verbose=0), kr.load(run).predict(data.test.split)
-    assert model.count_params() == run.metrics["parameters"]
+    assert model.count_params() == run.load_model().count_params()
     # The photos were resized with another filter.
     np.testing.assert_allclose(ours, theirs, atol=0.1)
     model.compile("adam", SPARSE, metrics=["accuracy"])
@@ -152,7 +152,7 @@ def test_class_names_keep_only_the_weights_own_classifier(base):
         (lambda data: kr.ResNet(class_names=["a", "a"], **TINY), "different name"),
         (lambda data: kr.ResNet(class_names=["a", "b"], classes=3, **TINY), "Give only the names"),
         (lambda data: kr.fit_head(kr.ResNet(classes=3, **TINY), data), "input_shape=data.input_shape"),
-        (lambda data: kr.fit_head(kr.ResNet(input_shape=data.input_shape, **TINY), data), "10 outputs"),
+        (lambda data: kr.fit_head(kr.ResNet(input_shape=data.input_shape, **TINY), data), "1000 outputs"),
     ],
 )
 def test_mistakes_are_named(data, call, message):

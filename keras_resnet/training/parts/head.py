@@ -48,11 +48,11 @@ def fit_head(
     head, training = probe.fit(probe.training), probe.training
     dense.set_weights([head.kernel, head.bias])
     out_of_fold = task.activate(head.out_of_fold)
-    metrics, thresholds = task.epoch_metrics(out_of_fold, probe.targets[training]), None
+    metrics = task.epoch_metrics(out_of_fold, probe.targets[training])
     if not training.all():
         val = task.activate(head.logits(probe.features[~training])), probe.targets[~training]
         metrics |= {f"val_{name}": value for name, value in task.epoch_metrics(*val).items()}
-    # There are several times as many of these as of validation images, and they are as unseen.
+    # Out-of-fold answers are as honest as those on validation images, and there are more of them.
     thresholds = task.choose_thresholds(out_of_fold, probe.targets[training])
 
     for network in networks_in(model):
