@@ -79,7 +79,7 @@ def ResNet(
     shape = (of_data.preprocessing.shape if of_data else None) if given_shape is None else tuple(given_shape)
     if shape is not None and (len(shape) != 3 or not shape[2] or shape[2] < 1):
         raise UserError(f"The input shape must be (height, width, channels), not {shape}.")
-    if shape and shape[0] in (1, 3) and shape[1] == shape[2] > 4:
+    if shape and shape[0] in (1, 3) and shape[1] == shape[2] and shape[2] not in (1, 3):
         raise UserError(f"The input shape must be (height, width, channels), and {shape} has its channels first.")
 
     loaded = None

@@ -37,6 +37,8 @@ class ModelRecord(ModelInterface):
     head_sqrt: bool = False
     normalisation: Normalisation
     licence: str | None = None
+    # The name of a Dense layer of the user's that `fit_head` fitted. The classes are then that layer's.
+    fitted_layer: str | None = None
 
     def with_new_classifier(self, interface: ModelInterface, *, pretrained: bool) -> "ModelRecord":
         return self.without_classifier().replace(
@@ -44,7 +46,9 @@ class ModelRecord(ModelInterface):
         )
 
     def without_classifier(self) -> "ModelRecord":
-        return self.replace(task="classify", class_names=(), thresholds=None, head_stages=1, head_sqrt=False)
+        return self.replace(
+            task="classify", class_names=(), thresholds=None, head_stages=1, head_sqrt=False, fitted_layer=None
+        )
 
 
 class ClassNames(list[str]):

@@ -32,9 +32,13 @@ def set_record(model: keras.Model, record: ModelRecord) -> None:
 def classifier_record(model: keras.Model) -> ModelRecord | None:
     """The record whose class names are those of the model's output."""
     if not ends_in_own_classifier(model):
-        return None
+        record, (_, last), *others = record_of(model), *heads(model)
+        fitted = record and not others and last.name == record.fitted_layer and isinstance(last, keras.layers.Dense)
+        return record if record and fitted and last.units == len(record.class_names) else None
     found = [(record_of(models[-1]), dense.units) for models, dense in heads(model)]
-    records = [record for record, units in found if record and len(record.class_names) == units]
+    records = [
+        record for record, units in found if record and len(record.class_names) == units and not record.fitted_layer
+    ]
     alike = len(records) == len(found) and len({each.interface for each in records}) == 1
     return records[0] if alike else None
 

@@ -9,7 +9,7 @@ import pytest
 import keras_resnet as kr
 from keras_resnet.config.defaults import PHOTO_PREPROCESSING
 from keras_resnet.models.backbone import Stages
-from keras_resnet.models.record import record_of
+from keras_resnet.models.record import classifier_record, record_of
 from tests.helpers import TINY, picture, stripes
 
 SPARSE = "sparse_categorical_crossentropy"
@@ -90,6 +90,8 @@ def test_a_head_of_ones_own_is_fitted_and_its_network_freezes_by_stage(data, bas
     assert kr.fit_head(model, data)["accuracy"] > 0.8
     assert np.mean(model.predict(data.test, verbose=0).argmax(1) == np.concatenate([y for _, y in data.test])) > 0.8
     assert len(model.trainable_weights) == 2
+    assert classifier_record(model).interface == data.class_names.interface
+    assert classifier_record(keras.Sequential([keras.Input(data.input_shape), backbone, keras.layers.Dense(3)])) is None
 
     backbone.trainable = False
     kr.freeze(model, "stage3")

@@ -11,7 +11,7 @@ from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.console import note
 from keras_resnet.data.batches import EvaluationBatches, TrainingBatches
-from keras_resnet.data.dataset import Dataset
+from keras_resnet.data.dataset import PARTS, Dataset
 from keras_resnet.data.loader import Loader
 from keras_resnet.data.sources import DataLike, open_data
 from keras_resnet.data.store import TemporaryFolder
@@ -109,7 +109,7 @@ def dataset(
         EvaluationBatches(splits[part], encode, plan.recipe.batch_size, *shared[part]) if part in splits else None
         for part in ("val", "test")
     )
-    counts = {part: len(splits[part]) for part in ("train", "val", "test") if part in splits}
+    counts = {part: len(splits[part]) for part in PARTS if part in splits}
     note(f"Data: {', '.join(f'{count} {part}' for part, count in counts.items())}; {plan.preprocessing.describe()}")
     train = TrainingBatches(Loader(splits["train"], task.targets, plan), finish, *shared["train"])
     return Splits(train, val, test, names, counts, job, originals)

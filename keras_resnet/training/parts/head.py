@@ -4,7 +4,7 @@ import keras
 
 from keras_resnet.console import note
 from keras_resnet.errors import UserError
-from keras_resnet.models.record import final_dense, networks_in, record_of, set_record
+from keras_resnet.models.record import ends_in_own_classifier, final_dense, networks_in, record_of, set_record
 from keras_resnet.runtime.precision import choose_runtime
 from keras_resnet.runtime.seeds import own_random_state
 from keras_resnet.training.parts.dataset import Splits
@@ -55,10 +55,11 @@ def fit_head(
     # Out-of-fold answers are as honest as those on validation images, and there are more of them.
     thresholds = task.choose_thresholds(out_of_fold, probe.targets[training])
 
+    layer = None if ends_in_own_classifier(model) else dense.name
     for network in networks_in(model):
         record = record_of(network)
         assert record
-        set_record(network, record.replace(**dict(interface) | {"thresholds": thresholds}))
+        set_record(network, record.replace(**dict(interface) | {"thresholds": thresholds, "fitted_layer": layer}))
     note("Head: " + ", ".join(f"{name} {value:.4f}" for name, value in metrics.items()))
     if networks_in(model):
         freeze(model)
