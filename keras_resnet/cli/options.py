@@ -24,6 +24,9 @@ from keras_resnet.console import printable
 DATA_HELP = "a folder of images, a CSV or text list, a .zip or .npz file, tfds:NAME or digits"
 MODEL_HELP = "a run, a search, an export, or a hub name such as timm/resnet18.a1_in1k"
 NUMBER = re.compile(r"-|[-+]?[\d,.]+(e[-+]\d+)?%?")
+# A table's column is its heading and then its cells. In a terminal, columns stand `GAP` apart.
+Column = Sequence[str]
+GAP = 3
 
 # The settings that most commands give. Help lists them first, in this order, and then each group.
 COMMON = ("depths", "shortcuts", "depth", "weights", "size", "epochs", "batch_size", "learning_rate", "export")
@@ -121,19 +124,35 @@ def say(text: str) -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Numbers are aligned right. Nothing is cut off, and outside a terminal each row is one line."""
-    cells = [[printable("-" if cell is None else str(cell).strip()) for cell in row] for row in rows]
+    cells = [[printable("-" if cell is None else str(cell).strip()) for cell in row] for row in (header, *rows)]
     console = Console(force_jupyter=False)
-    table = Table(box=box.SIMPLE_HEAD if console.is_terminal else None, show_edge=False, pad_edge=False)
-    for index, heading in enumerate(map(printable, header)):
-        column = [row[index] for row in cells]
-        numeric = index > 0 and all(NUMBER.fullmatch(cell) for cell in column)
-        longest_word = max((cell_len(word) for cell in (heading, *column) for word in cell.split()), default=1)
-        table.add_column(Text(heading), justify="right" if numeric else "left", min_width=longest_word)
-    for row in cells:
-        # Rich would read a plain string as markup.
-        table.add_row(*map(Text, row))
     if not console.is_terminal:
         console.width = sys.maxsize
     with console.capture() as captured:
-        console.print(table, crop=False)
+        for number, columns in enumerate(_fitting(list(zip(*cells, strict=True)), console.width)):
+            console.line(min(number, 1))
+            console.print(_table(columns, ruled=console.is_terminal), crop=False)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+
+
+def _fitting(columns: Sequence[Column], width: int) -> Iterator[list[Column]]:
+    """A table that is too wide goes on below, with its first column repeated."""
+    part = list(columns[:2])
+    for column in columns[2:]:
+        if sum(max(map(cell_len, each)) + GAP for each in (*part, column)) - GAP > width:
+            yield part
+            part = part[:1]
+        part.append(column)
+    yield part
+
+
+def _table(columns: Sequence[Column], *, ruled: bool) -> Table:
+    """Every cell is a `Text`, because Rich would read a plain string as markup."""
+    table = Table(box=box.SIMPLE_HEAD if ruled else None, show_edge=False, pad_edge=False)
+    for index, column in enumerate(columns):
+        numeric = index > 0 and all(NUMBER.fullmatch(cell) for cell in column[1:])
+        longest_word = max((cell_len(word) for cell in column for word in cell.split()), default=1)
+        table.add_column(Text(column[0]), justify="right" if numeric else "left", min_width=longest_word)
+    for row in list(zip(*columns, strict=True))[1:]:
+        table.add_row(*map(Text, row))
+    return table

@@ -56,3 +56,11 @@ def test_names_in_a_table_stay_text_and_whole(terminal, capsys, monkeypatch):
     text = capsys.readouterr().out
     assert all(name in text for name in [*names, "[b]class", "\\x1b[2J"]) and "\x1b[2J" not in text
     assert [line[-4:] for line in text.splitlines()[-2:]] == ["   5", "1000"]
+
+
+def test_a_wide_table_goes_on_below_in_a_terminal(capsys, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("COLUMNS", "30")
+    print_table(("trial", "95% interval", "parameters"), [("d8-A", "93.5% to 98.4%", "75,002")])
+    rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("d8-A")]
+    assert rows == ["d8-A    93.5% to 98.4%", "d8-A        75,002"]
