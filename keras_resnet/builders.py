@@ -26,7 +26,7 @@ def ResNet(
     depth: Depth = None,
     *,
     include_top: bool = True,
-    weights: str | os.PathLike[str] | None = None,
+    weights: str | os.PathLike[str] | keras.Model | None = None,
     input_tensor: keras.KerasTensor | None = None,
     input_shape: Sequence[int | None] | None = None,
     pooling: Literal["avg", "max"] | None = None,
@@ -44,7 +44,8 @@ def ResNet(
     Args:
         depth: 18, 34, 50, 101, 152, any 6n+2, or a list with the number of blocks in each stage.
         include_top: end in global average pooling and a classifier.
-        weights: None, "imagenet", a hub name, a safetensors file or a run folder.
+        weights: None, "imagenet", a hub name, a safetensors file, a run folder, or a Keras model or .keras file
+            that holds one of these networks.
         input_tensor: a Keras tensor to build on, in place of a new input.
         input_shape: (height, width, channels), with any number of channels. By default the weights' own, or any size
             without the top.
@@ -154,7 +155,7 @@ ResNet152 = _at_depth(ResNet, 152)
 def Backbone(
     depth: Depth = None,
     *,
-    weights: str | os.PathLike[str] | None = None,
+    weights: str | os.PathLike[str] | keras.Model | None = None,
     input_tensor: keras.KerasTensor | None = None,
     input_shape: Sequence[int | None] | None = None,
     name: str | None = None,
@@ -234,5 +235,5 @@ def _plain_interface(
     )
 
 
-def _is_pretrained(weights: str | os.PathLike[str] | None) -> TypeGuard[str | os.PathLike[str]]:
+def _is_pretrained(weights: object) -> TypeGuard[str | os.PathLike[str] | keras.Model]:
     return weights is not None and str(weights).lower() != "none"

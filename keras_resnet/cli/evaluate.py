@@ -7,9 +7,11 @@ from keras_resnet.cli.options import (
     DATA_HELP,
     MODEL_HELP,
     add_json,
+    add_own_model,
     add_precision,
     add_settings,
     given,
+    own_model_options,
     print_table,
     say,
 )
@@ -29,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--crops", type=int, choices=(1, 10), default=1, help="the centre crop, or the paper's ten")
     parser.add_argument("--multi-scale", action="store_true", help="whole images at the paper's five scales")
     add_precision(parser)
+    add_own_model(parser)
     add_settings(parser, DataOptions)
     add_json(parser)
 
@@ -36,10 +39,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     load_backend_quietly()
     from keras_resnet.inference.evaluate import evaluate
+    from keras_resnet.inference.load import load
     from keras_resnet.tasks import TASKS
 
     views = {"crops": arguments.crops, "multi_scale": arguments.multi_scale, "precision": arguments.precision}
-    result = evaluate(arguments.models, arguments.data, **views, **given(arguments, DataOptions))
+    models = [load(each, precision=arguments.precision, **own_model_options(arguments)) for each in arguments.models]
+    result = evaluate(models, arguments.data, **views, **given(arguments, DataOptions))
     if arguments.json:
         print(json.dumps(result))
         return

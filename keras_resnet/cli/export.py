@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import get_args
 
-from keras_resnet.cli.options import MODEL_HELP, add_precision, say
+from keras_resnet.cli.options import MODEL_HELP, add_own_model, add_precision, own_model_options, say
 from keras_resnet.config.stored import ExportFormat, ExportRecord
 from keras_resnet.runtime.startup import load_backend_quietly
 
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--int8", action="store_true", help="quantize an ONNX or LiteRT export")
     add_precision(parser)
+    add_own_model(parser)
     parser.add_argument("--data", metavar="DATA", help="images to calibrate or compare on (default: the run's)")
 
 
@@ -30,7 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
     from keras_resnet.serving.export import export
 
     options = {name: getattr(arguments, name) for name in ("format", "int8", "precision", "data")}
-    describe(export(arguments.model, arguments.base, **options))
+    describe(export(arguments.model, arguments.base, **options, **own_model_options(arguments)))
 
 
 def describe(version: Path, show: Callable[[str], None] = say) -> None:

@@ -22,7 +22,7 @@ from keras_resnet.config.stored import Precision
 from keras_resnet.console import printable
 
 DATA_HELP = "a folder of images, a CSV or text list, a .zip or .npz file, tfds:NAME or digits"
-MODEL_HELP = "a run, a search, an export, or a hub name such as timm/resnet18.a1_in1k"
+MODEL_HELP = "a run, a search, an export, a .keras file, or a hub name such as timm/resnet18.a1_in1k"
 NUMBER = re.compile(r"-|[-+]?[\d,.]+(e[-+]\d+)?%?")
 # A table's column is its heading and then its cells. In a terminal, columns stand `GAP` apart.
 Column = Sequence[str]
@@ -112,6 +112,24 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 def add_precision(parser: argparse.ArgumentParser) -> None:
     text = "bfloat16 is faster on processors that have it, and is compared with float32 (default: float32)"
     parser.add_argument("--precision", choices=get_args(Precision), help=text)
+
+
+def add_own_model(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("for a .keras file of your own")
+    group.add_argument("--class-names", metavar="NAME,...", help="its classes, in the order of its outputs")
+    group.add_argument("--size", type=int, metavar="PIXELS", help="the side that it was trained at, if it takes any")
+    text = "what to apply to its output (default: by its layers and loss)"
+    group.add_argument("--activation", choices=("softmax", "sigmoid", "none"), help=text)
+
+
+def own_model_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The flags of `add_own_model`, as keywords of `load` and `export`."""
+    names, size = arguments.class_names, arguments.size
+    return {
+        "class_names": None if names is None else [name.strip() for name in names.split(",")],
+        "preprocessing": None if size is None else {"height": size, "width": size},
+        "activation": arguments.activation,
+    }
 
 
 def given(arguments: argparse.Namespace, record: type[Record]) -> dict[str, Any]:

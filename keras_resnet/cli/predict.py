@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from keras_resnet.cli.options import MODEL_HELP, add_json, add_precision, say
+from keras_resnet.cli.options import MODEL_HELP, add_json, add_own_model, add_precision, own_model_options, say
 from keras_resnet.console import note, progress
 from keras_resnet.errors import UserError
 from keras_resnet.runtime.startup import load_backend_quietly
@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--server", metavar="URL", help="ask TF Serving's REST port, such as http://localhost:8501")
     parser.add_argument("--timeout", type=float, default=30, metavar="SECONDS", help="for each request to the server")
     add_precision(parser)
+    add_own_model(parser)
     add_json(parser)
 
 
@@ -42,7 +43,8 @@ def run(arguments: argparse.Namespace) -> int:
         load_backend_quietly()
         from keras_resnet.inference.load import load
 
-        predictions = predict.predictions(load(model, precision=arguments.precision), files, arguments.top)
+        classifier = load(model, precision=arguments.precision, **own_model_options(arguments))
+        predictions = predict.predictions(classifier, files, arguments.top)
 
     rows = []
     with progress("Predicting", len(files)) as bar:

@@ -75,7 +75,8 @@ class RecipeOptions(Record):
 class TrainSettings(SplitOptions, RecipeOptions, NetworkOptions):
     weights: PathText | None = Field(
         default=None,
-        description="imagenet, none, a hub name, a safetensors file or a run (default: imagenet for photos, else none)",
+        description="imagenet, none, a hub name, a run, or a .keras or safetensors file "
+        "(default: imagenet for photos, else none)",
     )
     size: Size | None = Field(
         default=None,

@@ -1,6 +1,5 @@
 """Score one model or an ensemble on labelled images."""
 
-import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Unpack
@@ -21,6 +20,7 @@ from keras_resnet.errors import UnreadableImage, UserError
 from keras_resnet.inference.classifier import Classifier
 from keras_resnet.inference.load import ModelLike, load
 from keras_resnet.inference.multi_view import MultiScale, TenCrops
+from keras_resnet.inference.own_model import with_classes_of
 from keras_resnet.inference.run_data import training_images
 from keras_resnet.left_out import describe_left_out
 from keras_resnet.runs import Run
@@ -45,11 +45,12 @@ def evaluate(
     """
     if crops not in (1, 10) or (crops == 10 and multi_scale):
         raise UserError("Choose one of: 1 crop, 10 crops, or multi-scale.")
-    listed = [models] if isinstance(models, str | os.PathLike | Classifier) else models
+    listed = models if isinstance(models, Sequence) and not isinstance(models, str) else [models]
     classifiers = [load(model, precision=precision) for model in listed]
     runs = [each.run for each in classifiers]
     usual = runs[0].record.data.options if runs[0] else None
     dataset = open_data(data, DataOptions.of(options), classifiers[0].class_names, usual)
+    classifiers = [with_classes_of(each, dataset) for each in classifiers]
     if crops == 10 or multi_scale:
         classifiers = [(MultiScale if multi_scale else TenCrops)(each) for each in classifiers]
     task = task_of_ensemble([each.task for each in classifiers])

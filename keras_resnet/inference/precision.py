@@ -11,6 +11,7 @@ import numpy as np
 from keras_resnet.config.stored import Precision
 from keras_resnet.errors import UserError
 from keras_resnet.models.backbone import Stages
+from keras_resnet.models.record import networks_in
 from keras_resnet.runtime.gpus import find_gpus
 from keras_resnet.runtime.precision import BFLOAT16_CAPABILITY
 from keras_resnet.runtime.private import all_layers, onednn_is_on
@@ -39,7 +40,7 @@ def why_bfloat16_is_slow(*, on_cpu: bool = False) -> str | None:
 
 def use_bfloat16(model: keras.Model) -> None:
     """For the stem and the stages. The weights, the normalisation and the head stay float32."""
-    for stage in Stages(model):
+    for stage in (stage for network in networks_in(model) for stage in Stages(network)):
         for layer in stage.layers:
             layer.dtype_policy = "mixed_bfloat16"
 

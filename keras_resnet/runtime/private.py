@@ -46,6 +46,13 @@ def loss_arguments(loss: Any) -> dict[str, Any]:
     return getattr(loss, "_fn_kwargs", {})
 
 
+def safe_mode() -> Any:
+    """`safe_mode=True` alone gives way to an earlier `keras.config.enable_unsafe_deserialization()`."""
+    from keras.src.saving.serialization_lib import SafeModeScope
+
+    return SafeModeScope(True)
+
+
 def loss_tracker(model: Any) -> Any:
     return model._loss_tracker
 

@@ -38,6 +38,7 @@ from keras_resnet.serving.export import export, require_tensorflow
 from keras_resnet.tasks import task_of
 from keras_resnet.training import checkpoint
 from keras_resnet.training.history import read_history
+from keras_resnet.training.own_weights import with_weights_on_disk
 from keras_resnet.training.preparation import open_training_data
 
 
@@ -79,7 +80,8 @@ def tune(
 
     `settings` are the flags of `keras-resnet tune`, with underscores, and override the `config` file.
     """
-    chosen, folder, started = SearchSettings.gather(config, settings), Path(out).expanduser(), time.time()
+    chosen = SearchSettings.gather(config, with_weights_on_disk(settings, out))
+    folder, started = Path(out).expanduser(), time.time()
     if chosen.export:
         require_tensorflow()
     share_gpu_memory()

@@ -12,12 +12,13 @@ import keras
 from keras_resnet.config.stored import ExportFormat, Precision
 from keras_resnet.data.sources import DataLike
 from keras_resnet.errors import UserError
+from keras_resnet.inference.activation import Activation, check_activation
 from keras_resnet.inference.load import ModelLike
 from keras_resnet.inference.precision import check_precision
 from keras_resnet.runtime.seeds import own_random_state
 from keras_resnet.serving.handover import export_in_new_process
 from keras_resnet.serving.memory import reporting_exhaustion
-from keras_resnet.serving.request import Activation, request_for
+from keras_resnet.serving.request import request_for
 
 FORMATS = get_args(ExportFormat)
 
@@ -25,7 +26,7 @@ FORMATS = get_args(ExportFormat)
 @own_random_state()
 @reporting_exhaustion()
 def export(
-    model: keras.Model | ModelLike,
+    model: ModelLike,
     base: str | os.PathLike[str],
     *,
     class_names: Sequence[str] | None = None,
@@ -39,7 +40,7 @@ def export(
     """Write, check and publish the next version under `base`, and return its folder.
 
     Args:
-        model: a Keras model on pixels from 0 to 255, a run, a search or a hub name.
+        model: a Keras model on pixels from 0 to 255, a .keras file, a run, a search or a hub name.
         class_names: by default the run's or the pretrained classifier's own, or the classes' numbers.
         preprocessing: changes to `height`, `width`, `crop_fraction`, `pad`, `interpolation`, `antialias`,
             `jpeg_dct` and `pixel_range`.
@@ -57,8 +58,7 @@ def export(
     check_precision(precision)
     if precision == "bfloat16" and format != "savedmodel":
         raise UserError("Only a SavedModel can be bfloat16. For a faster ONNX or LiteRT file, choose int8.")
-    if activation not in (None, *get_args(Activation)):
-        raise UserError(f"The activation must be one of {', '.join(get_args(Activation))}, not {activation!r}.")
+    check_activation(activation)
     require_tensorflow()
     request, folder = request_for(model, class_names, preprocessing or {}, activation), Path(base).expanduser()
     request = replace(request, precision=precision or "float32")

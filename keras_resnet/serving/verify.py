@@ -15,13 +15,13 @@ from keras_resnet.config.stored import ExportRecord, Precision
 from keras_resnet.data.decoding import decode
 from keras_resnet.data.views import centre_view
 from keras_resnet.errors import UserError
+from keras_resnet.inference.activation import Activation, output_rows
 from keras_resnet.inference.graph.frozen import Frozen
 from keras_resnet.runtime import processes
 from keras_resnet.serving.deploy import OLDEST_SERVER
 from keras_resnet.serving.formats.saved_model import GRAPH_FILE
 from keras_resnet.serving.graph import images as graph_images
 from keras_resnet.serving.memory import LEAN_ALLOCATOR, check_child, release
-from keras_resnet.serving.request import Activation
 from keras_resnet.tasks import task_of
 
 # From resized images to the probabilities that an export has to give.
@@ -70,16 +70,7 @@ def own_outputs(model: keras.Model, views: Any) -> np.ndarray:
     """A row for each image, from the model with its own variables: nothing is folded or added."""
     # An eager call would hold every layer's output at once.
     call = tf.function(lambda images: model(images, training=False), autograph=False)
-    outputs = keras.tree.flatten(call(tf.cast(views, tf.float32)))
-    if len(outputs) != 1:
-        raise UserError("Only a model with one output can be exported.")
-    output = np.asarray(outputs[0], np.float64)
-    if output.shape[:1] != (len(views),) or sum(size > 1 for size in output.shape[1:]) > 1:
-        raise UserError(
-            f"For {len(views)} images the model gives shape {output.shape}, not one score per class. "
-            "Export it with its classifier."
-        )
-    return output.reshape(len(views), -1)
+    return output_rows(call(tf.cast(views, tf.float32)), len(views))
 
 
 def own_probabilities(model: keras.Model, activation: Activation, views: Any) -> np.ndarray:

@@ -7,21 +7,23 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.config.stored import ExportRecord, library_versions
 from keras_resnet.console import tracked, working
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.data.decoded import centre_views, sample_views
-from keras_resnet.data.views import centre_view
+from keras_resnet.data.synthetic import synthetic_views
 from keras_resnet.errors import UserError
+from keras_resnet.inference.activation import choose_activation
 from keras_resnet.inference.exported import FILES, METADATA, open_export
 from keras_resnet.inference.familiarity import Familiarity
 from keras_resnet.inference.graph.bfloat16 import in_bfloat16
+from keras_resnet.inference.graph.bounds import bounds
 from keras_resnet.inference.graph.frozen import Frozen, fold, trace
+from keras_resnet.inference.interface import names_for
 from keras_resnet.inference.precision import Network, agreement, in_float32
 from keras_resnet.serving import verify
 from keras_resnet.serving.formats import portable, saved_model
-from keras_resnet.serving.graph.activation import choose_activation, with_activation
+from keras_resnet.serving.graph.activation import with_activation
 from keras_resnet.serving.latency import median_ms
 from keras_resnet.serving.memory import release
 from keras_resnet.serving.request import ExportRequest
@@ -35,9 +37,11 @@ VERIFIED_IMAGES = 8
 
 def frozen_classifier(request: ExportRequest) -> tuple[Frozen, verify.Reference]:
     """The graph to export, and the Keras model's own outputs, which it has to match."""
-    samples = verify.own_outputs(request.model, _sample_views(request.interface.preprocessing))
+    samples = verify.own_outputs(request.model, synthetic_views(request.interface.preprocessing))
     output = trace(request.model, request.interface.preprocessing.shape)
-    activation = choose_activation(request, output, samples)
+    activation = choose_activation(
+        request.model, request.activation, request.loss_input, bounds(output), samples, "The export"
+    )
     frozen = fold(with_activation(output, activation, samples.shape[1]))
     return frozen, partial(verify.own_probabilities, request.model, activation)
 
@@ -51,10 +55,7 @@ def write_version(request: ExportRequest, kind: str, int8: bool, data: Dataset |
         frozen, reference = frozen_classifier(request)
         release()
         served = in_bfloat16(frozen) if request.precision == "bfloat16" else frozen
-        classes = frozen.classes
-        names = request.interface.class_names or tuple(map(str, range(classes)))
-        if len(names) != classes:
-            raise UserError(f"The model has {classes} classes, but {len(names)} class names were given.")
+        names = names_for(request.interface, frozen.classes)
         metrics = {key: value for key, value in run.metrics.items() if key not in ("val", "test")} if run else {}
         interface = dict(request.interface.replace(class_names=names))
         record = ExportRecord.of(
@@ -99,10 +100,6 @@ def _write_saved_model(
     verify.check_outputs(folder, requests, reference, frozen, record)
 
 
-def _sample_views(preprocessing: Preprocessing) -> np.ndarray:
-    return np.stack([centre_view(image, preprocessing) for image in saved_model.sample_images(preprocessing)])
-
-
 def _write_portable(frozen: Frozen, record: ExportRecord, data: Dataset | None, folder: Path) -> tuple[Network, float]:
     """Give the file's network and its megabytes."""
     preprocessing, path = record.preprocessing, folder / FILES[record.format]
@@ -129,7 +126,7 @@ def _compare(
     if split:
         views, split = centre_views(split.sample(COMPARED_IMAGES), preprocessing)
     else:
-        views = _sample_views(preprocessing)
+        views = synthetic_views(preprocessing)
     ours, exact = (
         np.concatenate([run([view]) for view in tracked(label, views, len(views))])
         for label, run in (("Running the export", exported), ("Running float32", network))

@@ -21,6 +21,7 @@ from keras_resnet.runtime.seeds import own_random_state
 from keras_resnet.training import checkpoint, results
 from keras_resnet.training.callbacks import checked_callbacks
 from keras_resnet.training.job import Job, make_job, starting_weights
+from keras_resnet.training.own_weights import with_weights_on_disk
 from keras_resnet.training.preparation import open_training_data, prepare_data
 from keras_resnet.training.resuming import start_run
 from keras_resnet.training.trainer import Trainer
@@ -40,7 +41,8 @@ def train(
     `settings` are the flags of `keras-resnet train`, with underscores, and override the `config` file.
     Keras `callbacks` follow the epochs of gradient descent, and can stop them.
     """
-    chosen, listeners = TrainSettings.gather(config, settings), checked_callbacks(callbacks)
+    listeners = checked_callbacks(callbacks)
+    chosen = TrainSettings.gather(config, with_weights_on_disk(settings, out))
     folder, devices = Path(out).expanduser(), find_devices()
     dataset = open_training_data(folder, data, chosen)
     earlier = Run.begun(folder)

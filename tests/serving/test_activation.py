@@ -98,6 +98,8 @@ PROBABILITIES = {
 def test_probabilities_are_left_as_they_are(kind):
     model = PROBABILITIES[kind]()
     np.testing.assert_allclose(exported_answers(model), own_answers(model, "none"), atol=1e-5)
+    loaded = kr.load(model, preprocessing={"height": 6, "width": 6})
+    np.testing.assert_allclose(loaded.predict(PIXELS), own_answers(model, "none"), atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -3,14 +3,21 @@
 import os
 import re
 from pathlib import Path
+from typing import TypeAlias
+
+import keras
 
 from keras_resnet.config.architecture import FOUR_STAGE, Architecture, NetworkOptions
 from keras_resnet.config.record import differences
 from keras_resnet.errors import UserError
+from keras_resnet.models.keras_file import is_keras_file, read_keras_file
 from keras_resnet.models.pretrained import hub
+from keras_resnet.models.pretrained.own_model import weights_of
 from keras_resnet.models.pretrained.surgery import grown
 from keras_resnet.models.pretrained.weights import Weights, tensors_of
-from keras_resnet.runs import Run, is_run
+from keras_resnet.runs import MODEL_FILE, Run, is_run
+
+WeightsLike: TypeAlias = str | os.PathLike[str] | keras.Model
 
 # What "imagenet" means: the first of these networks that the options allow.
 IMAGENET_WEIGHTS = {
@@ -37,8 +44,18 @@ def imagenet_name(options: NetworkOptions) -> str:
     return nearest
 
 
-def open_weights(name: str | os.PathLike[str]) -> Weights:
+def model_path(name: str | os.PathLike[str]) -> Path:
+    """A run's own model file stands for the run, which also knows what it was trained on."""
     path = Path(name).expanduser()
+    return path.parent if path.name == MODEL_FILE and is_run(path.parent) else path
+
+
+def open_weights(name: WeightsLike) -> Weights:
+    if isinstance(name, keras.Model):
+        return weights_of(name, f"the model {name.name}")
+    path = model_path(name)
+    if is_keras_file(path):
+        return weights_of(read_keras_file(path), str(path.resolve()))
     if is_run(path):
         run = Run.open(path)
         return Weights(run.record.model_record, str(run.folder.resolve()), tensors_of(run.load_model()))
@@ -49,16 +66,17 @@ def open_weights(name: str | os.PathLike[str]) -> Weights:
     if isinstance(name, str) and re.fullmatch(r"\w[\w.-]*/\w([\w.-]*\w)?", name) and not path.parent.is_dir():
         return hub.read_hub(name)
     raise UserError(
-        f"There is no {path}. Give a run folder, a safetensors file, or a hub name such as timm/resnet18.a1_in1k."
+        f"There is no {path}. Give a run folder, a .keras or safetensors file, "
+        "or a hub name such as timm/resnet18.a1_in1k."
     )
 
 
-def weights_for(name: str | os.PathLike[str], options: NetworkOptions) -> Weights:
+def weights_for(name: WeightsLike, options: NetworkOptions) -> Weights:
     """The weights, with the architecture that they and the options make together."""
     if str(name).lower() == "imagenet":
         name = imagenet_name(options)
     weights = open_weights(name)
-    if is_run(Path(name).expanduser()):
+    if isinstance(name, keras.Model) or is_run(path := model_path(name)) or is_keras_file(path):
         weights = grown(weights, _asked(options, weights.record.architecture).stages)
     _refuse(weights.source, _mismatches(options, weights.record.architecture))
     return weights.changed(architecture=_asked(options, weights.record.architecture))

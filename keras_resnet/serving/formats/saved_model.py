@@ -14,6 +14,7 @@ from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
 from keras_resnet.config.model import ModelInterface
 from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.data.synthetic import sample_images
 from keras_resnet.inference.familiarity import Familiarity
 from keras_resnet.inference.graph.frozen import Frozen
 from keras_resnet.runtime.private import keep_control_flow_in_functions
@@ -119,18 +120,6 @@ def _decode_each(image_bytes: Tensor, preprocessing: Preprocessing) -> tuple[Ten
         output_shapes=[[None], [None, *preprocessing.shape]],
     )
     return rows[:-1], views[:-1]
-
-
-def sample_images(preprocessing: Preprocessing) -> list[np.ndarray]:
-    """Smooth random pictures: one of the input's size, a wider one and a taller one."""
-    rng = np.random.default_rng(0)
-    sizes = [
-        (preprocessing.width, preprocessing.height),
-        (2 * preprocessing.width + 3, preprocessing.height + 9),
-        (preprocessing.width + 5, 2 * preprocessing.height),
-    ]
-    pictures = (Image.fromarray(rng.integers(0, 256, (5, 5, 3), np.uint8)) for _ in sizes)
-    return [np.asarray(each.resize(size, Image.Resampling.BICUBIC)) for each, size in zip(pictures, sizes, strict=True)]
 
 
 def encoded(image: np.ndarray, kind: str) -> bytes:
