@@ -26,7 +26,9 @@ _MODULES = {
     "training.parts.dataset": ("dataset",),
     "training.parts.freezing": ("freeze",),
     "training.parts.head": ("fit_head",),
+    "training.parts.fine_tuning": ("FineTuning",),
     "training.parts.optimizer": ("optimizer", "schedule"),
+    "training.parts.report": ("Report",),
     "training.train": ("train",),
 }
 
@@ -49,10 +51,12 @@ if TYPE_CHECKING:
     from keras_resnet.serving.export import export as export
     from keras_resnet.studies.prune import prune as prune
     from keras_resnet.training.parts.dataset import dataset as dataset
+    from keras_resnet.training.parts.fine_tuning import FineTuning as FineTuning
     from keras_resnet.training.parts.freezing import freeze as freeze
     from keras_resnet.training.parts.head import fit_head as fit_head
     from keras_resnet.training.parts.optimizer import optimizer as optimizer
     from keras_resnet.training.parts.optimizer import schedule as schedule
+    from keras_resnet.training.parts.report import Report as Report
     from keras_resnet.training.train import train as train
 else:
     __all__ = sorted(name for names in _MODULES.values() for name in names)

@@ -69,9 +69,7 @@ def ResNet(
         raise UserError(f"pooling must be None, 'avg' or 'max', not {pooling!r}.")
     if class_names is not None:
         classes = _count_of(class_names, classes, include_top)
-    of_data = class_names.interface if isinstance(class_names, ClassNames) else None
-    # A list that was sorted or changed since then no longer fits the data's labels.
-    of_data = of_data if of_data and of_data.class_names == tuple(class_names or ()) else None
+    of_data = ClassNames.interface_of(class_names)
     if classes is not None and classes < 1:
         raise UserError(f"classes must be 1 or more, not {classes}.")
     if include_top and classes == 1 and classifier_activation == "softmax":

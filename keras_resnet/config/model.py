@@ -1,5 +1,6 @@
 """What a model knows of itself."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from keras_resnet.config.architecture import Architecture
@@ -57,3 +58,10 @@ class ClassNames(list[str]):
     def __init__(self, interface: ModelInterface) -> None:
         super().__init__(interface.class_names)
         self.interface = interface
+
+    @staticmethod
+    def interface_of(names: Sequence[str] | None) -> ModelInterface | None:
+        """None for a plain list, and for one that was sorted or changed, which no longer fits the data's labels."""
+        return (
+            names.interface if isinstance(names, ClassNames) and tuple(names) == names.interface.class_names else None
+        )

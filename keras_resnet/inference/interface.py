@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import keras
 
-from keras_resnet.config.model import ModelInterface
+from keras_resnet.config.model import ClassNames, ModelInterface
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.console import note
 from keras_resnet.errors import UserError
@@ -15,7 +15,11 @@ def own_interface(
     model: keras.Model, class_names: Sequence[str] | None, changes: dict[str, object], subject: str
 ) -> ModelInterface:
     """The record's, where our classifier gives the output. `subject` is what the notes say feeds the model."""
-    record = classifier_record(model)
+    record: ModelInterface | None = classifier_record(model)
+    if of_data := ClassNames.interface_of(class_names):
+        # Names from `kr.dataset` bring the task and preprocessing that the model was trained with.
+        same = record and (record.task, record.class_names) == (of_data.task, of_data.class_names)
+        record = of_data.replace(thresholds=record.thresholds) if record and same else of_data
     preprocessing = _own_preprocessing(model, record.preprocessing if record else None, changes)
     jpeg = ", with JPEG decoded as TensorFlow does by default" if preprocessing.jpeg_dct == "fast" else ""
     note(

@@ -48,6 +48,8 @@ def write_run_report(folder: Path, record: RunRecord, history: History, *, task:
     """`values` are for the templates: the scored `part`, its `mistakes`, and whatever the task's own template needs."""
     figure = curves(history, task.history_column, task.metric_title)
     save_figure(figure, folder / CURVES_FILE)
+    # In a user's own `fit`, the plan describes only the data.
+    settings = values.get("own_fit") or record.settings.model_dump(mode="json")
     write_page(
         folder / "report.html",
         "run.html",
@@ -58,6 +60,6 @@ def write_run_report(folder: Path, record: RunRecord, history: History, *, task:
         left_out=by_cause(record.data.left_out),
         weakest_first=weakest_first,
         phases=[row for row in history if "phase" in row],
-        settings=json.dumps(record.settings.model_dump(mode="json") | {"versions": record.versions}, indent=2),
+        settings=json.dumps(settings | {"versions": record.versions}, indent=2),
         **values,
     )

@@ -41,6 +41,12 @@ def _runtime(precision: str | None, xla: bool | None = None) -> Runtime:
     return Runtime.of({"backend": backend, "device": device, "precision": precision, "xla": xla, "onednn": onednn})
 
 
+def runtime_of(network: keras.Model, xla: bool) -> Runtime:
+    """What a model that the user built and compiled runs with."""
+    policy = network.dtype_policy.name
+    return _runtime(policy if policy.startswith("mixed") else "float32", xla)
+
+
 def requested_precision(precision: str | None) -> str | None:
     """A global policy that the user has set wins over the device's default."""
     current = keras.config.dtype_policy().name

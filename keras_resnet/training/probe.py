@@ -23,6 +23,8 @@ from keras_resnet.training.ridge import PENALTIES, RidgeHead, fit_ridge
 
 # The head's memory and time grow with the images, and more than these teach it little.
 MAX_IMAGES = 20_000
+# The ridge penalty, for each image, of the head under which deeper training starts.
+SOFT_HEAD_PENALTY = 0.01
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,10 @@ class Probe:
     @property
     def targets(self) -> np.ndarray:
         return self.task.targets(self.images.labels)
+
+    def soft_head(self) -> RidgeHead:
+        """A head that already fits the training images would leave the layers below it no gradient."""
+        return self.fit(self.training, [SOFT_HEAD_PENALTY * self.training.sum()])
 
     def fit(self, rows: np.ndarray, penalties: Sequence[float] = PENALTIES) -> RidgeHead:
         """On the images where `rows` is true."""

@@ -2,21 +2,24 @@
 
 from typing import Any
 
+import keras
 import numpy as np
 
 from keras_resnet.config.stored import RunRecord
 from keras_resnet.console import working
 from keras_resnet.data.copies import TrainingImages
+from keras_resnet.data.dataset import Split
 from keras_resnet.data.splitting import related_images
 from keras_resnet.errors import Diverged
 from keras_resnet.files import replacing
+from keras_resnet.inference.classifier import Classifier
 from keras_resnet.inference.explain import grad_cam
 from keras_resnet.inference.familiarity import Familiarity
 from keras_resnet.inference.features import pooled_features
 from keras_resnet.models.cost import total
 from keras_resnet.models.record import set_record
 from keras_resnet.runs import HEAD_IMAGES_FILE, MODEL_FILE, SEARCH_FILE, WINNER
-from keras_resnet.tasks import task_of
+from keras_resnet.tasks import Task, task_of
 from keras_resnet.training.checkpoint import DIVERGED
 from keras_resnet.training.trainer import Trainer
 
@@ -76,20 +79,28 @@ def save_familiarity(trainer: Trainer) -> None:
 
 @working("Writing the report")
 def write_report(trainer: Trainer, record: RunRecord, probabilities: dict[str, np.ndarray]) -> None:
-    from keras_resnet.reports.run_report import Picture, write_run_report
+    from keras_resnet.reports.run_report import write_run_report
 
     task, part = trainer.task, next((part for part in ("test", "val") if part in probabilities), None)
     values: dict[str, Any] = {"task": task, "part": part}
     values["won_search"] = trainer.folder.name == WINNER and trainer.folder.with_name(SEARCH_FILE).is_file()
     if part:
-        split = trainer.scored[part]
-        scored = probabilities[part], task.targets(split.labels)
-        values |= task.report_values(*scored) | {"mistakes": []}
-        if mistakes := task.mistakes(*scored, SHOWN_MISTAKES):
-            views = np.stack([trainer.classifier.view(split.image(each.index)) for each in mistakes])
-            heats = grad_cam(trainer.model, views, np.array([each.label for each in mistakes]))
-            values["mistakes"] = [
-                (each, Picture(split.names[each.index], view, heat))
-                for each, view, heat in zip(mistakes, views, heats, strict=True)
-            ]
+        values |= scored_values(task, trainer.classifier, trainer.model, trainer.scored[part], probabilities[part])
     write_run_report(trainer.folder, record, trainer.log.rows, **values)
+
+
+def scored_values(
+    task: Task, classifier: Classifier, model: keras.Model, split: Split, probabilities: np.ndarray
+) -> dict[str, Any]:
+    """What a report shows of one split beside its scores."""
+    from keras_resnet.reports.run_report import Picture
+
+    scored, shown = (probabilities, task.targets(split.labels)), []
+    if mistakes := task.mistakes(*scored, SHOWN_MISTAKES):
+        views = np.stack([classifier.view(split.image(each.index)) for each in mistakes])
+        heats = grad_cam(model, views, np.array([each.label for each in mistakes]))
+        shown = [
+            (each, Picture(split.names[each.index], view, heat))
+            for each, view, heat in zip(mistakes, views, heats, strict=True)
+        ]
+    return task.report_values(*scored) | {"mistakes": shown}

@@ -11,7 +11,6 @@ from keras_resnet.config.recipe import Phase
 from keras_resnet.config.runtime import Runtime
 from keras_resnet.console import note
 from keras_resnet.data.dataset import Split
-from keras_resnet.data.labels import balancing_weights, class_counts
 from keras_resnet.data.loader import Loader
 from keras_resnet.inference.classifier import LoadedClassifier
 from keras_resnet.inference.features import predict_quickly
@@ -21,16 +20,12 @@ from keras_resnet.runtime.devices import Devices, find_devices
 from keras_resnet.training import checkpoint
 from keras_resnet.training.fitting import fit_phase
 from keras_resnet.training.history import HistoryLog
+from keras_resnet.training.improvement import calibrated_loss, has_improved
 from keras_resnet.training.job import Job
 from keras_resnet.training.probe import Probe
 
 # Deeper training is worth its time where the head gets this many images wrong out of fold, or this share of them.
 PROMISING_MISTAKES, PROMISING_ERROR = 100, 1 / 3
-# The ridge penalty, for each image, of the head under which deeper training starts.
-SOFT_HEAD_PENALTY = 0.01
-TEMPERATURES = np.geomspace(0.25, 4, 33)
-# A phase is kept if validation loss falls by this many nats.
-LEAST_GAIN = 0.002
 
 
 @dataclass
@@ -144,8 +139,7 @@ class Trainer:
         plan, share = self.job.plan, (self.devices.host, self.devices.hosts)
         plan = plan.replace(recipe=plan.recipe.replace(learning_rate=plan.recipe.learning_rate * phase.rate_factor))
         if probe := self.probe:
-            # A head that already fits the training images would leave the layers below it no gradient.
-            soft = probe.fit(probe.training, [SOFT_HEAD_PENALTY * probe.training.sum()])
+            soft = probe.soft_head()
             self.model.get_layer(LOGITS).set_weights([soft.kernel, soft.bias])
             self.probe = None
             note(f"Fine-tuning: {plan.recipe.describe()}")
@@ -154,11 +148,8 @@ class Trainer:
     def _keep_if_better(self, phase: Phase, first_row: int) -> None:
         assert self._best
         before, (after, temperature) = self._best[1], self._calibrated_loss(self.predict("val"))
-        kept, change = before - after > LEAST_GAIN, f"validation loss ({before:.3f} to {after:.3f})"
+        kept = has_improved(before, after)
         self.log.mark(first_row, phase=phase.name, kept=kept)
-        note(
-            f"Fine-tuning improved {change}." if kept else f"Fine-tuning did not improve {change}, so it is discarded."
-        )
         if kept:
             # The head's weights come last, and take the temperature in.
             *body, kernel, bias = self.model.get_weights()
@@ -166,13 +157,5 @@ class Trainer:
             self.scored, self.out_of_fold = dict(self.splits), None
 
     def _calibrated_loss(self, probabilities: np.ndarray) -> tuple[float, float]:
-        """The validation loss at the best temperature, which forgives label smoothing, and that temperature."""
-        logits, targets, weights = self.task.logits(probabilities), self.targets("val"), self._sample_weights("val")
-        losses = [(weights * self.task.losses(self.task.activate(logits / t), targets)).mean() for t in TEMPERATURES]
-        return float(min(losses)), float(TEMPERATURES[np.argmin(losses)])
-
-    def _sample_weights(self, part: str) -> np.ndarray:
-        labels = self.splits[part].labels
-        if not self.job.plan.recipe.balance_classes:
-            return np.ones(len(labels))
-        return balancing_weights(self.targets(part), class_counts(labels, len(self.task.class_names)))
+        labels, balanced = self.splits["val"].labels, self.job.plan.recipe.balance_classes
+        return calibrated_loss(self.task, probabilities, labels, balanced)

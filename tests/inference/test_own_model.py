@@ -102,7 +102,9 @@ def test_weights_come_from_our_network_wherever_it_is(tmp_path):
 def test_training_starts_from_a_model_in_memory_and_resumes(photos, tmp_path, capsys):
     inner = backbone()
     for _ in range(2):
-        run = kr.train(photos, tmp_path / "run", weights=around(inner, layers.Dense(7)), size=16, epochs=1, recipe="finetune")
+        run = kr.train(
+            photos, tmp_path / "run", weights=around(inner, layers.Dense(7)), size=16, epochs=1, recipe="finetune"
+        )
     assert "already finished" in capsys.readouterr().err
     np.testing.assert_array_equal(*(each.get_layer("stem_conv").kernel for each in (run.load_model(), inner)))
 

@@ -10,6 +10,7 @@ import keras_resnet as kr
 from keras_resnet.config.defaults import PHOTO_PREPROCESSING
 from keras_resnet.models.backbone import Stages
 from keras_resnet.models.record import classifier_record, record_of
+from keras_resnet.training.history import read_history
 from tests.helpers import TINY, picture, stripes
 
 SPARSE = "sparse_categorical_crossentropy"
@@ -44,7 +45,13 @@ def test_the_split_and_the_head_are_those_of_train(photos, data, base, tmp_path)
     assert (loss, accuracy) == pytest.approx((metrics["val_loss"], metrics["val_accuracy"]), abs=1e-3)
     assert record_of(model).interface == data.class_names.interface
 
-    body = model.get_weights()[:-2]
+    fitted, callback = model.get_weights(), kr.FineTuning(data)
+    callback.set_model(model)
+    callback.on_train_begin()
+    assert not np.allclose(model.get_weights()[-2], fitted[-2])
+    model.set_weights(fitted)
+
+    body = fitted[:-2]
     model.fit(data.train, epochs=3, verbose=0)
     assert all(map(np.array_equal, body, model.get_weights()))
     assert model.evaluate(data.val, verbose=0)[1] >= accuracy
@@ -92,6 +99,8 @@ def test_a_head_of_ones_own_is_fitted_and_its_network_freezes_by_stage(data, bas
     assert len(model.trainable_weights) == 2
     assert classifier_record(model).interface == data.class_names.interface
     assert classifier_record(keras.Sequential([keras.Input(data.input_shape), backbone, keras.layers.Dense(3)])) is None
+    unfitted = keras.Sequential([keras.Input(data.input_shape), backbone, keras.layers.Dense(3, "softmax")])
+    assert kr.load(unfitted, class_names=data.class_names).interface == data.class_names.interface
 
     backbone.trainable = False
     kr.freeze(model, "stage3")
@@ -160,3 +169,18 @@ def test_class_names_keep_only_the_weights_own_classifier(base):
 def test_mistakes_are_named(data, call, message):
     with pytest.raises(kr.UserError, match=message):
         call(data)
+
+
+@pytest.mark.parametrize(("rate", "kept"), [(0.01, True), (1e-9, False)])
+def test_a_fit_is_kept_only_if_it_helps_and_its_report_says_so(rate, kept, tmp_path):
+    data = kr.dataset(stripes(200), batch_size=10)
+    model = kr.ResNet([1], width=0.5, class_names=data.class_names, frozen_batch_norm=True)
+    before, keeper, report = model.get_weights(), kr.FineTuning(data), kr.Report(tmp_path, data)
+    model.compile(keras.optimizers.Adam(rate), SPARSE, metrics=["sparse_categorical_accuracy"])
+    logs = model.fit(data.train, validation_data=data.val, epochs=2, callbacks=[keeper, report], verbose=0).history
+    assert keeper.kept is kept and all(map(np.array_equal, before, model.get_weights())) is not kept
+    assert ("were discarded" in (tmp_path / "report.html").read_text()) is not kept
+    assert [row["val_accuracy"] for row in read_history(tmp_path)] == logs["val_sparse_categorical_accuracy"]
+    loss, accuracy = model.evaluate(data.val, verbose=0)
+    assert (report.metrics["val"]["loss"], report.metrics["val_top1"]) == pytest.approx((loss, accuracy), abs=1e-4)
+    assert not kept or loss < logs["val_loss"][-1]

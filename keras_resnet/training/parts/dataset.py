@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal, Unpack
 
+import keras
 import numpy as np
 
 from keras_resnet.config.arguments import DatasetArguments
@@ -16,9 +17,11 @@ from keras_resnet.data.loader import Loader
 from keras_resnet.data.sources import DataLike, open_data
 from keras_resnet.data.store import TemporaryFolder
 from keras_resnet.errors import UserError
+from keras_resnet.models.record import final_dense
 from keras_resnet.runtime.seeds import own_random_state
 from keras_resnet.training.job import Job, make_job, weights_for_any_network
 from keras_resnet.training.preparation import prepare_data
+from keras_resnet.training.ridge import RidgeHead
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Splits:
     counts: dict[str, int]
     job: Job = field(repr=False)
     originals: Dataset = field(repr=False)
+    # By the digest of each kernel that `fit_head` fitted on this data, the softer head that fine-tuning starts from.
+    soft_heads: dict[str, RidgeHead] = field(default_factory=dict, repr=False)
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -47,7 +52,8 @@ class Splits:
         """Each split's image names. For `val` and `test` they are in the order of the batches."""
         return {part: split.names.tolist() for part, split in self.job.data.splits.items()}
 
-    def check_input_of(self, model: object) -> None:
+    def check_fits(self, model: keras.Model) -> None:
+        """That the model takes these images, and ends in a Dense layer for these labels."""
         inputs = getattr(model, "inputs", None) or []
         shape = tuple(inputs[0].shape[1:]) if len(inputs) == 1 else ()
         if len(shape) != 3:
@@ -59,6 +65,15 @@ class Splits:
                 f"The model takes images of shape {shape}, and the data has {self.input_shape}. "
                 "Build it with input_shape=data.input_shape."
             )
+        task, dense = self.job.task, final_dense(model)[0]
+        if dense.units != len(task.class_names):
+            raise UserError(
+                f"The model has {dense.units} outputs, and the data has {len(task.class_names)} classes. "
+                "Build it with class_names=data.class_names."
+            )
+        last = getattr(getattr(model.layers[-1], "activation", type(model.layers[-1])), "__name__", "").lower()
+        if last in {"softmax", "sigmoid"} - {task.activation}:
+            raise UserError(f"The model ends in a {last}, and this data's labels need a {task.activation}.")
 
 
 @own_random_state()

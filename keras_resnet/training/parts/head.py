@@ -3,6 +3,7 @@
 import keras
 
 from keras_resnet.console import note
+from keras_resnet.data.dataset import digest
 from keras_resnet.errors import UserError
 from keras_resnet.models.record import ends_in_own_classifier, final_dense, networks_in, record_of, set_record
 from keras_resnet.runtime.precision import choose_runtime
@@ -32,21 +33,14 @@ def fit_head(
     """
     if not isinstance(data, Splits):
         raise UserError("fit_head takes what kr.dataset gives: kr.fit_head(model, kr.dataset(DATA)).")
-    data.check_input_of(model)
+    data.check_fits(model)
     task, interface, dense = data.job.task, data.class_names.interface, final_dense(model)[0]
-    if dense.units != len(task.class_names):
-        raise UserError(
-            f"The model has {dense.units} outputs, and the data has {len(task.class_names)} classes. "
-            "Build it with class_names=data.class_names."
-        )
-    last = getattr(getattr(model.layers[-1], "activation", type(model.layers[-1])), "__name__", "").lower()
-    if last in {"softmax", "sigmoid"} - {task.activation}:
-        raise UserError(f"The model ends in a {last}, and this data's labels need a {task.activation}.")
 
     bfloat16 = choose_runtime(precision).precision == "mixed_bfloat16"
     probe = Probe.of(model, interface, data.job.data, balanced=balance_classes, bfloat16=bfloat16)
     head, training = probe.fit(probe.training), probe.training
     dense.set_weights([head.kernel, head.bias])
+    data.soft_heads[digest(head.kernel.tobytes())] = probe.soft_head()
     out_of_fold = task.activate(head.out_of_fold)
     metrics = task.epoch_metrics(out_of_fold, probe.targets[training])
     if not training.all():
@@ -63,5 +57,5 @@ def fit_head(
     note("Head: " + ", ".join(f"{name} {value:.4f}" for name, value in metrics.items()))
     if networks_in(model):
         freeze(model)
-        note("The layers below the head are now frozen. To fine-tune some, call kr.freeze(model, up_to=3) and compile.")
+        note("The layers below the head are now frozen. kr.freeze(model, up_to=3) releases the last stage.")
     return metrics

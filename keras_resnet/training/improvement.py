@@ -1,0 +1,26 @@
+"""Whether fine-tuning has helped, by the validation loss after calibration."""
+
+import numpy as np
+
+from keras_resnet.console import note
+from keras_resnet.data.labels import balancing_weights, class_counts
+from keras_resnet.tasks import Task
+
+TEMPERATURES = np.geomspace(0.25, 4, 33)
+# A phase is kept if validation loss falls by this many nats.
+LEAST_GAIN = 0.002
+
+
+def calibrated_loss(task: Task, probabilities: np.ndarray, labels: np.ndarray, balanced: bool) -> tuple[float, float]:
+    """The loss at the best temperature, which forgives label smoothing, and that temperature."""
+    logits, targets = task.logits(probabilities), task.targets(labels)
+    weights = balancing_weights(targets, class_counts(labels, len(task.class_names))) if balanced else 1
+    losses = [(weights * task.losses(task.activate(logits / t), targets)).mean() for t in TEMPERATURES]
+    return float(min(losses)), float(TEMPERATURES[np.argmin(losses)])
+
+
+def has_improved(before: float, after: float) -> bool:
+    """Also says so."""
+    kept, change = before - after > LEAST_GAIN, f"validation loss ({before:.3f} to {after:.3f})"
+    note(f"Fine-tuning improved {change}." if kept else f"Fine-tuning did not improve {change}, so it is discarded.")
+    return kept

@@ -1,0 +1,65 @@
+"""`kr.FineTuning`: how the finetune recipe starts and ends its epochs, for a `model.fit` of the user's."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_resnet.data.dataset import digest
+from keras_resnet.errors import UserError
+from keras_resnet.inference.features import pooled_features
+from keras_resnet.models.record import classifier_record, final_dense, networks_in, set_record
+from keras_resnet.runtime.seeds import own_random_state
+from keras_resnet.training.improvement import calibrated_loss, has_improved
+from keras_resnet.training.parts.dataset import Splits
+
+
+class FineTuning(keras.callbacks.Callback):
+    """Undo a `fit` unless it lowers the validation loss. If it does, calibrate the probabilities again.
+
+    Straight after `fit_head`, training starts from a softer head, which leaves the other layers something to learn.
+    `kept` says whether the result was kept. The model must end in a Dense layer, as for `fit_head`.
+
+    Args:
+        data: from `kr.dataset`, with a validation split.
+    """
+
+    def __init__(self, data: Splits) -> None:
+        super().__init__()
+        if not isinstance(data, Splits) or data.val is None:
+            raise UserError("FineTuning takes what kr.dataset gives, with a validation split.")
+        self.data, self.task, self.val = data, data.job.task, data.val.split
+        self.kept: bool | None = None
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self.data.check_fits(self.model)
+        self._weights, self._before = self.model.get_weights(), self._loss(self._logits())[0]
+        dense = final_dense(self.model)[0]
+        if soft := self.data.soft_heads.get(digest(dense.get_weights()[0].tobytes())):
+            dense.set_weights([soft.kernel, soft.bias])
+
+    def on_train_end(self, logs: Any = None) -> None:
+        model, logits = self.model, self._logits()
+        after, temperature = self._loss(logits)
+        self.kept = has_improved(self._before, after)
+        if self.kept:
+            dense = final_dense(model)[0]
+            dense.set_weights([weight / temperature for weight in dense.get_weights()])
+            scored = self.task.activate(logits / temperature), self.task.targets(self.val.labels)
+            if (record := classifier_record(model)) and (thresholds := self.task.choose_thresholds(*scored)):
+                for network in networks_in(model):
+                    set_record(network, record.replace(thresholds=thresholds))
+        else:
+            model.set_weights(self._weights)
+        del self._weights
+        if logs is not None:
+            # For a `Report` later in the list.
+            logs["kept"] = self.kept
+
+    @own_random_state()
+    def _logits(self) -> np.ndarray:
+        kernel, bias = final_dense(self.model)[0].get_weights()
+        return pooled_features(self.model, self.data.class_names.interface, self.val, bfloat16=False) @ kernel + bias
+
+    def _loss(self, logits: np.ndarray) -> tuple[float, float]:
+        return calibrated_loss(self.task, self.task.activate(logits), self.val.labels, balanced=True)
