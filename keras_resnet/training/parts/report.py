@@ -57,7 +57,7 @@ class Report(keras.callbacks.Callback):
         self._seconds += time.monotonic() - self._began
         # Keras logs a metric under the name that it was given by, such as "sparse_categorical_accuracy".
         row = {_plain(name): float(value) for name, value in (logs or {}).items() if np.ndim(value) == 0}
-        self._log.add(row | {"seconds": round(self._seconds, 2)})
+        self._log.add(row | {"step": int(self.model.optimizer.iterations), "seconds": round(self._seconds, 2)})
 
     @own_random_state()
     def on_train_end(self, logs: Any = None) -> None:
