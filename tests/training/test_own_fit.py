@@ -45,13 +45,7 @@ def test_the_split_and_the_head_are_those_of_train(photos, data, base, tmp_path)
     assert (loss, accuracy) == pytest.approx((metrics["val_loss"], metrics["val_accuracy"]), abs=1e-3)
     assert record_of(model).interface == data.class_names.interface
 
-    fitted, callback = model.get_weights(), kr.FineTuning(data)
-    callback.set_model(model)
-    callback.on_train_begin()
-    assert not np.allclose(model.get_weights()[-2], fitted[-2])
-    model.set_weights(fitted)
-
-    body = fitted[:-2]
+    body = model.get_weights()[:-2]
     model.fit(data.train, epochs=3, verbose=0)
     assert all(map(np.array_equal, body, model.get_weights()))
     assert model.evaluate(data.val, verbose=0)[1] >= accuracy
@@ -86,6 +80,10 @@ def test_several_labels_an_image_get_a_sigmoid_and_thresholds():
     assert kr.fit_head(model, data)["val_map"] > 0.9
     assert model.layers[-1].activation is keras.activations.sigmoid and len(record_of(model).thresholds) == 2
     assert data.val[0][1].shape[1:] == (2,)
+    fitted, callback = model.get_weights()[-2], kr.FineTuning(data)
+    callback.set_model(model)
+    callback.on_train_begin()
+    assert np.linalg.norm(model.get_weights()[-2]) < 0.9 * np.linalg.norm(fitted)
     with pytest.raises(kr.UserError, match="need a sigmoid"):
         kr.fit_head(kr.ResNet(input_shape=data.input_shape, classes=2, **TINY), data)
 
