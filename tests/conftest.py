@@ -7,11 +7,12 @@ os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
 import keras_resnet as kr
-from tests.helpers import TINY, write_photos
+from tests.helpers import TINY, picture, write_photos
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -42,6 +43,14 @@ def photos(tmp_path_factory):
 def photo_run(photos, tmp_path_factory):
     out = tmp_path_factory.mktemp("photo") / "run"
     return kr.train(photos, out, weights="none", size=72, epochs=20, batch_size=10, family="imagenet", **TINY)
+
+
+@pytest.fixture(scope="session")
+def backbone_run(tmp_path_factory):
+    """Four stages, as pretrained networks have, with other classes than the photos'."""
+    x, y = np.stack([picture(64, 64, seed) for seed in range(16)]), np.arange(16) % 2
+    options = {"stages": (1, 1, 1, 1), "width": 0.25, "family": "imagenet", "stem": "7x7", "val_fraction": 0}
+    return kr.train((x, y), tmp_path_factory.mktemp("base"), epochs=1, precision="float32", **options)
 
 
 @pytest.fixture(scope="session")

@@ -24,15 +24,15 @@ def cells(notebook):
 
 
 @pytest.fixture
-def reader(photo_run, tmp_path, monkeypatch):
+def reader(backbone_run, tmp_path, monkeypatch):
     """A folder with photos/, in which "imagenet" is a small run."""
 
     def small(**options):
         pretrained = options.pop("weights", None) == "imagenet"
-        return kr.ResNet(**options, **({"weights": photo_run} if pretrained else {"stages": (1, 1), "width": 0.25}))
+        return kr.ResNet(**options, **({"weights": backbone_run} if pretrained else {"stages": (1, 1), "width": 0.25}))
 
     train = kr.train
-    monkeypatch.setattr(kr, "train", lambda *args, depth, **options: train(*args, weights=photo_run, **options))
+    monkeypatch.setattr(kr, "train", lambda *args, depth, **options: train(*args, weights=backbone_run, **options))
     for name in ("ResNet18", "ResNet50"):
         monkeypatch.setattr(kr, name, small)
     matplotlib.use("agg")

@@ -11,7 +11,7 @@ from keras_resnet.config.defaults import PHOTO_PREPROCESSING
 from keras_resnet.models.backbone import Stages
 from keras_resnet.models.record import classifier_record, record_of
 from keras_resnet.training.history import read_history
-from tests.helpers import TINY, picture, stripes
+from tests.helpers import TINY, python, stripes
 
 SPARSE = "sparse_categorical_crossentropy"
 
@@ -21,20 +21,14 @@ def data(photos):
     return kr.dataset(photos, size=72, batch_size=10)
 
 
-@pytest.fixture(scope="module")
-def base(photos, tmp_path_factory):
-    """Four stages, as pretrained networks have, with other classes than the photos'."""
-    x, y = np.stack([picture(64, 64, seed) for seed in range(16)]), np.arange(16) % 2
-    options = {"stages": (1, 1, 1, 1), "width": 0.25, "family": "imagenet", "stem": "7x7", "val_fraction": 0}
-    return kr.train((x, y), tmp_path_factory.mktemp("base"), epochs=1, precision="float32", **options)
-
-
-def test_the_split_and_the_head_are_those_of_train(photos, data, base, tmp_path):
-    run = kr.train(photos, tmp_path, weights=base, size=72, resize="stretch", val_fraction=0.15, precision="float32")
+def test_the_split_and_the_head_are_those_of_train(photos, data, backbone_run, tmp_path):
+    run = kr.train(
+        photos, tmp_path, weights=backbone_run, size=72, resize="stretch", val_fraction=0.15, precision="float32"
+    )
     assert {part: data.files[part] for part in ("train", "val")} == run.split
     assert data.counts == run.record.data.counts and tuple(data.class_names) == run.class_names
 
-    model = kr.ResNet(weights=base, class_names=data.class_names)
+    model = kr.ResNet(weights=backbone_run, class_names=data.class_names)
     metrics = kr.fit_head(model, data, precision="float32")
     ours, theirs = model.predict(data.test, verbose=0), kr.load(run).predict(data.test.split)
     assert model.count_params() == run.load_model().count_params()
@@ -88,8 +82,8 @@ def test_several_labels_an_image_get_a_sigmoid_and_thresholds():
         kr.fit_head(kr.ResNet(input_shape=data.input_shape, classes=2, **TINY), data)
 
 
-def test_a_head_of_ones_own_is_fitted_and_its_network_freezes_by_stage(data, base):
-    backbone = kr.ResNet(weights=base, include_top=False, pooling="avg")
+def test_a_head_of_ones_own_is_fitted_and_its_network_freezes_by_stage(data, backbone_run):
+    backbone = kr.ResNet(weights=backbone_run, include_top=False, pooling="avg")
     model = keras.Sequential([keras.Input(data.input_shape), backbone, keras.layers.Dropout(0.2)])
     model.add(keras.layers.Dense(3, "softmax"))
     assert kr.fit_head(model, data)["accuracy"] > 0.8
@@ -137,19 +131,19 @@ def test_callbacks_see_the_real_epochs_and_can_stop_a_run(tmp_path):
         kr.train(stripes(), tmp_path / "other", callbacks=[keras.callbacks.ReduceLROnPlateau()])
 
 
-def test_pretrained_weights_take_any_number_of_channels(base, tmp_path):
+def test_pretrained_weights_take_any_number_of_channels(backbone_run, tmp_path):
     colour = np.random.default_rng(0).integers(0, 256, (2, 16, 16, 3))
-    three, six = (kr.ResNet(weights=base, input_shape=(16, 16, channels)) for channels in (3, 6))
+    three, six = (kr.ResNet(weights=backbone_run, input_shape=(16, 16, channels)) for channels in (3, 6))
     np.testing.assert_allclose(six(np.tile(colour, 2)), three(colour), atol=1e-5)
     assert kr.ResNet(input_shape=(8, 8, 13), classes=4, **TINY)(np.full((2, 8, 8, 13), 99)).shape == (2, 4)
     with pytest.raises(kr.UserError, match="takes 6 channels"):
         kr.export(six, tmp_path)
 
 
-def test_class_names_keep_only_the_weights_own_classifier(base):
-    own = base.load_model().get_weights()[-2]
-    assert np.array_equal(kr.ResNet(weights=base, class_names=base.class_names).get_weights()[-2], own)
-    record = record_of(kr.ResNet(weights=base, class_names=["a", "b"]))
+def test_class_names_keep_only_the_weights_own_classifier(backbone_run):
+    own = backbone_run.load_model().get_weights()[-2]
+    assert np.array_equal(kr.ResNet(weights=backbone_run, class_names=backbone_run.class_names).get_weights()[-2], own)
+    record = record_of(kr.ResNet(weights=backbone_run, class_names=["a", "b"]))
     assert (record.class_names, record.head_stages, record.head_sqrt) == (("a", "b"), 3, True)
 
 
@@ -182,3 +176,18 @@ def test_a_fit_is_kept_only_if_it_helps_and_its_report_says_so(rate, kept, tmp_p
     loss, accuracy = model.evaluate(data.val, verbose=0)
     assert (report.metrics["val"]["loss"], report.metrics["val_top1"]) == pytest.approx((loss, accuracy), abs=1e-4)
     assert not kept or loss < logs["val_loss"][-1]
+
+
+def test_the_parts_run_on_jax_without_tensorflow(photos, backbone_run):
+    code = """
+import sys
+sys.modules["tensorflow"] = None
+import keras_resnet as kr
+data = kr.dataset(sys.argv[1], size=72, batch_size=6)
+model = kr.ResNet(weights=sys.argv[2], class_names=data.class_names)
+kr.fit_head(model, data)
+model.compile("adam", "sparse_categorical_crossentropy")
+model.fit(data.train, validation_data=data.val, epochs=2, verbose=0)
+print(kr.evaluate(model, sys.argv[1])["top1"])
+"""
+    assert float(python(code, photos, backbone_run.folder, KERAS_BACKEND="jax")) > 0.8
