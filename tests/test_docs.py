@@ -1,4 +1,4 @@
-"""The code of the README, the tutorial and the notebook runs as written, with a small network for each large one."""
+"""The code of the README, the tutorial and the notebook runs as written, with small networks and images."""
 
 import inspect
 import json
@@ -31,8 +31,11 @@ def reader(backbone_run, tmp_path, monkeypatch):
         pretrained = options.pop("weights", None) == "imagenet"
         return kr.ResNet(**options, **({"weights": backbone_run} if pretrained else {"stages": (1, 1), "width": 0.25}))
 
-    train = kr.train
-    monkeypatch.setattr(kr, "train", lambda *args, depth, **options: train(*args, weights=backbone_run, **options))
+    train, dataset = kr.train, kr.dataset
+    monkeypatch.setattr(kr, "dataset", lambda *args, **options: dataset(*args, **options and options | {"size": 72}))
+    monkeypatch.setattr(
+        kr, "train", lambda *args, depth, **options: train(*args, weights=backbone_run, size=72, **options)
+    )
     for name in ("ResNet18", "ResNet50"):
         monkeypatch.setattr(kr, name, small)
     matplotlib.use("agg")
