@@ -139,7 +139,7 @@ def _compare(
     same, gap = comparison["agreement"], comparison["gap"]
     # Among few images, one near tie is no fault.
     tolerance = verify.TOLERANCE if record.precision == "float32" else verify.BFLOAT16_TOLERANCE
-    if not (gap <= tolerance or (rounded and same >= 0.8)):
+    if not (gap <= tolerance or (rounded and same >= 0.8 and np.isfinite(gap))):
         raise UserError(f"Nothing was exported: it agrees with float32 on {same:.0%} of images, off by {gap:.3g}.")
     comparison |= {
         "synthetic": not split,

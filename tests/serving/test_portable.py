@@ -20,3 +20,12 @@ def test_other_formats_answer_as_the_run_does(digits_run, tmp_path, kind, int8):
     gap = np.abs(kr.load(folder).predict(test) - kr.load(digits_run).predict(test)).max()
     assert 1e-4 < gap < 0.25 if int8 else gap < 1e-4
     assert kr.evaluate(tmp_path, "digits")["top1"] == pytest.approx(digits_run.metrics["test_top1"], abs=0.015)
+
+
+@pytest.mark.parametrize("kind", ["onnx", "litert"])
+def test_int8_leaves_a_head_on_square_roots_finite(photos, tmp_path, kind):
+    settings = {"stages": (1, 1, 1, 1), "width": 0.125, "family": "imagenet", "size": 32}
+    parent = kr.train(photos, tmp_path / "parent", weights="none", epochs=1, **settings)
+    run = kr.train(photos, tmp_path / "run", weights=parent)
+    assert run.record.settings.head_sqrt
+    assert kr.evaluate(kr.export(run, tmp_path / "export", format=kind, int8=True), photos)["top1"] > 0.8

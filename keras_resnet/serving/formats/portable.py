@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import logging
 import tempfile
 from collections.abc import Iterator
@@ -13,6 +14,8 @@ import tensorflow as tf
 
 from keras_resnet.inference.exported import import_extra
 from keras_resnet.inference.graph.frozen import INPUT, PROBABILITIES, Frozen
+
+QUANTIZED = ["Conv", "Add", "Relu", "MaxPool", "Pad"]
 
 
 def write_onnx(frozen: Frozen, path: Path, calibration: np.ndarray | None) -> None:
@@ -39,7 +42,7 @@ def _quantize_onnx(plain: Path, path: Path, calibration: np.ndarray) -> None:
         plain,
         path,
         SimpleNamespace(get_next=lambda: next(batches, None)),
-        op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool", "Pad"],
+        op_types_to_quantize=QUANTIZED,
         # The classifier and the softmax cost nothing, and 8 bits would blur close scores.
         nodes_to_exclude=_head_nodes(plain),
         per_channel=True,
@@ -51,9 +54,11 @@ def _quantize_onnx(plain: Path, path: Path, calibration: np.ndarray) -> None:
 
 
 def _head_nodes(path: Path) -> list[str]:
+    """What follows the last convolution and its block."""
     nodes = list(import_extra("onnx", "onnx").load(path).graph.node)
-    last = max((index for index, node in enumerate(nodes) if node.op_type in ("MatMul", "Gemm")), default=len(nodes))
-    return [node.name for node in nodes[last:]]
+    body = max((index for index, node in enumerate(nodes) if node.op_type == "Conv"), default=0)
+    head = itertools.dropwhile(lambda node: node.op_type in QUANTIZED, nodes[body:])
+    return [node.name for node in head]
 
 
 def write_litert(frozen: Frozen, path: Path, calibration: np.ndarray | None) -> None:
