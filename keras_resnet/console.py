@@ -35,7 +35,9 @@ def _bar(label: str, delay: float = 0, **options: Any) -> "tqdm[Any]":
     redraws = sys.stderr.isatty() or type(sys.stderr).__module__.startswith(("ipykernel", "google.colab"))
     file, interval = (sys.stderr, BAR_SECONDS) if redraws else (_LogLines(), LOG_SECONDS)
     pace: dict[str, Any] = {"delay": max(delay, interval), "mininterval": interval, "maxinterval": 60, "miniters": 1}
-    return tqdm(desc=label, leave=False, file=file, **pace, **options)
+    # Elsewhere the cursor can't move up, so an inner bar takes the outer one's line.
+    position = None if sys.stderr.isatty() else 0
+    return tqdm(position=position, desc=label, leave=False, file=file, **pace, **options)
 
 
 def progress(label: str, total: int, unit: str = "image", initial: int = 0) -> "tqdm[Any]":

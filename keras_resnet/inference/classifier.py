@@ -27,6 +27,7 @@ from keras_resnet.errors import UnreadableImage, UserError
 from keras_resnet.inference.familiarity import Familiarity
 from keras_resnet.inference.inputs import OneOrMore, file_of, listed
 from keras_resnet.inference.precision import Network, beside_float32, in_float32, use_bfloat16
+from keras_resnet.inference.predict import answer
 from keras_resnet.models.heads import FEATURES
 from keras_resnet.runs import Run
 from keras_resnet.runtime.gpus import find_gpus
@@ -141,14 +142,14 @@ class Classifier(ABC):
         indices, rows = range(len(images)), list[Any]()
         if isinstance(images, np.ndarray | Split) and _are_small_pixels(images):
             # Handing such an image to a thread takes longer than its view.
-            stream = self._rows((self.view(load_pixels(read(index))) for index in indices), len(indices))
+            stream = self._rows((self.view(load_pixels(read(index))) for index in indices), len(indices), labels)
         else:
-            stream = self.stream(read, indices)
+            stream = self.stream(read, indices, flagged=labels)
         names = images.names if isinstance(images, Split) else images
         for index, row in enumerate(tracked("Predicting", stream, len(indices))):
             if isinstance(row, UnreadableImage):
                 raise UnreadableImage(f"{names[index]}: {row}")
-            rows.append({"file": file_of(names[index]), **self.task.prediction(row, top)} if labels else row)
+            rows.append(answer(file_of(names[index]), self.task, row, top)[0] if labels else row)
         return rows if labels else np.reshape(rows, (len(rows), len(self.class_names)))
 
     def _source(self, image: Any) -> ImageSource:

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from keras_resnet.data.readers.walking import files_under
 from keras_resnet.errors import UnreadableImage, UserError
 from keras_resnet.files import PREDICTION_COLUMNS, write_csv
@@ -24,18 +26,27 @@ def image_files(paths: Sequence[Path]) -> list[Path]:
 
 
 def predictions(classifier: "Classifier", files: Sequence[Path], top: int) -> Iterator[Result]:
-    task, classes = classifier.task, len(classifier.class_names)
     for file, row in zip(files, classifier.stream(Path, files, flagged=True), strict=True):
         if isinstance(row, UnreadableImage):
             yield failed_prediction(file, str(row))
         else:
-            unfamiliar = bool(row[classes]) if len(row) > classes else None
-            yield result(file, type(task), task.prediction(row[:classes], top), unfamiliar)
+            yield answer(file, classifier.task, row, top)
 
 
-def result(file: Path, task: type[Task], prediction: Prediction, unfamiliar: bool | None) -> Result:
+def answer(file: Path | str | None, task: Task, row: np.ndarray, top: int) -> Result:
+    """From a row of a flagged stream. An image in memory has no `file`."""
+    classes = len(task.class_names)
+    unfamiliar = bool(row[classes]) if len(row) > classes else None
+    return result(file, type(task), task.prediction(row[:classes], top), unfamiliar)
+
+
+def result(file: Path | str | None, task: type[Task], prediction: Prediction, unfamiliar: bool | None) -> Result:
     """`unfamiliar` is None for a model that knows nothing of its training images."""
-    return {"file": str(file), **prediction, **({UNFAMILIAR: unfamiliar} if task.flags_unfamiliar else {})}, task
+    return {
+        "file": file and str(file),
+        **prediction,
+        **({UNFAMILIAR: unfamiliar} if task.flags_unfamiliar else {}),
+    }, task
 
 
 def failed_prediction(file: Path, reason: str) -> Result:

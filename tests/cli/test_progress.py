@@ -19,9 +19,11 @@ def test_quick_steps_are_silent(capsys):
 
 
 def test_a_slow_step_shows_its_count(impatient, capsys):
-    for _ in console.tracked("Reading", range(3), 3):
-        time.sleep(0.02)
-    assert "2/3" in capsys.readouterr().err
+    with console.working("Exporting"):
+        for _ in console.tracked("Reading", range(3), 3):
+            time.sleep(0.02)
+    log = capsys.readouterr().err
+    assert "2/3" in log and "\x1b" not in log
 
 
 def test_a_step_with_nothing_to_count_shows_its_time_until_it_fails(impatient, capsys):

@@ -50,7 +50,7 @@ def test_a_run_shows_as_a_card_in_which_names_stay_text(photo_run):
     metrics = photo_run.metrics | {"test": photo_run.metrics["test"] | {"classes": classes}}
     card = type(photo_run)(photo_run.folder, photo_run.record.replace(metrics=metrics))._repr_html_()
     assert "Test accuracy" in card and "100.0%" in card and "data:image/png" in card
-    assert "=red &amp; &lt;b&gt; 50.0%" in card and "=red & <b>" not in card
+    assert "=red &amp; &lt;b&gt; (50.0%)" in card and "=red & <b>" not in card
     assert repr(photo_run).endswith("test_top1=1.0000)")
 
 
