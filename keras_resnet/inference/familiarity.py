@@ -1,11 +1,15 @@
 """Whether an image is unlike those that a model was trained on: how near its features are to some of theirs."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from keras_resnet.data.copies import TrainingImages
+from keras_resnet.data.dataset import Split
+from keras_resnet.data.splitting import related_images
 from keras_resnet.files import replacing
 
 FAMILIARITY_FILE = "familiarity.npz"
@@ -13,6 +17,7 @@ FAMILIARITY_FILE = "familiarity.npz"
 NEIGHBOUR = 10
 # The share of the training data's own images that counts as unfamiliar.
 FALSE_ALARMS = 0.02
+REFERENCE_IMAGES, ENOUGH_FOR_THRESHOLD = 1000, 50
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,15 @@ class Familiarity:
         cosines = np.where(others, _unit_length(features[unseen]) @ references.T.astype(np.float32), -1)
         threshold = np.quantile(np.sort(cosines)[:, -rank], FALSE_ALARMS, method="weibull")
         return cls(references.astype(np.float32), rank, float(threshold))
+
+    @classmethod
+    def of_splits(cls, splits: Mapping[str, Split], features_of: Callable[[Split], np.ndarray]) -> Self | None:
+        train = splits["train"]
+        val = splits.get("val", train.sample(0)).sample(REFERENCE_IMAGES // 3)
+        images = val.followed_by(train.sample(REFERENCE_IMAGES - len(val)))
+        # Training draws its own images' features together, so new images are more like the validation images.
+        unseen = np.arange(len(images)) < (len(val) if len(val) >= ENOUGH_FOR_THRESHOLD else len(images))
+        return cls.fit(features_of(images), related_images(images, TrainingImages())[0], unseen)
 
     def unfamiliar(self, features: np.ndarray) -> np.ndarray:
         return (_unit_length(features) @ self.references.T >= self.threshold).sum(1) < self.rank

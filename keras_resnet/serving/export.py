@@ -49,7 +49,8 @@ def export(
         format: "savedmodel", "onnx" or "litert".
         int8: quantize an ONNX or LiteRT export, calibrated on training images.
         precision: "bfloat16" for a SavedModel whose server has the instructions. By default "float32".
-        data: where the images to calibrate and compare on are, if not where the run found them.
+        data: where the images to calibrate and compare on are, if not where the run found them. For a Keras
+            model, its training data, which gives a SavedModel the output `unfamiliar`.
     """
     if format not in FORMATS:
         raise UserError(f"The format must be one of {', '.join(FORMATS)}, not {format!r}.")

@@ -18,7 +18,7 @@ from keras_resnet.serving.writers import write_version
 
 
 def add_version(request: ExportRequest, base: Path, kind: str, int8: bool, data: DataLike | None) -> Path:
-    compared = kind != "savedmodel" or request.precision != "float32"
+    compared = kind != "savedmodel" or request.precision != "float32" or data is not None
     dataset = _reference_data(request, data, required=int8) if compared else None
     if request.precision == "bfloat16" and (reason := why_bfloat16_is_slow(on_cpu=True)):
         note(f"{reason}, so the latency is that of an emulation. Serve this export only where bfloat16 is native.")

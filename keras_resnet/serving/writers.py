@@ -9,13 +9,14 @@ import tensorflow as tf
 
 from keras_resnet.config.stored import ExportRecord, library_versions
 from keras_resnet.console import tracked, working
-from keras_resnet.data.dataset import Dataset
-from keras_resnet.data.decoded import centre_views, sample_views
+from keras_resnet.data.dataset import Dataset, Split
+from keras_resnet.data.decoded import centre_views, sample_views, signed
+from keras_resnet.data.parallel import in_batches
 from keras_resnet.data.synthetic import synthetic_views
 from keras_resnet.errors import UserError
 from keras_resnet.inference.activation import choose_activation
 from keras_resnet.inference.exported import FILES, METADATA, open_export
-from keras_resnet.inference.familiarity import Familiarity
+from keras_resnet.inference.familiarity import REFERENCE_IMAGES, Familiarity
 from keras_resnet.inference.graph.bfloat16 import in_bfloat16
 from keras_resnet.inference.graph.bounds import bounds
 from keras_resnet.inference.graph.frozen import Frozen, fold, trace
@@ -70,6 +71,8 @@ def write_version(request: ExportRequest, kind: str, int8: bool, data: Dataset |
             }
         )
         record.write(folder / METADATA)
+        if data and not familiarity and kind == "savedmodel" and task_of(record).flags_unfamiliar:
+            familiarity = _familiarity(frozen, record, data)
         if kind != "savedmodel":
             exported, megabytes = _write_portable(frozen, record, data, folder)
         elif served is frozen:
@@ -81,6 +84,20 @@ def write_version(request: ExportRequest, kind: str, int8: bool, data: Dataset |
             exported, megabytes = _as_served(served), served.megabytes
         comparison = _compare(exported, frozen, reference, record, data) | {"megabytes": megabytes}
         record.replace(metrics=metrics | {"export": comparison}).write(folder / METADATA)
+
+
+def _familiarity(frozen: Frozen, record: ExportRecord, data: Dataset) -> Familiarity | None:
+    """For a model that has no such record of its own."""
+    run = frozen.runner()
+
+    def features_of(images: Split) -> np.ndarray:
+        views = centre_views(images, record.preprocessing)[0]
+        return np.concatenate(
+            [run(batch)[1] for batch in in_batches(tracked("Computing features", views, len(views)), 16)]
+        )
+
+    sampled = {part: signed(split.sample(REFERENCE_IMAGES)) for part, split in data.splits.items() if part != "test"}
+    return Familiarity.of_splits(sampled, features_of)
 
 
 def _write_saved_model(

@@ -1,5 +1,6 @@
 """Score a trained network, and write what its run folder keeps."""
 
+from functools import partial
 from typing import Any
 
 import keras
@@ -9,12 +10,11 @@ from keras_resnet.config.stored import RunRecord
 from keras_resnet.console import working
 from keras_resnet.data.copies import TrainingImages
 from keras_resnet.data.dataset import Split
-from keras_resnet.data.splitting import related_images
 from keras_resnet.errors import Diverged
 from keras_resnet.files import replacing
 from keras_resnet.inference.classifier import Classifier
 from keras_resnet.inference.explain import grad_cam
-from keras_resnet.inference.familiarity import Familiarity
+from keras_resnet.inference.familiarity import REFERENCE_IMAGES, Familiarity
 from keras_resnet.inference.features import pooled_features
 from keras_resnet.models.cost import total
 from keras_resnet.models.record import set_record
@@ -24,7 +24,6 @@ from keras_resnet.training.checkpoint import DIVERGED
 from keras_resnet.training.trainer import Trainer
 
 SHOWN_MISTAKES = 12
-REFERENCE_IMAGES, ENOUGH_FOR_THRESHOLD = 1000, 50
 
 
 def score(
@@ -63,17 +62,12 @@ def save_familiarity(trainer: Trainer) -> None:
         return
     if probe := trainer.probe:
         rows = np.random.default_rng(0).permutation(len(probe.images))[:REFERENCE_IMAGES]
-        features, units, unseen = probe.features[rows], probe.units[rows], np.ones(len(rows), bool)
+        familiarity = Familiarity.fit(probe.features[rows], probe.units[rows], np.ones(len(rows), bool))
     else:
-        train = trainer.splits["train"]
-        val = trainer.splits.get("val", train.sample(0)).sample(REFERENCE_IMAGES // 3)
-        images = val.followed_by(train.sample(REFERENCE_IMAGES - len(val)))
         bfloat16 = trainer.runtime.precision == "mixed_bfloat16"
-        features = pooled_features(trainer.model, trainer.job.record, images, bfloat16=bfloat16)
-        # Training draws its own images' features together, so new images are more like the validation images.
-        units = related_images(images, TrainingImages())[0]
-        unseen = np.arange(len(images)) < (len(val) if len(val) >= ENOUGH_FOR_THRESHOLD else len(images))
-    if familiarity := Familiarity.fit(features, units, unseen):
+        features_of = partial(pooled_features, trainer.model, trainer.job.record, bfloat16=bfloat16)
+        familiarity = Familiarity.of_splits(trainer.splits, features_of)
+    if familiarity:
         familiarity.write(trainer.folder)
 
 

@@ -38,3 +38,11 @@ def test_the_run_and_its_export_flag_the_same_images(digits_run, tmp_path, capsy
     assert served["unfamiliar"].tolist() == [*expected, False] and flags(version) == expected
     monkeypatch.setattr(classifier, "FOLDING_PAYS", 0)
     assert flags(digits_run.folder) == expected
+
+
+def test_an_own_model_learns_what_is_familiar_from_the_data_of_its_export(digits_run, tmp_path):
+    served = ServedModel(kr.export(digits_run.load_model(), tmp_path, data="digits"))
+    digits = open_data("digits").splits["test"]
+    bright = np.random.default_rng(0).integers(200, 256, (40, 8, 8, 1), np.uint8)
+    own, other = (served("serve_pixels", images=x)["unfamiliar"].mean() for x in (digits.store[digits.rows], bright))
+    assert own < 0.1 and other > 0.8
