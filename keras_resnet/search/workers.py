@@ -79,7 +79,9 @@ class Worker(keras_tuner.Tuner):
                 break
             done, total = self.strategy.progress()
             part = "" if spec.percent == 100 else f", to {spec.percent}% of its schedule"
-            note(f"Trial {spec.run}{part} ({done} of {total} done):")
+            # Trials that fit only a head are not repeated.
+            limit = "at most " if self.strategy.settings.repeats > 1 else ""
+            note(f"Trial {spec.run}{part} ({done} of {limit}{total} done):")
             status = self.launcher.run(spec.id, deadline, **self.environment)
             if status in (child.STOPPED, -signal.SIGTERM, -signal.SIGINT):
                 return

@@ -142,3 +142,10 @@ def test_photos_search_pretrained_depths_and_say_what_has_no_weights(photos, hub
 def test_the_pareto_front():
     rows = [{"latency_ms": ms, "val_top1": top1} for ms, top1 in [(3, 0.9), (1, 0.7), (2, 0.6), (4, 0.9)]]
     assert pareto_front(rows, "val_top1") == [rows[1], rows[0]]
+
+
+def test_progress_counts_every_round_and_repeat(tmp_path):
+    search = Simulated(tmp_path, **GRID, strategy="halving", repeats=2, finalists=2)
+    before = search.strategy().progress()
+    done, _ = search.run(deeper_is_better)
+    assert (before, search.strategy().progress()) == ((0, len(done)), (len(done), len(done)))

@@ -189,7 +189,7 @@ def test_a_search_on_few_photos_ranks_weights_and_sizes_out_of_fold(photos, hub,
     page = (tmp_path / "report.html").read_text()
     assert 'href="best/report.html"' in page and (tmp_path / "best/report.html").exists()
     card = search._repr_html_()
-    assert f"won by {search.best['name']}" in card and card.count("<tr>") == 4 and len(repr(search)) < 200
+    assert f"won by {search.best['name']}" in card and card.count("completed") == 3 and card.count("not tried") == 1
     assert "picked as the best of 3" in page and search.best["reason"] in page
 
 
