@@ -13,20 +13,30 @@ from keras_resnet.config.model import ClassNames, ModelInterface, ModelRecord
 from keras_resnet.config.preprocessing import IMAGENET, IMAGENET_GREY, Preprocessing
 from keras_resnet.errors import UserError
 from keras_resnet.models.backbone import Stages
+from keras_resnet.models.guards import kernel_sample
 from keras_resnet.models.heads import dense_head, pooling_head
+from keras_resnet.models.layers import DirectConv2D
 from keras_resnet.models.network import any_size, build
 from keras_resnet.runtime.precision import builder_precision, policy_scope
+from keras_resnet.runtime.private import runs_eagerly
 from keras_resnet.tasks import TASKS, task_of
 
 Depth = int | Sequence[int] | None
 Arguments = ParamSpec("Arguments")
 
 
+class _NotGiven(str):
+    """No weights, where `keras.applications` would load ImageNet's. `weights=None` means the same in both."""
+
+
+NOT_GIVEN = _NotGiven("none")
+
+
 def ResNet(
     depth: Depth = None,
     *,
     include_top: bool = True,
-    weights: str | os.PathLike[str] | keras.Model | None = None,
+    weights: str | os.PathLike[str] | keras.Model | None = NOT_GIVEN,
     input_tensor: keras.KerasTensor | None = None,
     input_shape: Sequence[int | None] | None = None,
     pooling: Literal["avg", "max"] | None = None,
@@ -45,7 +55,7 @@ def ResNet(
         depth: 18, 34, 50, 101, 152, any 6n+2, or a list with the number of blocks in each stage.
         include_top: end in global average pooling and a classifier.
         weights: None, "imagenet", a hub name, a safetensors file, a run folder, or a Keras model or .keras file
-            that holds one of these networks.
+            that holds one of these networks. Unlike in `keras.applications`, the default is random weights.
         input_tensor: a Keras tensor to build on, in place of a new input.
         input_shape: (height, width, channels), with any number of channels. By default the weights' own, or any size
             without the top.
@@ -114,11 +124,16 @@ def ResNet(
         precision=builder_precision(precision),
         output_stride=output_stride,
         name=name,
+        watched=True,
     )
     # Only our own layers: those that made `input_tensor` belong to the user.
     own = model if input_tensor is None else keras.Model(input_tensor, model.output)
     if loaded:
         loaded.load_into(own, head=own_classifier)
+    if weights is NOT_GIVEN and runs_eagerly():
+        # Freezing that reaches the last stage leaves too little to learn from random weights.
+        first = next(layer for layer in Stages(own)[-1].layers if isinstance(layer, DirectConv2D))
+        first.random_start = kernel_sample(first)
     if frozen_batch_norm:
         Stages(own).freeze_batch_norm()
     return model
@@ -153,7 +168,7 @@ ResNet152 = _at_depth(ResNet, 152)
 def Backbone(
     depth: Depth = None,
     *,
-    weights: str | os.PathLike[str] | keras.Model | None = None,
+    weights: str | os.PathLike[str] | keras.Model | None = NOT_GIVEN,
     input_tensor: keras.KerasTensor | None = None,
     input_shape: Sequence[int | None] | None = None,
     name: str | None = None,

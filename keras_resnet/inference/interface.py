@@ -7,8 +7,12 @@ import keras
 from keras_resnet.config.model import ClassNames, ModelInterface
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.console import note
+from keras_resnet.data.synthetic import synthetic_views
 from keras_resnet.errors import UserError
+from keras_resnet.models.guards import DIVIDED, check_input_scale
+from keras_resnet.models.layers import DirectConv2D, RecordedRescaling
 from keras_resnet.models.record import classifier_record
+from keras_resnet.runtime.private import all_layers
 
 
 def own_interface(
@@ -21,6 +25,7 @@ def own_interface(
         same = record and (record.task, record.class_names) == (of_data.task, of_data.class_names)
         record = of_data.replace(thresholds=record.thresholds) if record and same else of_data
     preprocessing = _own_preprocessing(model, record.preprocessing if record else None, changes)
+    check_habits(model, preprocessing)
     jpeg = ", with JPEG decoded as TensorFlow does by default" if preprocessing.jpeg_dct == "fast" else ""
     note(
         f"{subject} gives the model pixels from 0 to 255, {preprocessing.describe()}{jpeg}. "
@@ -30,6 +35,18 @@ def own_interface(
         note(f"The classes are the model's, from {record.class_names[0]!r} on. Pass `class_names` to change that.")
     interface = record.interface if record else ModelInterface(preprocessing=preprocessing)
     return changed(interface, class_names, dict(preprocessing))
+
+
+def check_habits(model: keras.Model, preprocessing: Preprocessing) -> None:
+    """What stops `fit` also stops a model that got past it, by a custom loop or a caught error."""
+    layers = all_layers(model)
+    for layer in layers:
+        if isinstance(layer, DirectConv2D):
+            layer.check_not_frozen()
+    if watches := [layer.watch for layer in layers if isinstance(layer, RecordedRescaling) and layer.watch]:
+        if any(watch.divided for watch in watches):
+            raise UserError(DIVIDED)
+        check_input_scale(model, synthetic_views(preprocessing))
 
 
 def changed(interface: ModelInterface, class_names: Sequence[str] | None, changes: dict[str, object]) -> ModelInterface:

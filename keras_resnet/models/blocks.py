@@ -11,7 +11,7 @@ from keras_resnet.models.layers import DirectConv2D, FusedBatchNormalization, Ze
 from keras_resnet.models.names import block_name
 
 Tensor = Any
-LAYOUT = {"data_format": "channels_last"}
+LAYOUT: dict[str, Any] = {"data_format": "channels_last"}
 EPSILON = 1e-5
 
 

@@ -10,6 +10,8 @@ import keras
 from keras import ops
 
 from keras_resnet.config.model import ModelRecord
+from keras_resnet.errors import UserError
+from keras_resnet.models.guards import FROZEN, EpochHook, PixelWatch, kernel_sample
 from keras_resnet.runtime.processor import bfloat16_is_native, single_images_are_slow
 
 register = keras.saving.register_keras_serializable(package="keras_resnet")
@@ -19,12 +21,38 @@ register = keras.saving.register_keras_serializable(package="keras_resnet")
 class RecordedRescaling(keras.layers.Rescaling):
     """The stock layer, carrying its network's record. A layer's config survives saving, cloning and nesting."""
 
-    def __init__(self, scale: Any, offset: Any, record: ModelRecord | dict[str, Any], **kwargs: Any) -> None:
+    def __init__(
+        self,
+        scale: Any,
+        offset: Any,
+        record: ModelRecord | dict[str, Any],
+        *,
+        watched: bool = True,
+        trained_on_divided_pixels: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """`watched` is not saved: a file is loaded for the user's own `fit`, whoever wrote it."""
         super().__init__(scale, offset, **kwargs)
         self.record = ModelRecord.model_validate(record)
+        self.watch = PixelWatch(self.name, trained_on_divided_pixels) if watched else None
+
+    def call(self, inputs: Any) -> Any:
+        if self.watch:
+            self.watch.see(inputs)
+        return super().call(inputs)
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        """Like a seed, the counts go through JAX's steps, and are no weights."""
+        return [self.watch.counts] if self.watch else []
+
+    @property
+    def metrics(self) -> list[keras.Metric]:
+        return [EpochHook("pixel_range_check", after=self.watch.end_epoch)] if self.watch else []
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "record": self.record.model_dump(mode="json")}
+        mark = {"trained_on_divided_pixels": True} if self.watch and self.watch.divided else {}
+        return {**super().get_config(), "record": self.record.model_dump(mode="json"), **mark}
 
 
 @register
@@ -101,7 +129,25 @@ def tracing_for_constants() -> Iterator[None]:
 
 @register
 class DirectConv2D(keras.layers.Conv2D):
-    """The stock layer, steered around two slow paths of TensorFlow on a CPU."""
+    """The stock layer, steered around two slow paths of TensorFlow on a CPU.
+
+    With `random_start`, a `kernel_sample` of its random weights, it refuses to be frozen while it still has them.
+    """
+
+    def __init__(self, *args: Any, random_start: list[float] | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.random_start = random_start
+
+    @property
+    def metrics(self) -> list[keras.Metric]:
+        return [EpochHook("frozen_weights_check", before=self.check_not_frozen)] if self.random_start else []
+
+    def check_not_frozen(self) -> None:
+        if self.random_start and not self.trainable and kernel_sample(self) == list(self.random_start):
+            raise UserError(FROZEN)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | ({"random_start": list(self.random_start)} if self.random_start else {})
 
     def convolution_op(self, inputs: Any, kernel: Any) -> Any:
         if keras.backend.backend() != "tensorflow":

@@ -27,12 +27,16 @@ def build(
     precision: str = "float32",
     output_stride: int | None = None,
     name: str | None = None,
+    watched: bool = False,
 ) -> keras.Model:
-    """Build a functional model on pixels from 0 to 255. `inputs` is a tensor, or a shape other than the record's."""
+    """Build a functional model on pixels from 0 to 255. `inputs` is a tensor, or a shape other than the record's.
+
+    `watched` is for a model that the user feeds: its `fit` stops on pixels that were divided by 255.
+    """
     architecture, inputs = record.architecture, record.preprocessing.shape if inputs is None else inputs
     pixels = keras.Input(inputs, dtype="float32", name="images") if isinstance(inputs, tuple) else inputs
     with policy_scope(precision):
-        x = _stem(_normalise(pixels, record), architecture)
+        x = _stem(_normalise(pixels, record, watched), architecture)
         specs, maps = block_specs(architecture, output_stride), []
         for stage in range(1, len(architecture.stages) + 1):
             x = _stage(x, architecture, [spec for spec in specs if spec.stage == stage])
@@ -71,14 +75,14 @@ def any_size(model: keras.Model) -> keras.Model:
     )
 
 
-def _normalise(x: Tensor, record: ModelRecord) -> Tensor:
+def _normalise(x: Tensor, record: ModelRecord, watched: bool) -> Tensor:
     normalisation = record.normalisation
     if x.shape[-1] == 1 and len(normalisation.mean) == 3:
         x = layers.Concatenate(name="grey_to_colour", dtype="float32")([x, x, x])
     scale = [1 / deviation for deviation in normalisation.deviation]
     offset = [-mean * factor for mean, factor in zip(normalisation.mean, scale, strict=True)]
     # Nested, so that the factors stay on the last axis whatever Keras's global data format is.
-    return RecordedRescaling([[scale]], [[offset]], record, name=NORMALISE, dtype="float32")(x)
+    return RecordedRescaling([[scale]], [[offset]], record, watched=watched, name=NORMALISE, dtype="float32")(x)
 
 
 def _stem(x: Tensor, architecture: Architecture) -> Tensor:

@@ -53,6 +53,29 @@ def safe_mode() -> Any:
     return SafeModeScope(True)
 
 
+def runs_eagerly() -> bool:
+    """Whether variables have their values here: not in a graph, and not in one of JAX's stateless steps."""
+    import keras
+    from keras.src.backend.common.stateless_scope import in_stateless_scope
+
+    on_tensorflow = keras.backend.backend() == "tensorflow"
+    return not in_stateless_scope() and (not on_tensorflow or sys.modules["tensorflow"].executing_eagerly())
+
+
+def is_differentiating() -> bool:
+    """Whether this is a training step. `training` doesn't say: a frozen backbone is often called without it."""
+    import keras
+    from keras.src.backend.common.stateless_scope import get_stateless_scope
+
+    if keras.backend.backend() == "tensorflow":
+        from tensorflow.python.eager.record import could_possibly_record
+
+        return could_possibly_record()
+    # Under `jax.grad`, the trainable variables are tracers that hold a primal and a tangent.
+    scope = get_stateless_scope()
+    return scope is not None and any(hasattr(value, "primal") for value in scope.state_mapping.values())
+
+
 def loss_tracker(model: Any) -> Any:
     return model._loss_tracker
 

@@ -12,7 +12,7 @@ from keras_resnet.config.stored import Precision
 from keras_resnet.errors import UserError
 from keras_resnet.inference.activation import Activation
 from keras_resnet.inference.classifier import KerasClassifier
-from keras_resnet.inference.interface import changed, own_interface
+from keras_resnet.inference.interface import changed, check_habits, own_interface
 from keras_resnet.inference.load import ModelLike, load, own_model
 from keras_resnet.inference.losses import LossInput, loss_input
 from keras_resnet.inference.own_model import OwnClassifier
@@ -56,6 +56,7 @@ def request_for(
         network, interface = classifier.model, changed(classifier.interface, class_names, changes)
         if isinstance(classifier, OwnClassifier):
             network, activation = classifier.original, activation or classifier.activation
+            check_habits(network, interface.preprocessing)
     if not all(np.isfinite(weight).all() for weight in network.get_weights() if weight.dtype.kind == "f"):
         raise UserError("The model's weights are not finite, so its training diverged. Nothing was exported.")
     return ExportRequest(network, interface, source, activation, loss_input(network))
