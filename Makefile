@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST ?= .venv-lowest
 
-.PHONY: demo test lint
+.PHONY: demo test test-lowest lint
 
 demo: $(VENV)/.installed
 	$(BIN)/keras-resnet tune digits --out runs/demo --depths 8,14 --shortcuts A,B --epochs 15 --export saved_models/digits
@@ -12,6 +13,10 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The oldest release that setup.py allows of each package. TESTS narrows the run, as in TESTS=tests/serving.
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/pytest --numprocesses 2 --dist loadfile $(TESTS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -29,3 +34,10 @@ $(VENV)/.installed: setup.py | $(BIN)/python
 $(VENV)/.installed-dev: setup.py | $(BIN)/python
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@ $(VENV)/.installed
+
+# pip can only choose the newest releases. The environment is made anew, because uv keeps any release that fits.
+$(LOWEST)/.installed: setup.py
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet uv
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable ".[test]"
+	touch $@

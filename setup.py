@@ -2,10 +2,20 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
-JAX_VERSIONS = ">=0.10.2,<0.12"
+JAX_VERSIONS = ">=0.7.2"
 JAX = [f"jax{JAX_VERSIONS}"]
-ONNX = ["onnx>=1.24,<2", "onnxruntime>=1.32,<2", "tf2onnx>=1.17,<2"]
-LITERT = ["ai-edge-litert>=2.4,<3"]
+ONNX = ["onnx>=1.19,<2", "onnxruntime>=1.22,<2", "tf2onnx>=1.17,<2"]
+LITERT = ["ai-edge-litert>=2.0.2,<3"]
+TEST = [
+    *JAX,
+    *ONNX,
+    *LITERT,
+    "hypothesis>=6.179,<7",
+    "psutil>=7,<8",
+    "pytest>=9,<10",
+    "pytest-xdist>=3,<4",
+    "tifffile>=2025.1",
+]
 
 setup(
     name="keras-resnet-kit",
@@ -17,63 +27,59 @@ setup(
     packages=find_packages(include=["keras_resnet*"]),
     package_data={"keras_resnet": ["py.typed", "reports/templates/*.html", "serving/deployment/*"]},
     entry_points={"console_scripts": ["keras-resnet = keras_resnet.cli:main"]},
+    # `make test-lowest` runs the tests on the lower bounds.
     install_requires=[
-        # The export check lists the ops of this TensorFlow that the oldest supported server lacks.
-        "tensorflow>=2.22.1,<2.23",
-        "keras>=3.16,<3.17",
+        # The export check lists the ops of the newest TensorFlow that the oldest supported server lacks.
+        "tensorflow>=2.20,<2.23",
+        # Earlier releases read other files on the machine when a .keras file asks them to.
+        "keras>=3.13.2,<3.17",
         "keras-tuner>=1.4.8,<1.5",
-        "tensorflow-datasets>=4.9.10,<5",
-        "tensorflow-serving-api>=2.21,<3",
-        "filelock>=3.20,<5",
-        "grpcio>=1.86,<2",
-        "huggingface-hub>=2.8,<3",
-        "imagecodecs>=2026.3",
+        "tensorflow-datasets>=4.9.9,<5",
+        "tensorflow-serving-api>=2.19,<3",
+        "filelock>=3.16,<5",
+        "grpcio>=1.68,<2",
+        "huggingface-hub>=0.34,<3",
+        "imagecodecs>=2024.12.30",
         "jinja2>=3.1,<4",
-        "joblib>=1.6,<2",
-        "matplotlib>=3.11,<4",
-        "ml-dtypes>=0.7,<1",
-        "numpy>=2.4,<3",
-        "opencv-python-headless>=4.10",
-        "pi-heif>=1.4,<2",
-        "pillow>=13,<14",
-        "pydantic>=2.14,<3",
-        "pyyaml>=6,<7",
-        "requests>=2.34,<3",
+        "joblib>=1.4,<2",
+        "matplotlib>=3.9,<4",
+        "ml-dtypes>=0.5.1,<1",
+        "numpy>=2.0.2,<3",
+        "opencv-python-headless>=4.10.0.84",
+        "pi-heif>=1.0,<2",
+        "pillow>=11.3,<14",
+        "pydantic>=2.11,<3",
+        "pyyaml>=6.0.2,<7",
+        "requests>=2.32.2,<3",
         "rich>=13.9,<16",
         "rich-argparse>=1.7,<2",
-        "safetensors>=0.8,<1",
-        "scikit-learn>=1.9,<2",
-        "scipy>=1.17,<2",
-        "tensorboard>=2.22,<3",
-        "threadpoolctl>=3.8,<4",
-        "tqdm>=4.70,<5",
-        "wrapt>=2.5,<3",
+        "safetensors>=0.5,<1",
+        "scikit-learn>=1.6,<2",
+        "scipy>=1.14,<2",
+        "tensorboard>=2.20,<3",
+        "threadpoolctl>=3.5,<4",
+        "tqdm>=4.66.3,<5",
+        "wrapt>=1.17,<3",
         # Needed but not declared by tensorflow-datasets and by keras-tuner.
-        "importlib-resources>=7,<8",
-        "six>=1.17,<2",
+        "importlib-resources>=6.4,<8",
+        "six>=1.16,<2",
     ],
     extras_require={
-        "gpu": ["tensorflow[and-cuda]>=2.22.1,<2.23"],
+        "gpu": ["tensorflow[and-cuda]>=2.20,<2.23"],
         "jax": JAX,
         # CUDA 12 is also TensorFlow's, so both GPU extras fit in one environment.
         "jax-gpu": [f"jax[cuda12]{JAX_VERSIONS}"],
         "onnx": ONNX,
         "litert": LITERT,
+        "test": TEST,
         "dev": [
-            *JAX,
-            *ONNX,
-            *LITERT,
-            "hypothesis>=6.179,<7",
+            *TEST,
             "import-linter>=2.18,<3",
             "mypy>=2.5,<2.6",
-            "psutil>=7,<8",
-            "pytest>=9,<10",
-            "pytest-xdist>=3,<4",
             "ruff>=0.17,<0.18",
-            "tifffile>=2026.3",
-            "types-PyYAML",
-            "types-requests",
-            "types-tqdm",
+            "types-PyYAML>=6",
+            "types-requests>=2.32",
+            "types-tqdm>=4.66",
         ],
     },
 )
