@@ -72,6 +72,29 @@ def test_loss_arguments():
     assert private.loss_arguments(keras.losses.BinaryCrossentropy(from_logits=True))["from_logits"] is True
 
 
+@pytest.mark.filterwarnings("ignore:The object being serialized")
+def test_safe_mode():
+    config = keras.saving.serialize_keras_object(lambda x: x)
+    with private.safe_mode(), pytest.raises(ValueError, match="lambda"):
+        keras.saving.deserialize_keras_object(config, safe_mode=False)
+
+
+def test_runs_eagerly_and_is_differentiating():
+    """tests/models/test_guards.py has both on JAX."""
+    seen = []
+
+    def look():
+        seen.append((private.runs_eagerly(), private.is_differentiating()))
+
+    look()
+    tf.function(look, autograph=False)()
+    with keras.StatelessScope():
+        look()
+    with tf.GradientTape():
+        look()
+    assert seen == [(True, False), (False, False), (False, False), (True, True)]
+
+
 def test_loss_tracker():
     model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
     model.compile("sgd", "mse")
