@@ -1,7 +1,9 @@
 """A user's own Keras model as a classifier, with the answers that its export would give."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from copy import copy
+from functools import partial
 
 import keras
 import numpy as np
@@ -13,10 +15,10 @@ from keras_resnet.data.dataset import Dataset
 from keras_resnet.data.synthetic import synthetic_views
 from keras_resnet.errors import UserError
 from keras_resnet.inference.activation import UNKNOWN, Activation, Bounds, choose_activation, layer_bounds, output_rows
-from keras_resnet.inference.classifier import Classifier, LoadedClassifier
+from keras_resnet.inference.classifier import Classifier, Engine, LoadedClassifier
 from keras_resnet.inference.interface import names_for, own_interface
 from keras_resnet.inference.losses import loss_input
-from keras_resnet.inference.precision import in_float32
+from keras_resnet.inference.precision import Network, in_float32
 from keras_resnet.models.record import networks_in
 from keras_resnet.tasks import task_of
 
@@ -49,12 +51,17 @@ class OwnClassifier(LoadedClassifier):
         interface = interface.replace(class_names=names_for(interface, max(units, 2)))
         super().__init__(_with_activation(model, self.activation, units), interface, None, precision)
 
-    def _run(self, model: keras.Model, size: int, views: list[np.ndarray]) -> np.ndarray:
-        if self.precision != "float32":
-            return super()._run(model, size, views)
-        # The user's layers may be in mixed precision, and have to stay so.
-        with in_float32(model):
-            return super()._run(model, size, views)
+    def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
+        return self._in_own_precision(super().probabilities, views)
+
+    def engine(self, count: int) -> Engine:
+        engine = super().engine(count)
+        return engine._replace(network=partial(self._in_own_precision, engine.network))
+
+    def _in_own_precision(self, network: Network, views: list[np.ndarray]) -> np.ndarray:
+        """The user's layers may be in mixed precision, and have to stay so."""
+        with in_float32(self.model) if self.precision == "float32" else nullcontext():
+            return network(views)
 
 
 def with_classes_of(classifier: Classifier, dataset: Dataset) -> Classifier:

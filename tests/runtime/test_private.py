@@ -14,7 +14,10 @@ from tests.helpers import ROOT, python
 
 
 def test_no_other_module_uses_one():
-    pattern = re.compile(r"(?<!self)(?<!cls)(?<!os)\._[a-z]|tensorflow\.python|\.src\b|compat\.proto|numpy\._")
+    # A named tuple's `_replace` is public.
+    pattern = re.compile(
+        r"(?<!self)(?<!cls)(?<!os)\._(?!replace\()[a-z]|tensorflow\.python|\.src\b|compat\.proto|numpy\._"
+    )
     files = [path for path in (ROOT / "keras_resnet").rglob("*.py") if pattern.search(path.read_text())]
     assert [path.name for path in files] == ["private.py"]
 
