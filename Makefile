@@ -39,5 +39,5 @@ $(VENV)/.installed-dev: setup.py | $(BIN)/python
 $(LOWEST)/.installed: setup.py
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet uv
-	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable ".[test]"
+	$(LOWEST)/bin/uv pip install --quiet --compile-bytecode --python $(LOWEST) --resolution lowest-direct --editable ".[test]"
 	touch $@

@@ -5,7 +5,7 @@ from setuptools import find_packages, setup
 JAX_VERSIONS = ">=0.7.2"
 JAX = [f"jax{JAX_VERSIONS}"]
 ONNX = ["onnx>=1.19,<2", "onnxruntime>=1.22,<2", "tf2onnx>=1.17,<2"]
-LITERT = ["ai-edge-litert>=2.0.2,<3"]
+LITERT = ["ai-edge-litert>=2.1,<3"]
 TEST = [
     *JAX,
     *ONNX,
@@ -31,8 +31,8 @@ setup(
     install_requires=[
         # The export check lists the ops of the newest TensorFlow that the oldest supported server lacks.
         "tensorflow>=2.20,<2.23",
-        # Earlier releases read other files on the machine when a .keras file asks them to.
-        "keras>=3.13.2,<3.17",
+        # Earlier releases can't open a model that a later one saved.
+        "keras>=3.15,<3.17",
         "keras-tuner>=1.4.8,<1.5",
         "tensorflow-datasets>=4.9.9,<5",
         "tensorflow-serving-api>=2.19,<3",
@@ -44,7 +44,8 @@ setup(
         "joblib>=1.4,<2",
         "matplotlib>=3.9,<4",
         "ml-dtypes>=0.5.1,<1",
-        "numpy>=2.0.2,<3",
+        # TensorFlow 2.22 fails to import beside NumPy 2.6.
+        "numpy>=2.0.2,<2.6",
         "opencv-python-headless>=4.10.0.84",
         "pi-heif>=1.0,<2",
         "pillow>=11.3,<14",

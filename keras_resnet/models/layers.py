@@ -110,8 +110,7 @@ class FusedBatchNormalization(keras.layers.BatchNormalization):
             and self.axis in (-1, 3)
             and self.scale
             and self.center
-            # Older releases of Keras have no `renorm`.
-            and not (self.synchronized or getattr(self, "renorm", False))
+            and not (self.synchronized or self.renorm)
         )
 
 

@@ -49,7 +49,7 @@ def test_common_flags_come_first_with_placeholders_and_defaults(capsys):
 
 @pytest.mark.parametrize("terminal", [False, True])
 def test_names_in_a_table_stay_text_and_whole(terminal, capsys, monkeypatch):
-    monkeypatch.setenv("TTY_COMPATIBLE", str(int(terminal)))
+    monkeypatch.setenv("FORCE_COLOR", str(int(terminal)))
     monkeypatch.setenv("COLUMNS", "20")
     names = ["[red]a[/red]", "[/x]", ":smile:", "x" * 200]
     print_table(("[b]class", "images"), [*((name, 5) for name in names), ("\x1b[2J", 1000)])
