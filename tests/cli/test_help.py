@@ -49,7 +49,7 @@ def test_common_flags_come_first_with_placeholders_and_defaults(capsys):
 
 @pytest.mark.parametrize("terminal", [False, True])
 def test_names_in_a_table_stay_text_and_whole(terminal, capsys, monkeypatch):
-    monkeypatch.setenv("FORCE_COLOR", str(int(terminal)))
+    monkeypatch.setenv("TTY_COMPATIBLE", str(int(terminal)))
     monkeypatch.setenv("COLUMNS", "20")
     names = ["[red]a[/red]", "[/x]", ":smile:", "x" * 200]
     print_table(("[b]class", "images"), [*((name, 5) for name in names), ("\x1b[2J", 1000)])
@@ -62,5 +62,5 @@ def test_a_wide_table_goes_on_below_in_a_terminal(capsys, monkeypatch):
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("COLUMNS", "30")
     print_table(("trial", "95% interval", "parameters"), [("d8-A", "93.5% to 98.4%", "75,002")])
-    rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("d8-A")]
-    assert rows == ["d8-A    93.5% to 98.4%", "d8-A        75,002"]
+    rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines() if line.startswith("d8-A")]
+    assert rows == ["d8-A 93.5% to 98.4%", "d8-A 75,002"]

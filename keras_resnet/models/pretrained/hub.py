@@ -90,14 +90,13 @@ def _fetch(repository: str, file: str, revision: str | None) -> Path | None:
             return Path(cached) if isinstance(cached, str) else None
         # One request without retries, because the download would retry for minutes. It is the download that
         # caches a file's absence.
-        with suppress(errors.EntryNotFoundError):
+        with suppress(errors.RemoteEntryNotFoundError):
             url = huggingface_hub.hf_hub_url(repository, file, revision=revision)
             huggingface_hub.get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
         return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
+    except errors.RemoteEntryNotFoundError:
+        return None
     except Exception as error:  # The HTTP client's errors share no base class: a bad proxy can be an ImportError.
-        # The local kind means that the hub was not reached.
-        if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, errors.LocalEntryNotFoundError):
-            return None
         if is_disk_full(error):
             raise
         command = f"hf download {repository}{f' --revision {revision}' if revision else ''} --local-dir DIR"

@@ -23,8 +23,6 @@ TENSORS = {
     "conv1.weight": np.zeros((4, 3, 7, 7), "float32"),
     "layer1.0.conv1.weight": np.zeros((4, 4, 3, 3), "float32"),
 }
-# Before 1.0, the client reads the proxy variables for each request.
-close_session = getattr(huggingface_hub, "close_session", lambda: None)
 
 
 def files(crop_fraction):
@@ -74,14 +72,14 @@ def server(monkeypatch, tmp_path):
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
     # The client reads the proxy variables when it opens its session.
-    close_session()
+    huggingface_hub.close_session()
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as mock:
         mock.commits, mock.main, mock.status, mock.requests = {PINNED: files(0.95), LATEST: files(0.5)}, LATEST, None, 0
         use_endpoint(monkeypatch, f"http://127.0.0.1:{mock.server_port}")
         threading.Thread(target=mock.serve_forever, args=[0.01]).start()
         yield mock
         mock.shutdown()
-    close_session()
+    huggingface_hub.close_session()
 
 
 def failure(name=NAME):
