@@ -25,6 +25,7 @@ def own_interface(
         same = record and (record.task, record.class_names) == (of_data.task, of_data.class_names)
         record = of_data.replace(thresholds=record.thresholds) if record and same else of_data
     preprocessing = _own_preprocessing(model, record.preprocessing if record else None, changes)
+    preprocessing.check_grey_or_colour()
     check_habits(model, preprocessing)
     jpeg = ", with JPEG decoded as TensorFlow does by default" if preprocessing.jpeg_dct == "fast" else ""
     note(
