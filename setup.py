@@ -34,7 +34,7 @@ setup(
         # Earlier releases can't open a model that a later one saved.
         "keras>=3.15,<3.17",
         "keras-tuner>=1.4.8,<1.5",
-        "tensorflow-datasets>=4.9.9,<5",
+        "tensorflow-datasets>=4.9.10,<5",
         "tensorflow-serving-api>=2.19,<3",
         "filelock>=3.16,<5",
         "grpcio>=1.68,<2",
