@@ -23,6 +23,8 @@ EXAMPLES = {
     "evaluate": ("evaluate runs/photos --data photos/", "evaluate runs/a runs/b --data photos/ --crops 10"),
     "predict": ("predict runs/photos rose.jpg --top 3", "predict runs/photos new-photos/ --csv answers.csv"),
     "export": ("export runs/photos saved_models/photos", "export runs/photos exports/photos --format onnx --int8"),
+    "review": ("review runs/photos", "review runs/photos --top 100"),
+    "compare": ("compare runs/old runs/new --data photos/",),
     "summary": ("summary --depth 50 --shortcut D", "summary --stages 3,3,3 --size 32"),
     "study": ("study degradation digits --depths 20,56", "study lesion runs/digits --data digits"),
     "study degradation": ("study degradation digits --depths 20,56",),

@@ -23,10 +23,10 @@ def help_of(command, capsys):
     return capsys.readouterr().out
 
 
-def test_every_example_is_a_valid_command():
+def test_every_command_has_examples_that_parse():
     parser = make_parser()
-    for command, examples in EXAMPLES.items():
-        for example in examples:
+    for command in (each.prog.removeprefix(parser.prog).strip() for each in commands(parser)):
+        for example in EXAMPLES[command]:
             arguments = parser.parse_args(shlex.split(example))
             assert example.startswith(command)
             if arguments.verb in ("train", "tune"):
