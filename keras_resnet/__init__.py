@@ -18,6 +18,7 @@ _MODULES = {
     "inference.evaluate": ("evaluate",),
     "inference.load": ("load",),
     "runtime.loss_scaling": ("loss_scaled",),
+    "search.compare": ("compare",),
     "search.hypermodel": ("ResNetHyperModel",),
     "search.tune": ("tune",),
     "search.tuner": ("load_tuner",),
@@ -29,6 +30,7 @@ _MODULES = {
     "training.parts.fine_tuning": ("FineTuning",),
     "training.parts.optimizer": ("optimizer", "schedule"),
     "training.parts.report": ("Report",),
+    "training.review": ("review",),
     "training.train": ("train",),
 }
 
@@ -45,6 +47,7 @@ if TYPE_CHECKING:
     from keras_resnet.inference.evaluate import evaluate as evaluate
     from keras_resnet.inference.load import load as load
     from keras_resnet.runtime.loss_scaling import loss_scaled as loss_scaled
+    from keras_resnet.search.compare import compare as compare
     from keras_resnet.search.hypermodel import ResNetHyperModel as ResNetHyperModel
     from keras_resnet.search.tune import tune as tune
     from keras_resnet.search.tuner import load_tuner as load_tuner
@@ -57,6 +60,7 @@ if TYPE_CHECKING:
     from keras_resnet.training.parts.optimizer import optimizer as optimizer
     from keras_resnet.training.parts.optimizer import schedule as schedule
     from keras_resnet.training.parts.report import Report as Report
+    from keras_resnet.training.review import review as review
     from keras_resnet.training.train import train as train
 else:
     __all__ = sorted(name for names in _MODULES.values() for name in names)

@@ -13,7 +13,7 @@ from keras_resnet.console import note
 from keras_resnet.errors import UserError, is_disk_full
 from keras_resnet.runtime.startup import configure_process
 
-VERBS = ("train", "tune", "evaluate", "predict", "export", "summary", "study", "prune")
+VERBS = ("train", "tune", "evaluate", "predict", "review", "compare", "export", "summary", "study", "prune")
 
 
 def make_parser() -> argparse.ArgumentParser:

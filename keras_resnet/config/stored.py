@@ -53,6 +53,8 @@ class Plan(Record):
     architecture: Architecture
     head_stages: int = 1
     head_sqrt: bool = False
+    # Whether the classes differ from those of `weights`, and the head starts from theirs for those in common.
+    carries_head: bool = False
     recipe: Recipe
     normalisation: Normalisation
     preprocessing: Preprocessing

@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -25,13 +25,13 @@ def match_name(name: str, known: Sequence[str]) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
-def model_labels(dataset: Dataset, split: Split, names: Sequence[str]) -> np.ndarray:
-    """The split's labels as positions among the model's classes, matched by name."""
+def model_positions(dataset: Dataset, labels: Iterable[int], names: Sequence[str]) -> dict[int, int]:
+    """Where each of these labels is among the model's classes, matched by name. Those that it lacks are left out."""
     by_position = not dataset.named and not all(name.isdigit() for name in names)
     # ImageNet's names list synonyms after commas, and a folder is named by the first.
     short = [name.split(",")[0] for name in names]
-    position = np.zeros(len(dataset.class_names), int)
-    for label in sorted(classes_in(split.labels)):
+    position = {}
+    for label in labels:
         name = dataset.class_names[label]
         if by_position and int(name) < len(names):
             position[label] = int(name)
@@ -39,10 +39,18 @@ def model_labels(dataset: Dataset, split: Split, names: Sequence[str]) -> np.nda
             position[label] = names.index(known)
         elif (known := match_name(name, short)) and short.count(known) == 1:
             position[label] = short.index(known)
-        else:
-            some = ", ".join(map(repr, names[:10])) + (", ..." if len(names) > 10 else "")
-            raise UserError(f"The model has no class {name!r}. Rename or remove it; the model's classes are {some}.")
-    return as_labels(position[list(row)] for row in split.labels)
+    return position
+
+
+def model_labels(dataset: Dataset, split: Split, names: Sequence[str]) -> np.ndarray:
+    """The split's labels as positions among the model's classes."""
+    present = classes_in(split.labels)
+    position = model_positions(dataset, present, names)
+    if missing := present - position.keys():
+        name = dataset.class_names[min(missing)]
+        some = ", ".join(map(repr, names[:10])) + (", ..." if len(names) > 10 else "")
+        raise UserError(f"The model has no class {name!r}. Rename or remove it; the model's classes are {some}.")
+    return as_labels([position[label] for label in row] for row in split.labels)
 
 
 def relabelled(dataset: Dataset, names: Sequence[str]) -> Dataset:

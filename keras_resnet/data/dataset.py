@@ -140,6 +140,8 @@ class Dataset:
     keep_whole: bool = False
     files: dict[str, str] = field(default_factory=dict)
     inherited: TrainingImages = field(default_factory=TrainingImages)
+    # Whether the earlier run's head is carried over to these other classes. `inherited` then has its images too.
+    carries_head: bool = False
     # Scored images that training has seen, and pictures filed under two classes.
     copies: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()

@@ -20,11 +20,11 @@ THUMBNAIL = 160
 
 @dataclass(frozen=True)
 class Picture:
-    """An image as the network saw it, with its Grad-CAM heat map."""
+    """An image as the network saw it, with its Grad-CAM heat map if it is to have an overlay."""
 
     name: str
     view: np.ndarray
-    heat: np.ndarray
+    heat: np.ndarray | None = None
 
     @property
     def thumbnail(self) -> Image.Image:
@@ -34,9 +34,19 @@ class Picture:
 
     @property
     def overlay(self) -> Image.Image:
+        assert self.heat is not None
         picture = self.thumbnail
         heat = np.asarray(Image.fromarray(self.heat.astype(np.float32)).resize(picture.size, Image.Resampling.BILINEAR))
-        return Image.blend(picture, Image.fromarray(colormaps["turbo"](heat, bytes=True)[..., :3]), 0.45)
+        return with_heat(picture, heat)
+
+
+def with_heat(picture: Image.Image, heat: np.ndarray) -> Image.Image:
+    """`heat` runs from 0 to 1, and has the picture's size."""
+    return Image.blend(picture, Image.fromarray(colormaps["turbo"](heat, bytes=True)[..., :3]), 0.45)
+
+
+def write_review_page(path: Path, suspects: list[tuple[Any, Picture]], result: dict[str, Any]) -> None:
+    write_page(path, "review.html", suspects=suspects, result=result)
 
 
 def weakest_first(classes: list[dict[str, Any]], task: Any) -> list[dict[str, Any]]:

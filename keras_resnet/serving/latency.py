@@ -21,9 +21,9 @@ def median_ms(call: Callable[[], Any], seconds: float = 0.5) -> float:
     return 1000 * float(np.median(times))
 
 
-def serving_latency_ms(model: keras.Model) -> float:
+def serving_latency_ms(model: keras.Model, shape: tuple[int, ...] | None = None) -> float:
     """The folded graph that an export holds. On JAX, where there may be no TensorFlow, the compiled model."""
-    image = np.zeros((1, *model.input_shape[1:]), np.float32)
+    image = np.zeros((1, *(shape or model.input_shape[1:])), np.float32)
     if keras.backend.backend() != "tensorflow":
         return median_ms(_on_jax_cpu(model, image))
     import tensorflow as tf

@@ -33,6 +33,20 @@ class Mistake:
     confidence: float
 
 
+@dataclass(frozen=True)
+class Suspect:
+    """An image whose label is probably wrong. With several labels an image, `label` and `suggested` are lists."""
+
+    index: int
+    label: str | list[str]
+    suggested: str | list[str]
+    confidence: float
+
+    @staticmethod
+    def words(label: str | list[str]) -> str:
+        return label if isinstance(label, str) else ", ".join(label) or "no label"
+
+
 class Task(ABC):
     """`probabilities` and `targets` have a row for each image and a column for each class."""
 
@@ -108,6 +122,10 @@ class Task(ABC):
     def logits(self, probabilities: np.ndarray) -> np.ndarray:
         """The inverse of `activate`."""
 
+    def centred(self, values: np.ndarray) -> np.ndarray:
+        """A head's kernel or bias, without any part that all classes share and that changes no probability."""
+        return values
+
     def choose_thresholds(self, probabilities: np.ndarray, targets: np.ndarray) -> tuple[float, ...] | None:
         """From validation data. None where the task has no use for them."""
         return None
@@ -125,6 +143,16 @@ class Task(ABC):
     def hits(self, probabilities: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """True for each image whose prediction is wholly right."""
         return (self.decisions(probabilities) == (targets > 0)).all(1)
+
+    @abstractmethod
+    def scorable(self, has_unknown: np.ndarray) -> np.ndarray:
+        """True for each image that can be scored, given which have a label that the model lacks."""
+
+    def limited_to(
+        self, columns: list[int], probabilities: np.ndarray, targets: np.ndarray
+    ) -> tuple["Task", np.ndarray, np.ndarray]:
+        """What scores only these classes, on `scorable` images. Where classes compete, all stay in the running."""
+        return self, probabilities, targets
 
     @abstractmethod
     def epoch_metrics(self, probabilities: np.ndarray, targets: np.ndarray) -> dict[str, float]:
@@ -174,6 +202,14 @@ class Task(ABC):
     @abstractmethod
     def mistakes(self, probabilities: np.ndarray, targets: np.ndarray, count: int) -> list[Mistake]:
         """The most confident, worst first."""
+
+    @abstractmethod
+    def suspects(self, logits: np.ndarray, targets: np.ndarray) -> list[Suspect]:
+        """The images whose out-of-fold logits contradict their labels, worst first."""
+
+    @abstractmethod
+    def explained_class(self, probabilities: np.ndarray) -> np.ndarray:
+        """For each image, the class whose Grad-CAM explains its prediction."""
 
     def report_values(self, probabilities: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
         """What the `template` needs beside the scores."""

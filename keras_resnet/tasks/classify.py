@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from keras_resnet.errors import UserError
-from keras_resnet.tasks.base import Mistake, Prediction, Scores, Table, Task, none_if_nan, percent
+from keras_resnet.tasks.base import Mistake, Prediction, Scores, Suspect, Table, Task, none_if_nan, percent
 
 if TYPE_CHECKING:
     import keras
@@ -68,6 +68,12 @@ class Classify(Task):
 
     def logits(self, probabilities: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(probabilities, 1e-38, dtype=float))
+
+    def centred(self, values: np.ndarray) -> np.ndarray:
+        return values - values.mean(-1, keepdims=True)
+
+    def scorable(self, has_unknown: np.ndarray) -> np.ndarray:
+        return ~has_unknown
 
     def decisions(self, probabilities: np.ndarray) -> np.ndarray:
         return np.arange(probabilities.shape[1]) == probabilities.argmax(1, keepdims=True)
@@ -140,6 +146,18 @@ class Classify(Task):
             Mistake(i, predicted[i], f"{names[labels[i]]} taken for {names[predicted[i]]}", probabilities[i].max())
             for i in worst
         ]
+
+    def suspects(self, logits: np.ndarray, targets: np.ndarray) -> list[Suspect]:
+        names, labels, predicted = self.class_names, targets.argmax(1), logits.argmax(1)
+        margins, confidences = logits.max(1) - (logits * targets).sum(1), self.activate(logits).max(1)
+        return [
+            Suspect(i, names[labels[i]], names[predicted[i]], float(confidences[i]))
+            for i in np.argsort(-margins, kind="stable").tolist()
+            if labels[i] != predicted[i]
+        ]
+
+    def explained_class(self, probabilities: np.ndarray) -> np.ndarray:
+        return probabilities.argmax(1)
 
     def report_values(self, probabilities: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
         pairs = list(zip(targets.argmax(1).tolist(), probabilities.argmax(1).tolist(), strict=True))

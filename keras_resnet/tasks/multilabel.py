@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
-from keras_resnet.tasks.base import Mistake, Prediction, Scores, Table, Task, none_if_nan, percent
+from keras_resnet.tasks.base import Mistake, Prediction, Scores, Suspect, Table, Task, none_if_nan, percent
 
 if TYPE_CHECKING:
     import keras
@@ -67,6 +67,16 @@ class MultiLabel(Task):
 
     def losses(self, probabilities: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return -np.log(np.maximum(np.where(targets > 0, probabilities, 1 - probabilities), 1e-7)).mean(1)
+
+    def scorable(self, has_unknown: np.ndarray) -> np.ndarray:
+        # An image's other labels can still be scored.
+        return np.ones(len(has_unknown), bool)
+
+    def limited_to(
+        self, columns: list[int], probabilities: np.ndarray, targets: np.ndarray
+    ) -> tuple[Task, np.ndarray, np.ndarray]:
+        task = MultiLabel([self.class_names[n] for n in columns], self.thresholds[columns].tolist())
+        return task, probabilities[:, columns], targets[:, columns]
 
     def epoch_metrics(self, probabilities: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         return {
@@ -146,6 +156,19 @@ class MultiLabel(Task):
             )
             for i, n in zip(worst, errors[worst].argmax(1).tolist(), strict=True)
         ]
+
+    def suspects(self, logits: np.ndarray, targets: np.ndarray) -> list[Suspect]:
+        """An image ranks by its most doubtful label. The thresholds belong to another head, so 50% decides."""
+        names, margins = np.array(self.class_names, object), np.where(targets > 0, -logits, logits).max(1)
+        return [
+            Suspect(i, names[targets[i] > 0].tolist(), names[logits[i] > 0].tolist(), float(special.expit(margins[i])))
+            for i in np.argsort(-margins, kind="stable").tolist()
+            if margins[i] > 0
+        ]
+
+    def explained_class(self, probabilities: np.ndarray) -> np.ndarray:
+        # The best of the labels that apply, or the nearest miss.
+        return (probabilities + self.decisions(probabilities)).argmax(1)
 
 
 def _best_threshold(scores: np.ndarray, targets: np.ndarray) -> float:

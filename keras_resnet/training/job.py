@@ -24,6 +24,7 @@ from keras_resnet.runtime.gpus import find_gpus
 from keras_resnet.runtime.seeds import own_random_state
 from keras_resnet.tasks import Task, task_of
 from keras_resnet.training.initialization import apply_head_start
+from keras_resnet.training.kept_head import KeptHead
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,10 @@ class Job:
     def task(self) -> Task:
         return task_of(self.record)
 
+    @property
+    def kept_head(self) -> KeptHead | None:
+        return KeptHead.of(self.weights, self.data) if self.plan.carries_head else None
+
     def build(self, precision: str = "float32") -> keras.Model:
         """The network with random weights, which follow from the seed."""
         with own_random_state(self.plan.seed):
@@ -55,6 +60,8 @@ class Job:
         if self.weights.source:
             fitted_anew = self.plan.recipe.phases[0].method == "probe"
             self.weights.load_into(model, head=same_classifier(self.weights, self.data) and not fitted_anew)
+            if kept := self.kept_head:
+                kept.load_into(model)
         elif self.plan.recipe.head_start:
             apply_head_start(model, self.plan, self.data.splits["train"])
         return model
@@ -119,12 +126,14 @@ def make_job(weights: Weights, data: Dataset, settings: TrainSettings) -> Job:
     record, train = weights.record, data.splits["train"]
     preprocessing = data.preprocessing or record.preprocessing
     name = recipe_name(settings, weights, data)
-    head = {"head_stages": record.head_stages, "head_sqrt": record.head_sqrt} if same_classifier(weights, data) else {}
-    if usual_phases(name)[0].method == "probe":
+    same_features = data.carries_head or same_classifier(weights, data)
+    head = {"head_stages": record.head_stages, "head_sqrt": record.head_sqrt} if same_features else {}
+    if usual_phases(name)[0].method == "probe" and not data.carries_head:
         head |= transfer_head(record.architecture)
     plan = Plan(
         architecture=record.architecture,
         **head,  # type: ignore[arg-type]
+        carries_head=data.carries_head,
         recipe=resolve_recipe(
             name,
             settings,

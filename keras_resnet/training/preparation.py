@@ -23,7 +23,8 @@ from keras_resnet.inference.run_data import training_images
 from keras_resnet.left_out import SHOWN_NAMES, describe_left_out
 from keras_resnet.models.pretrained.weights import Weights
 from keras_resnet.runs import MANIFEST_FILE, Run, is_run, refuse
-from keras_resnet.training.job import recipe_name
+from keras_resnet.training.job import recipe_name, same_classifier
+from keras_resnet.training.kept_head import ridge_needs_head, shared_classes
 
 # With these settings, the user has said which images train.
 SIZES = {"val_fraction", "train_images"}
@@ -46,9 +47,6 @@ def prepare_data(
     data = replace(data, may_fit_val="val" not in data.splits and not options.given(SplitOptions).keys() & SIZES)
     if earlier:
         refuse(folder, _changes(earlier, data, options))
-    if weights.source and is_run(weights.source):
-        keeps_head = usual_phases(recipe_name(settings, weights, data))[0].method != "probe"
-        data = replace(data, inherited=training_images(Run.open(weights.source), head=keeps_head))
 
     preprocessing = _preprocessing(data, weights.record.preprocessing, settings, earlier)
     keep_whole = preprocessing.resize != "crop" and (
@@ -60,6 +58,8 @@ def prepare_data(
     data = decode_once(
         data, preprocessing, cache, round(preprocessing.side * JITTER[1]) if crop == "scale_jitter" else None
     )
+    if weights.source and is_run(weights.source):
+        data = _with_inheritance(data, Run.open(weights.source), weights, settings, earlier)
     if earlier:
         recorded, flip = earlier.record.data, earlier.record.settings.recipe.flip
         data = data.with_recorded_split(earlier.split)
@@ -70,6 +70,29 @@ def prepare_data(
         data = split_for_training(data, settings.seed, options, ranks=ranks)
     _describe(data)
     return replace(data, flip=flip, keep_whole=keep_whole)
+
+
+def _with_inheritance(
+    data: Dataset, parent: Run, weights: Weights, settings: TrainSettings, earlier: Run | None
+) -> Dataset:
+    """Whether the parent's head is kept decides which images validation must avoid."""
+    descends = usual_phases(recipe_name(settings, weights, data))[0].method != "probe"
+    with_head, shared = training_images(parent), len(shared_classes(weights, data))
+    if earlier and earlier.record.settings.weights == weights.source:
+        carries = earlier.record.settings.carries_head
+    elif descends:
+        carries = shared > 0 and not same_classifier(weights, data)
+    else:
+        carries = ridge_needs_head(weights, data, with_head)
+    if carries:
+        dropped = len(parent.class_names) - shared
+        note(
+            f"The head starts from that of {parent.folder} for {shared} of the {len(data.class_names)} classes, "
+            "and none of that run's images is validated on."
+            + (f" {dropped} of its classes are not in this data, and are dropped." if dropped else "")
+        )
+    inherited = with_head if descends or carries else training_images(parent, head=False)
+    return replace(data, inherited=inherited, carries_head=carries)
 
 
 def _preprocessing(data: Dataset, chosen: Preprocessing, settings: TrainSettings, earlier: Run | None) -> Preprocessing:

@@ -19,6 +19,7 @@ from keras_resnet.inference.features import pooled_features
 from keras_resnet.models.heads import pooled_maps
 from keras_resnet.models.record import ends_in_own_classifier
 from keras_resnet.tasks import Task, task_of
+from keras_resnet.training.kept_head import KeptHead
 from keras_resnet.training.ridge import PENALTIES, RidgeHead, fit_ridge
 
 # The head's memory and time grow with the images, and more than these teach it little.
@@ -41,6 +42,8 @@ class Probe:
     inherited: np.ndarray
     widths: list[int]
     balanced: bool
+    # An earlier run's head, which the fit starts from.
+    kept: KeptHead | None = None
 
     @classmethod
     def of(
@@ -51,6 +54,7 @@ class Probe:
         *,
         balanced: bool = True,
         bfloat16: bool = False,
+        kept: KeptHead | None = None,
         saved: Path | None = None,
     ) -> Self:
         """The features are kept in the file `saved`, and read from there if it is for the same images."""
@@ -69,7 +73,7 @@ class Probe:
         training = np.arange(len(images)) >= len(val)
         widths = [x.shape[-1] for x in pooled_maps(model)] if ends_in_own_classifier(model) else [features.shape[1]]
         units, inherited = related_images(images, data.inherited)
-        return cls(task_of(interface), images, features, training, units, inherited, widths, balanced)
+        return cls(task_of(interface), images, features, training, units, inherited, widths, balanced, kept)
 
     @property
     def targets(self) -> np.ndarray:
@@ -91,4 +95,5 @@ class Probe:
             units=self.units[rows],
             widths=self.widths,
             penalties=penalties,
+            prior=self.kept.ridge_prior(self.features[rows], targets) if self.kept else None,
         )

@@ -21,9 +21,10 @@ from keras_resnet.models.record import set_record
 from keras_resnet.runs import HEAD_IMAGES_FILE, MODEL_FILE, SEARCH_FILE, WINNER
 from keras_resnet.tasks import Task, task_of
 from keras_resnet.training.checkpoint import DIVERGED
+from keras_resnet.training.suspects import has_memorised
 from keras_resnet.training.trainer import Trainer
 
-SHOWN_MISTAKES = 12
+SHOWN_MISTAKES, SHOWN_SUSPECTS = 12, 40
 
 
 def score(
@@ -73,13 +74,20 @@ def save_familiarity(trainer: Trainer) -> None:
 
 @working("Writing the report")
 def write_report(trainer: Trainer, record: RunRecord, probabilities: dict[str, np.ndarray]) -> None:
-    from keras_resnet.reports.run_report import write_run_report
+    from keras_resnet.reports.run_report import Picture, write_run_report
 
     task, part = trainer.task, next((part for part in ("test", "val") if part in probabilities), None)
     values: dict[str, Any] = {"task": task, "part": part}
     values["won_search"] = trainer.folder.name == WINNER and trainer.folder.with_name(SEARCH_FILE).is_file()
     if part:
         values |= scored_values(task, trainer.classifier, trainer.model, trainer.scored[part], probabilities[part])
+    values["suspects"] = None
+    if trainer.held_out and not has_memorised(record.settings.weights, trainer.held_out[0]):
+        images, logits = trainer.held_out
+        values["suspects"] = [
+            (each, Picture(images.names[each.index], trainer.classifier.view(images.image(each.index))))
+            for each in task.suspects(logits, task.targets(images.labels))[:SHOWN_SUSPECTS]
+        ]
     write_run_report(trainer.folder, record, trainer.log.rows, **values)
 
 

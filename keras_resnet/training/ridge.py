@@ -36,13 +36,18 @@ def fit_ridge(
     units: np.ndarray | None = None,
     widths: Sequence[int] = (),
     penalties: Sequence[float] = PENALTIES,
+    prior: np.ndarray | None = None,
 ) -> RidgeHead:
-    """`units` numbers the sets of images that are left out together. `widths` has each stage's number of features."""
+    """`units` numbers the sets of images that are left out together. `widths` has each stage's number of features.
+
+    The penalty pulls the kernel towards `prior`, or else towards zero.
+    """
     units = np.arange(len(features)) if units is None else np.unique(units, return_inverse=True)[1]
     centre, root = features.mean(0, dtype=float), np.sqrt(weights.astype(float))[:, None]
     scale = _scales(features, widths or [features.shape[1]])
+    known = 0 if prior is None else (features - centre) @ prior
     # The column of ones is the bias. Rows times the root of their weights make it a weighted regression.
-    x, y = np.column_stack([(features - centre) / scale, np.ones(len(features))]) * root, targets * root
+    x, y = np.column_stack([(features - centre) / scale, np.ones(len(features))]) * root, (targets - known) * root
     values, vectors = _spectrum(x)
     projected = vectors.T @ y
 
@@ -50,11 +55,11 @@ def fit_ridge(
     errors = np.array([np.bincount(units, (each**2).sum(1)) for each in residuals])
     # A unit has no say in the penalty under which it is scored, so no score is the best of several.
     chosen = (errors.sum(1, keepdims=True) - errors).argmin(0)[units]
-    scores = (y - np.array([residuals[index][row] for row, index in enumerate(chosen)])) / root
+    scores = known + (y - np.array([residuals[index][row] for row, index in enumerate(chosen)])) / root
 
     solution = x.T @ (vectors @ (projected / (values + penalties[int(errors.sum(1).argmin())])[:, None]))
     slope, offset = task.calibration(scores, targets)
-    kernel = slope * solution[:-1] / scale[:, None]
+    kernel = slope * (solution[:-1] / scale[:, None] + (0 if prior is None else prior))
     bias = slope * solution[-1] + offset - centre @ kernel
     return RidgeHead(kernel.astype(np.float32), bias.astype(np.float32), slope * scores + offset)
 

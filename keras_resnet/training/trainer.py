@@ -104,6 +104,7 @@ class Trainer:
             job.data,
             balanced=job.plan.recipe.balance_classes,
             bfloat16=self.runtime.precision == "mixed_bfloat16",
+            kept=job.kept_head,
             saved=checkpoint.path_for(self.folder, phase) if self.devices.host == 0 else None,
         )
         fits_val = job.data.may_fit_val and "val" in self.splits

@@ -1,0 +1,56 @@
+"""Score several models side by side, with their latency and a paired test."""
+
+import argparse
+import json
+from typing import Any
+
+from keras_resnet.cli.evaluate import SPLITS
+from keras_resnet.cli.options import DATA_HELP, MODEL_HELP, add_json, add_settings, given, print_table, say
+from keras_resnet.config.data import DataOptions
+from keras_resnet.runtime.startup import load_backend_quietly
+
+NAMED_CLASSES = 5
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("models", metavar="MODEL", nargs="+", help=f"two or more, each {MODEL_HELP}")
+    parser.add_argument("--data", required=True, metavar="DATA", help=DATA_HELP)
+    add_settings(parser, DataOptions)
+    add_json(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    load_backend_quietly()
+    from keras_resnet.search.compare import compare
+    from keras_resnet.tasks import TASKS
+
+    result = compare(arguments.models, arguments.data, **given(arguments, DataOptions))
+    if arguments.json:
+        print(json.dumps(result))
+        return
+    task, models = TASKS[result["task"]], result["models"]
+    columns = {
+        "model": [each["model"] for each in models],
+        "images": [each["count"] for each in models],
+        task.metric_title: [task.describe(each) for each in models],
+    }
+    if any(each["missing_classes"] for each in models):
+        columns["on shared classes"] = [f"{each['shared'][task.metric]:.2%}" for each in models]
+    columns["ms an image"] = [f"{each['latency_ms']:.2f}" for each in models]
+    columns["against the best"] = [_verdict(each["against_best"]) for each in models]
+    say(f"Scored {SPLITS[result['split']]}: {result['count']} images")
+    print_table(list(columns), zip(*columns.values(), strict=True))
+    say(f"The paired test counts which of {result['shared_count']} images each model gets wholly right.")
+    for each in models:
+        if missing := each["missing_classes"]:
+            more = f" and {len(missing) - NAMED_CLASSES} more" if missing[NAMED_CLASSES:] else ""
+            say(f"{each['model']} lacks {', '.join(missing[:NAMED_CLASSES])}{more}, and is scored on the rest.")
+        if each["trained_on"]:
+            say(f"{each['model']} trained on {each['trained_on']} of these images, so its score is too high.")
+
+
+def _verdict(test: dict[str, Any] | None) -> str:
+    if test is None:
+        return "best"
+    counts = f"{test['only_this_right']} won, {test['only_best_right']} lost, p = {test['p_value']:.2g}"
+    return f"{'no clear difference' if test['tied'] else 'worse'} ({counts})"

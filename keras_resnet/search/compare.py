@@ -1,0 +1,145 @@
+"""Score several finished models on the same images, and say which differences are more than chance."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+
+from keras_resnet.config.arguments import DataArguments
+from keras_resnet.config.data import DataOptions
+from keras_resnet.console import note, progress
+from keras_resnet.data.class_names import model_positions
+from keras_resnet.data.copies import has_copy_in
+from keras_resnet.data.dataset import Dataset, Split
+from keras_resnet.data.decoded import signed
+from keras_resnet.data.labels import as_labels, classes_in
+from keras_resnet.data.sources import DataLike, open_data
+from keras_resnet.errors import UnreadableImage, UserError
+from keras_resnet.inference.classifier import Classifier, KerasClassifier
+from keras_resnet.inference.evaluate import scored_split
+from keras_resnet.inference.load import ModelLike, load
+from keras_resnet.inference.run_data import training_images
+from keras_resnet.runtime.seeds import own_random_state
+from keras_resnet.search.comparison import paired_test
+from keras_resnet.serving.latency import median_ms, serving_latency_ms
+from keras_resnet.tasks import Task
+
+
+@dataclass(frozen=True)
+class _Entrant:
+    classifier: Classifier
+    # The model's column for each class of the data that it has.
+    columns: dict[int, int]
+    probabilities: np.ndarray
+
+    def scored(self, split: Split, classes: set[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The images that can be scored with only these classes of the data, their probabilities and their targets."""
+        task = self.classifier.task
+        rows = task.scorable(np.array([not classes.issuperset(row) for row in split.labels]))
+        labels = as_labels([self.columns[label] for label in row if label in classes] for row in split.labels[rows])
+        return rows, self.probabilities[rows], task.targets(labels)
+
+    def on_shared(self, split: Split, classes: set[int]) -> tuple[Task, np.ndarray, np.ndarray]:
+        _, probabilities, targets = self.scored(split, classes)
+        return self.classifier.task.limited_to([self.columns[n] for n in sorted(classes)], probabilities, targets)
+
+
+@own_random_state()
+def compare(models: Sequence[ModelLike], data: DataLike, **options: Unpack[DataArguments]) -> dict[str, Any]:
+    """Score each model as `evaluate` does, time it, and test it against the best. "models" keeps their order.
+
+    A model that lacks some of the data's classes is scored on the rest, and names them under "missing_classes".
+    The best is chosen, and the others are tested against it, on the classes that all have.
+    """
+    if not isinstance(models, Sequence) or isinstance(models, str) or len(models) < 2:
+        raise UserError("Give two or more models to compare. `evaluate` scores one.")
+    classifiers = [load(model) for model in models]
+    names = [_name(model, number) for number, model in enumerate(models, 1)]
+    if len(tasks := sorted({each.task.name for each in classifiers})) > 1:
+        raise UserError(f"Models need the same task to be compared, but these have {' and '.join(tasks)}.")
+    usual = next((each.run.record.data.options for each in classifiers if each.run), None)
+    known = list(dict.fromkeys(name for each in classifiers for name in each.class_names))
+    dataset = open_data(data, DataOptions.of(options), known, usual)
+    part, split, left_out = _readable(dataset)
+
+    present = classes_in(split.labels)
+    columns = [model_positions(dataset, present, each.class_names) for each in classifiers]
+    for name, own in zip(names, columns, strict=True):
+        if not own:
+            raise UserError(f"{name} has none of the classes of {dataset.source}.")
+    if not (shared := present.intersection(*columns)):
+        raise UserError(f"No class of {dataset.source} is known to all these models, so they can't be compared.")
+    # Refuses data of another task before any model runs.
+    type(classifiers[0].task)(dataset.class_names).targets(split.labels)
+    entrants = [_Entrant(each, own, _predict(each, split)) for each, own in zip(classifiers, columns, strict=True)]
+
+    rows, hits, metric = [], [], classifiers[0].task.metric
+    for name, entrant in zip(names, entrants, strict=True):
+        scored, probabilities, targets = entrant.scored(split, set(entrant.columns))
+        task, *common = entrant.on_shared(split, shared)
+        hits.append(task.hits(*common)[None].astype(float))
+        rows.append(
+            {"model": name, **entrant.classifier.task.score(probabilities, targets)}
+            | {"missing_classes": [dataset.class_names[label] for label in sorted(present - set(entrant.columns))]}
+            | {"shared": {metric: task.score(*common)[metric]}}
+            | {"trained_on": _trained_on(entrant.classifier, split.take(scored))}
+            | {"latency_ms": round(_latency_ms(entrant.classifier), 3)}
+        )
+    best = max(range(len(rows)), key=lambda index: rows[index]["shared"][metric])
+    for index, row in enumerate(rows):
+        row["against_best"] = None if index == best else _tested(hits[best], hits[index], len(rows) - 1)
+    counts = {"count": len(split), "shared_count": hits[0].shape[1]}
+    return {"models": rows, "best": names[best], "task": tasks[0], "split": part, **counts, "left_out": left_out}
+
+
+def _name(model: ModelLike, number: int) -> str:
+    source = model.run if isinstance(model, Classifier) else model
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else f"model {number}"
+
+
+def _readable(dataset: Dataset) -> tuple[str, Split, dict[str, str]]:
+    part, listed = scored_split(dataset)
+    split = signed(listed)
+    left_out = dataset.left_out | dict.fromkeys(sorted(set(listed.names) - set(split.names)), "it can't be decoded")
+    for line in [*dataset.notes, *(f"Left out {name}: {reason}" for name, reason in left_out.items())]:
+        note(line)
+    if not len(split):
+        raise UserError(f"No image of {dataset.source} could be decoded.")
+    return part, split, left_out
+
+
+def _predict(classifier: Classifier, split: Split) -> np.ndarray:
+    rows = []
+    with progress("Evaluating", len(split)) as bar:
+        for name, row in zip(split.names, classifier.stream(split.source, range(len(split))), strict=True):
+            if isinstance(row, UnreadableImage):
+                raise UnreadableImage(f"{name}: {row}")
+            rows.append(row)
+            bar.update()
+    return np.array(rows, float)
+
+
+def _trained_on(classifier: Classifier, split: Split) -> int | None:
+    trained = training_images(classifier.run) if classifier.run else None
+    return None if not trained or trained.names else int(has_copy_in(split.signatures, trained.signatures).sum())
+
+
+def _latency_ms(classifier: Classifier) -> float:
+    """One image on the CPU: a Keras model as it would be served, and an export in its own runtime."""
+    if isinstance(classifier, KerasClassifier) and classifier.precision == "float32":
+        return serving_latency_ms(classifier.model, classifier.preprocessing.shape)
+    views = [np.zeros(classifier.preprocessing.shape, np.uint8)]
+    return median_ms(lambda: classifier.probabilities(views))
+
+
+def _tested(best: np.ndarray, other: np.ndarray, rivals: int) -> dict[str, Any]:
+    test = paired_test(best, other, rivals)
+    return {
+        "only_best_right": test["only_winner_right"],
+        "only_this_right": test["only_this_right"],
+        # Two-sided, since either model might have come out best.
+        "p_value": min(1.0, 2 * test["p_value"]),
+        "tied": test["tied"],
+    }
