@@ -15,6 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", metavar="PATH", nargs="*", type=Path, help="image files, or folders of them")
     parser.add_argument("--top", type=int, default=5, metavar="K", help="classes per image")
     parser.add_argument("--csv", type=Path, metavar="FILE", help="also write each image's best class here")
+    parser.add_argument("--explain", type=Path, metavar="DIR", help="write a Grad-CAM overlay of each image here")
+    parser.add_argument("--embeddings", type=Path, metavar="FILE.npz", help="write each image's features here")
     parser.add_argument("--server", metavar="URL", help="ask TF Serving's REST port, such as http://localhost:8501")
     parser.add_argument("--timeout", type=float, default=30, metavar="SECONDS", help="for each request to the server")
     add_precision(parser)
@@ -23,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from keras_resnet.inference import predict
+    from keras_resnet.inference import embeddings, predict
 
     model, paths = arguments.model, arguments.paths
     if arguments.server and "/v1/models/" in arguments.server and Path(model).is_file():
@@ -32,7 +34,13 @@ def run(arguments: argparse.Namespace) -> int:
         raise UserError("Give a MODEL and at least one PATH, and a --top of 1 or more.")
     if arguments.server and arguments.precision:
         raise UserError("A server runs the precision of its export. Give --precision to `export`.")
+    if arguments.server and (arguments.explain or arguments.embeddings):
+        raise UserError("--explain and --embeddings need the model itself. Give its run, without --server.")
+    if arguments.explain and arguments.explain.exists() and not arguments.explain.is_dir():
+        raise UserError(f"{arguments.explain} is a file. Give --explain a folder.")
     files = predict.image_files(paths)
+    if arguments.embeddings:
+        embeddings.check_embeddings_target(arguments.embeddings)
     if arguments.csv:
         predict.check_csv_target(arguments.csv)
     if arguments.server:
@@ -44,7 +52,13 @@ def run(arguments: argparse.Namespace) -> int:
         from keras_resnet.inference.load import load
 
         classifier = load(model, precision=arguments.precision, **own_model_options(arguments))
-        predictions = predict.predictions(classifier, files, arguments.top)
+        embedder = classifier.embedder if arguments.embeddings else None
+        if arguments.explain:
+            from keras_resnet.inference.overlays import explained_predictions
+
+            files, predictions = explained_predictions(classifier, files, arguments.top, arguments.explain)
+        else:
+            predictions = predict.predictions(classifier, files, arguments.top)
 
     rows = []
     with progress("Predicting", len(files)) as bar:
@@ -61,8 +75,11 @@ def run(arguments: argparse.Namespace) -> int:
                     f"{prediction['file']}: "
                     + ("; ".join(f"{label} {score:.1%}" for label, score in pairs) or "no label")
                     + (" (unlike the training images)" if prediction.get("unfamiliar") else "")
+                    + (f" -> {prediction['explanation']}" if "explanation" in prediction else "")
                 )
             bar.update()
     if arguments.csv:
         predict.write_predictions(arguments.csv, rows)
+    if arguments.embeddings and embedder:
+        embeddings.write_embeddings(arguments.embeddings, embedder, files)
     return int(any("error" in row for row, _ in rows))

@@ -10,7 +10,7 @@ from keras_resnet.runtime.startup import load_backend_quietly
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="RUN", help="a run or a search")
-    parser.add_argument("--top", type=int, default=40, metavar="K", help="rows to print; --json has all (default 40)")
+    parser.add_argument("--top", type=int, default=40, metavar="K", help="rows to print; --json has all")
     parser.add_argument("--data", metavar="DATA", help="the run's data, if it has moved")
     parser.add_argument("--weights", metavar="MODEL", help="the run or hub name whose features judge the labels")
     add_json(parser)

@@ -133,24 +133,47 @@ class Classifier(ABC):
         """
         if top < 1:
             raise UserError(f"top must be 1 or more, not {top}.")
+        items, read = self._readable(images)
+        indices, rows = range(len(items)), list[Any]()
+        if isinstance(items, np.ndarray | Split) and _are_small_pixels(items):
+            # Handing such an image to a thread takes longer than its view.
+            stream = self._rows((self.view(load_pixels(read(index))) for index in indices), len(indices), labels)
+        else:
+            stream = self.stream(read, indices, flagged=labels)
+        names = items.names if isinstance(items, Split) else items
+        for index, row in enumerate(tracked("Predicting", stream, len(indices))):
+            if isinstance(row, UnreadableImage):
+                raise UnreadableImage(f"{names[index]}: {row}")
+            rows.append(answer(file_of(names[index]), self.task, row, top)[0] if labels else row)
+        return rows if labels else np.reshape(rows, (len(rows), -1 if rows else len(self.class_names)))
+
+    def embed(self, images: Images) -> np.ndarray:
+        """What the last dense layer reads of each image, with shape (N, features). It takes what `predict` does."""
+        items = self._readable(images)[0]
+        if not len(items):
+            raise UserError("There are no images to embed.")
+        return self.embedder.predict(items)
+
+    def explain(self, images: Images) -> list[Image.Image]:
+        """Each image under a Grad-CAM heat map for its predicted class. It takes what `predict` does."""
+        from keras_resnet.inference.overlays import Overlays
+
+        overlays, (items, read), dct = Overlays(self), self._readable(images), self.preprocessing.jpeg_dct
+        return list(overlays.draw(overlays.prepared(load_pixels(read(index), dct)) for index in range(len(items))))
+
+    @cached_property
+    def embedder(self) -> "Classifier":
+        """A classifier whose rows are features, in place of probabilities."""
+        raise UserError("This classifier gives no embeddings.")
+
+    def _readable(self, images: Images) -> tuple[Any, Callable[[int], ImageSource]]:
+        """The images as a sequence, and how to read each."""
         if not isinstance(images, np.ndarray | Split):
             images = listed(images)
         elif isinstance(images, np.ndarray) and images.dtype.kind not in "UO":
             # One picture in colour, which would otherwise read as grey images three pixels wide.
             images = self._checked(images[None] if images.ndim == 3 and images.shape[-1] == 3 else images, "The batch")
-        read = images.source if isinstance(images, Split) else lambda index: self._source(images[index])
-        indices, rows = range(len(images)), list[Any]()
-        if isinstance(images, np.ndarray | Split) and _are_small_pixels(images):
-            # Handing such an image to a thread takes longer than its view.
-            stream = self._rows((self.view(load_pixels(read(index))) for index in indices), len(indices), labels)
-        else:
-            stream = self.stream(read, indices, flagged=labels)
-        names = images.names if isinstance(images, Split) else images
-        for index, row in enumerate(tracked("Predicting", stream, len(indices))):
-            if isinstance(row, UnreadableImage):
-                raise UnreadableImage(f"{names[index]}: {row}")
-            rows.append(answer(file_of(names[index]), self.task, row, top)[0] if labels else row)
-        return rows if labels else np.reshape(rows, (len(rows), len(self.class_names)))
+        return images, images.source if isinstance(images, Split) else lambda index: self._source(images[index])
 
     def _source(self, image: Any) -> ImageSource:
         if isinstance(image, str | os.PathLike):
@@ -188,6 +211,12 @@ class KerasClassifier(Classifier):
         size = max(1, min(count, self.batch_size))
         flagging = partial(self._flagged, lambda views: self._run(self._with_features, size, views))
         return Engine(partial(self._run, self.model, size), size, flagging=flagging if self.familiarity else None)
+
+    @cached_property
+    def embedder(self) -> Classifier:
+        from keras_resnet.inference.features import keras_embedder
+
+        return keras_embedder(self)
 
     @cached_property
     def _with_features(self) -> keras.Model:

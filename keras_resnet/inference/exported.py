@@ -1,14 +1,17 @@
 """Exports as classifiers."""
 
+import io
 import re
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from keras_resnet.config.stored import ExportRecord
 from keras_resnet.data.parallel import THREADS
@@ -20,6 +23,7 @@ from keras_resnet.tasks.base import UNFAMILIAR
 
 METADATA = "assets.extra/metadata.json"
 FILES = {"onnx": "model.onnx", "litert": "model.tflite"}
+NO_DENSE_LAYER = "Embeddings are what a model's last dense layer reads, and this export has none."
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
@@ -57,6 +61,26 @@ def _source_run(record: ExportRecord) -> Run | None:
     return None
 
 
+class _Embedder(Classifier):
+    """An export's view of an image, and its features in place of its probabilities."""
+
+    def __init__(self, export: Classifier, features: Callable[[list[np.ndarray]], np.ndarray]) -> None:
+        super().__init__(export.interface)
+        self.export, self.features, self.batch_size = export, features, export.batch_size
+
+    def view(self, image: np.ndarray) -> np.ndarray:
+        return self.export.view(image)
+
+    def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
+        return self.features(views)
+
+
+def _png(view: np.ndarray) -> bytes:
+    content = io.BytesIO()
+    Image.fromarray(view[..., 0] if view.shape[-1] == 1 else view).save(content, "PNG", compress_level=0)
+    return content.getvalue()
+
+
 class SavedModelClassifier(Classifier):
     """Resizing is left to the graph, so that this predicts as the server does."""
 
@@ -78,6 +102,16 @@ class SavedModelClassifier(Classifier):
         flagging = partial(self._serve, ["probabilities", UNFAMILIAR]) if flags else None
         return Engine(self.probabilities, self.batch_size, flagging=flagging)
 
+    @cached_property
+    def embedder(self) -> Classifier:
+        def features(views: list[np.ndarray]) -> np.ndarray:
+            reply = self.loaded.signatures["embed"](image_bytes=np.array([_png(view) for view in views], object))
+            if not reply["ok"].numpy().all():
+                raise UserError("An image is too large for the export's `embed` signature. Shrink it, or give the run.")
+            return reply["features"].numpy()
+
+        return _Embedder(self, features)
+
     def _serve(self, outputs: list[str], views: list[np.ndarray]) -> np.ndarray:
         batches = [np.stack(views)] if len({view.shape for view in views}) == 1 else [view[None] for view in views]
         replies = (self.loaded.signatures["serve_pixels"](images=batch) for batch in batches)
@@ -88,7 +122,21 @@ class OnnxClassifier(Classifier):
     def __init__(self, folder: Path, record: ExportRecord) -> None:
         super().__init__(record, _source_run(record))
         runtime = import_extra("onnxruntime", "onnx")
-        self.session = runtime.InferenceSession(str(folder / FILES["onnx"]), providers=["CPUExecutionProvider"])
+        self.path, self._open = (
+            folder / FILES["onnx"],
+            partial(runtime.InferenceSession, providers=["CPUExecutionProvider"]),
+        )
+        self.session = self._open(str(self.path))
+
+    @cached_property
+    def embedder(self) -> Classifier:
+        """The file has one output, so a copy in memory is given the last dense layer's input as another."""
+        model = import_extra("onnx", "onnx").load(self.path)
+        if not (dense := [node.input[0] for node in model.graph.node if node.op_type in ("MatMul", "Gemm")]):
+            raise UserError(NO_DENSE_LAYER)
+        model.graph.output.add(name=dense[-1])
+        session = self._open(model.SerializeToString())
+        return _Embedder(self, lambda views: session.run(dense[-1:], {"images": np.stack(views, dtype=np.float32)})[0])
 
     def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
         return self.session.run(["probabilities"], {"images": np.stack(views).astype(np.float32)})[0]
@@ -97,18 +145,45 @@ class OnnxClassifier(Classifier):
 class LiteRtClassifier(Classifier):
     def __init__(self, folder: Path, record: ExportRecord) -> None:
         super().__init__(record, _source_run(record))
-        runtime = import_extra("ai_edge_litert.interpreter", "litert")
-        self.interpreter = runtime.Interpreter(str(folder / FILES["litert"]), num_threads=THREADS)
-        self.interpreter.allocate_tensors()
+        self.path = folder / FILES["litert"]
+        self.interpreter = _interpreter(model_path=str(self.path))
 
     def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
-        (images,), (output,) = self.interpreter.get_input_details(), self.interpreter.get_output_details()
-        rows = []
-        for view in views:
-            self.interpreter.set_tensor(images["index"], view[None].astype(np.float32))
-            self.interpreter.invoke()
-            rows.append(self.interpreter.get_tensor(output["index"])[0])
-        return np.stack(rows)
+        return _interpret(self.interpreter, views)
+
+    @cached_property
+    def embedder(self) -> Classifier:
+        """A copy in memory, which ends before the last dense layer."""
+        schema = import_extra("ai_edge_litert.schema_py_generated", "litert")
+        model = schema.ModelT.InitFromPackedBuf(self.path.read_bytes())
+        graph, kinds = model.subgraphs[0], [code.builtinCode for code in model.operatorCodes]
+        dense = [
+            n for n, op in enumerate(graph.operators) if kinds[op.opcodeIndex] == schema.BuiltinOperator.FULLY_CONNECTED
+        ]
+        if not dense:
+            raise UserError(NO_DENSE_LAYER)
+        graph.outputs, graph.operators = graph.operators[dense[-1]].inputs[:1], graph.operators[: dense[-1]]
+        model.signatureDefs, builder = None, import_extra("flatbuffers", "litert").Builder()
+        builder.Finish(model.Pack(builder), b"TFL3")
+        return _Embedder(self, partial(_interpret, _interpreter(model_content=bytes(builder.Output()))))
+
+
+def _interpreter(**model: Any) -> Any:
+    interpreter = import_extra("ai_edge_litert.interpreter", "litert").Interpreter(**model, num_threads=THREADS)
+    interpreter.allocate_tensors()
+    return interpreter
+
+
+def _interpret(interpreter: Any, views: list[np.ndarray]) -> np.ndarray:
+    (images,), (output,) = interpreter.get_input_details(), interpreter.get_output_details()
+    rows = []
+    for view in views:
+        interpreter.set_tensor(images["index"], view[None].astype(np.float32))
+        interpreter.invoke()
+        rows.append(interpreter.get_tensor(output["index"]).ravel())
+    # A scale of zero marks a tensor that is not quantized.
+    scale, zero = output["quantization"]
+    return (np.stack(rows).astype(np.float32) - zero) * (scale or 1)
 
 
 CLASSIFIERS: dict[str, Any] = {"savedmodel": SavedModelClassifier, "onnx": OnnxClassifier, "litert": LiteRtClassifier}

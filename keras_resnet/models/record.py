@@ -54,6 +54,11 @@ def ends_in_own_classifier(model: keras.Model) -> bool:
     )
 
 
+def is_own_classifier(model: keras.Model) -> bool:
+    """Whether our network and its classifier are the model's own layers, and not a model inside it."""
+    return ends_in_own_classifier(model) and all(len(models) == 1 for models, _ in heads(model))
+
+
 def heads(model: keras.Model, around: tuple[keras.Model, ...] = ()) -> list[OutputPath]:
     """The last operations that decide what the output's columns mean. An averaged ensemble has several."""
     models = (*around, model)

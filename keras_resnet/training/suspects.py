@@ -38,10 +38,10 @@ def has_memorised(source: str | None, images: Split) -> bool:
 
 
 def _trained_layers(run: Run) -> bool:
-    """False where only the head was fitted, or fine-tuning was discarded."""
+    """False where only the head is known to have been fitted."""
     head = run.record.settings.recipe.phases[0]
-    if head.method != "probe":
-        return True
+    if head.method != "probe" or run.metrics.get("out_of_fold"):
+        return head.method != "probe"
     with suppress(OSError), (run.folder / "history.csv").open(encoding="utf-8", newline="") as file:
-        return any(row.get("phase") != head.name and row.get("kept") != "False" for row in csv.DictReader(file))
-    return not run.metrics.get("out_of_fold")
+        return any(row.get("phase") != head.name for row in csv.DictReader(file))
+    return True

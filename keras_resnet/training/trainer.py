@@ -49,6 +49,8 @@ class Trainer:
         # Each split's scored images. `out_of_fold` has the probabilities for "val", where the head was fitted on it.
         self.scored = dict(self.splits)
         self.out_of_fold: np.ndarray | None = None
+        # The head's images, and each one's logits from a fit without it, before any layer learnt its label.
+        self.held_out: tuple[Split, np.ndarray] | None = None
         # Its features are the model's until other layers train.
         self.probe: Probe | None = None
         # The head's out-of-fold score, and the number of images behind it.
@@ -112,6 +114,7 @@ class Trainer:
         head, targets = probe.fit(rows), probe.targets[rows]
         self.model.get_layer(LOGITS).set_weights([head.kernel, head.bias])
         out_of_fold, fitted = task.activate(head.out_of_fold), task.activate(head.logits(probe.features))
+        self.held_out = probe.images, held_out_logits(probe, head, rows)
         self._head_score = task.epoch_metrics(out_of_fold, targets)[task.history_column], len(targets)
         validation = fitted[~probe.training]
         if fits_val:
