@@ -75,7 +75,7 @@ def compare(models: Sequence[ModelLike], data: DataLike, **options: Unpack[DataA
     type(classifiers[0].task)(dataset.class_names).targets(split.labels)
     entrants = [_Entrant(each, own, _predict(each, split)) for each, own in zip(classifiers, columns, strict=True)]
 
-    rows, hits, metric = [], [], classifiers[0].task.metric
+    rows, hits, metric = list[dict[str, Any]](), [], classifiers[0].task.metric
     for name, entrant in zip(names, entrants, strict=True):
         scored, probabilities, targets = entrant.scored(split, set(entrant.columns))
         task, *common = entrant.on_shared(split, shared)

@@ -23,6 +23,7 @@ from keras_resnet.training.history import HistoryLog
 from keras_resnet.training.improvement import calibrated_loss, has_improved
 from keras_resnet.training.job import Job
 from keras_resnet.training.probe import Probe
+from keras_resnet.training.suspects import held_out_logits
 
 # Deeper training is worth its time where the head gets this many images wrong out of fold, or this share of them.
 PROMISING_MISTAKES, PROMISING_ERROR = 100, 1 / 3
