@@ -5,7 +5,17 @@ import json
 from typing import Any
 
 from keras_resnet.cli.evaluate import SPLITS
-from keras_resnet.cli.options import DATA_HELP, MODEL_HELP, add_json, add_settings, given, print_table, say
+from keras_resnet.cli.options import (
+    DATA_HELP,
+    MODEL_HELP,
+    add_json,
+    add_own_model,
+    add_settings,
+    given,
+    own_model_options,
+    print_table,
+    say,
+)
 from keras_resnet.config.data import DataOptions
 from keras_resnet.runtime.startup import load_backend_quietly
 
@@ -15,16 +25,23 @@ NAMED_CLASSES = 5
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("models", metavar="MODEL", nargs="+", help=f"two or more, each {MODEL_HELP}")
     parser.add_argument("--data", required=True, metavar="DATA", help=DATA_HELP)
+    add_own_model(parser)
     add_settings(parser, DataOptions)
     add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     load_backend_quietly()
+    from keras_resnet.inference.load import load, own_model
     from keras_resnet.search.compare import compare
     from keras_resnet.tasks import TASKS
 
-    result = compare(arguments.models, arguments.data, **given(arguments, DataOptions))
+    # The flags for a .keras file don't concern a run beside it.
+    opened = [
+        load(name) if (own := own_model(name)) is None else load(own, **own_model_options(arguments))
+        for name in arguments.models
+    ]
+    result = compare(opened, arguments.data, names=arguments.models, **given(arguments, DataOptions))
     if arguments.json:
         print(json.dumps(result))
         return

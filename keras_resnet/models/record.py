@@ -4,7 +4,7 @@ import keras
 
 from keras_resnet.config.model import ModelRecord
 from keras_resnet.errors import UserError
-from keras_resnet.models.heads import LOGITS
+from keras_resnet.models.heads import FEATURES, LOGITS
 from keras_resnet.models.layers import RecordedRescaling
 from keras_resnet.models.names import NORMALISE
 from keras_resnet.runtime import private
@@ -56,7 +56,8 @@ def ends_in_own_classifier(model: keras.Model) -> bool:
 
 def is_own_classifier(model: keras.Model) -> bool:
     """Whether our network and its classifier are the model's own layers, and not a model inside it."""
-    return ends_in_own_classifier(model) and all(len(models) == 1 for models, _ in heads(model))
+    flat = all(len(models) == 1 for models, _ in heads(model))
+    return flat and ends_in_own_classifier(model) and any(layer.name == FEATURES for layer in model.layers)
 
 
 def heads(model: keras.Model, around: tuple[keras.Model, ...] = ()) -> list[OutputPath]:

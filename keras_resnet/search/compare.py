@@ -20,7 +20,9 @@ from keras_resnet.errors import UnreadableImage, UserError
 from keras_resnet.inference.classifier import Classifier, KerasClassifier
 from keras_resnet.inference.evaluate import scored_split
 from keras_resnet.inference.load import ModelLike, load
+from keras_resnet.inference.own_model import with_classes_of
 from keras_resnet.inference.run_data import training_images
+from keras_resnet.left_out import describe_left_out
 from keras_resnet.runtime.seeds import own_random_state
 from keras_resnet.search.comparison import paired_test
 from keras_resnet.serving.latency import median_ms, serving_latency_ms
@@ -47,21 +49,27 @@ class _Entrant:
 
 
 @own_random_state()
-def compare(models: Sequence[ModelLike], data: DataLike, **options: Unpack[DataArguments]) -> dict[str, Any]:
+def compare(
+    models: Sequence[ModelLike], data: DataLike, *, names: Sequence[str] | None = None, **options: Unpack[DataArguments]
+) -> dict[str, Any]:
     """Score each model as `evaluate` does, time it, and test it against the best. "models" keeps their order.
 
     A model that lacks some of the data's classes is scored on the rest, and names them under "missing_classes".
     The best is chosen, and the others are tested against it, on the classes that all have.
+    `names` stand for the models in the result. By default those are their paths.
     """
     if not isinstance(models, Sequence) or isinstance(models, str) or len(models) < 2:
         raise UserError("Give two or more models to compare. `evaluate` scores one.")
+    if names and len(names) != len(models):
+        raise UserError(f"There are {len(names)} names for {len(models)} models.")
     classifiers = [load(model) for model in models]
-    names = [_name(model, number) for number, model in enumerate(models, 1)]
-    if len(tasks := sorted({each.task.name for each in classifiers})) > 1:
-        raise UserError(f"Models need the same task to be compared, but these have {' and '.join(tasks)}.")
+    names = names or [_name(model, number) for number, model in enumerate(models, 1)]
     usual = next((each.run.record.data.options for each in classifiers if each.run), None)
     known = list(dict.fromkeys(name for each in classifiers for name in each.class_names))
     dataset = open_data(data, DataOptions.of(options), known, usual)
+    classifiers = [with_classes_of(each, dataset) for each in classifiers]
+    if len(tasks := sorted({each.task.name for each in classifiers})) > 1:
+        raise UserError(f"Models need the same task to be compared, but these have {' and '.join(tasks)}.")
     part, split, left_out = _readable(dataset)
 
     present = classes_in(split.labels)
@@ -103,7 +111,7 @@ def _readable(dataset: Dataset) -> tuple[str, Split, dict[str, str]]:
     part, listed = scored_split(dataset)
     split = signed(listed)
     left_out = dataset.left_out | dict.fromkeys(sorted(set(listed.names) - set(split.names)), "it can't be decoded")
-    for line in [*dataset.notes, *(f"Left out {name}: {reason}" for name, reason in left_out.items())]:
+    for line in [*dataset.notes, *describe_left_out(left_out)]:
         note(line)
     if not len(split):
         raise UserError(f"No image of {dataset.source} could be decoded.")

@@ -17,8 +17,6 @@ from tests.helpers import python
 
 NESTED = """
 import keras, numpy as np, keras_resnet as kr
-from keras_resnet.config.model import ModelInterface
-from keras_resnet.inference.classifier import KerasClassifier
 from keras_resnet.inference.explain import grad_cam
 
 keras.utils.set_random_seed(0)
@@ -31,8 +29,9 @@ heat = np.maximum(np.einsum("nhwc,cn->nhw", maps, dense.get_weights()[0]), 0)
 assert heat.any()
 expected = heat / np.maximum(heat.max((1, 2), keepdims=True), 1e-12)
 np.testing.assert_allclose(grad_cam(model, views, classes), expected, atol=1e-4)
-interface = ModelInterface(class_names=tuple("abc"), preprocessing={"height": 16, "width": 16})
-np.testing.assert_allclose(KerasClassifier(model, interface).embed(views), maps.mean((1, 2)), atol=1e-4)
+classifier = kr.load(model, preprocessing={"crop_fraction": None})
+np.testing.assert_allclose(classifier.embed(views), maps.mean((1, 2)), atol=1e-4)
+assert [each.size for each in classifier.explain(views)] == [(224, 224)] * 3
 assert "call" not in vars(dense)
 """
 
