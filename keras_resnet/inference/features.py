@@ -56,7 +56,7 @@ class _DenseInput(keras.Model):
     """What the last dense layer reads, in a model of the user's."""
 
     def __init__(self, model: keras.Model) -> None:
-        super().__init__(dtype="float32")
+        super().__init__(name="dense_input", dtype="float32")
         self.model = model
 
     def call(self, images: Any) -> Any:

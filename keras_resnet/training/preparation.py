@@ -88,7 +88,7 @@ def _with_inheritance(
         dropped = len(parent.class_names) - shared
         note(
             f"The head starts from that of {parent.folder} for {shared} of the {len(data.class_names)} classes, "
-            "and none of that run's images is validated on."
+            "and no image that it was fitted on is validated on."
             + (f" {dropped} of its classes are not in this data, and are dropped." if dropped else "")
         )
     inherited = with_head if descends or carries else training_images(parent, head=False)

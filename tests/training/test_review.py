@@ -3,6 +3,9 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
+from scipy import stats
+from sklearn.datasets import load_digits
 
 import keras_resnet as kr
 from keras_resnet.cli import main
@@ -10,7 +13,9 @@ from keras_resnet.inference.run_data import training_images
 from keras_resnet.tasks.multilabel import MultiLabel
 from keras_resnet.training import review
 from keras_resnet.training.job import Job
-from tests.helpers import COLOURS, write_photos
+from keras_resnet.training.kept_head import KeptHead
+from keras_resnet.training.ridge import fit_ridge
+from tests.helpers import COLOURS, classify, picture, write_photos
 
 RED = next(iter(COLOURS))
 
@@ -53,8 +58,6 @@ def test_layers_that_learnt_the_labels_do_not_judge_them(planted, photo_run, tmp
 
 
 def test_a_run_from_scratch_is_judged_by_imagenet_features(hub, tmp_path):
-    from sklearn.datasets import load_digits
-
     hub("timm/resnet18.a1_in1k")
     digits = load_digits(n_class=3)
     images, labels = (digits.images[:150] * 15).astype(np.uint8), digits.target[:150]
@@ -74,10 +77,6 @@ def test_several_labels_rank_by_the_most_doubtful():
 @pytest.fixture(scope="module")
 def more_classes(photos, tmp_path_factory):
     """Two of the old photos of each old class, and a new class that sorts among them."""
-    from PIL import Image
-
-    from tests.helpers import picture
-
     root = tmp_path_factory.mktemp("more")
     for name in COLOURS:
         (root / "train" / name).mkdir(parents=True)
@@ -93,8 +92,10 @@ def more_classes(photos, tmp_path_factory):
 def test_a_kept_ridge_head_knows_old_classes_and_compares_with_its_parent(photo_run, more_classes, tmp_path, capsys):
     run = kr.train(more_classes, tmp_path / "run", weights=photo_run.folder)
     assert run.record.settings.carries_head and run.metrics["test_top1"] >= 15 / 16
-    assert [row["name"] for row in run.metrics["val"]["classes"] if row["count"]] == ["dark"]
-    assert len(training_images(run).signatures) == len(training_images(photo_run).signatures) + 12
+    held_out = {name.split("/", 1)[1] for name in photo_run.split["val"]}
+    unseen = held_out & {f"{name}/{number}.jpg" for name in COLOURS for number in range(2)}
+    assert run.metrics["val"]["count"] == 12 + len(unseen)
+    assert len(training_images(run).signatures) == len(training_images(photo_run).signatures) + 12 + len(unseen)
 
     old, new = kr.compare([photo_run, run], more_classes)["models"]
     assert (old["missing_classes"], old["count"], new["missing_classes"], new["count"]) == (["dark"], 12, [], 16)
@@ -103,7 +104,7 @@ def test_a_kept_ridge_head_knows_old_classes_and_compares_with_its_parent(photo_
     assert "lacks dark, and is scored on the rest" in capsys.readouterr().out
 
 
-def test_gradient_descent_starts_from_the_old_columns(photo_run, more_classes, photos, tmp_path, monkeypatch):
+def test_gradient_descent_starts_from_the_old_columns(photo_run, more_classes, tmp_path, monkeypatch):
     views = np.stack([kr.load(photo_run).view(np.full((80, 80, 3), each, np.uint8)) for each in COLOURS.values()])
     started, initial_model = [], Job.initial_model
 
@@ -118,10 +119,6 @@ def test_gradient_descent_starts_from_the_old_columns(photo_run, more_classes, p
 
 
 def test_a_prior_carries_what_two_images_cannot_teach():
-    from keras_resnet.training.kept_head import KeptHead
-    from keras_resnet.training.ridge import fit_ridge
-    from tests.helpers import classify
-
     rng, task = np.random.default_rng(0), classify(4)
     centres = rng.normal(0, 0.35, (4, 100))
 
@@ -137,8 +134,6 @@ def test_a_prior_carries_what_two_images_cannot_teach():
 
 
 def test_the_paired_test_is_mcnemars(digits_run):
-    from scipy import stats
-
     damaged = kr.load(digits_run)
     kernel, bias = damaged.model.get_layer("logits").get_weights()
     damaged.model.get_layer("logits").set_weights([kernel, bias - 100 * (np.arange(10) == 3)])
