@@ -22,8 +22,6 @@ EXAMPLES = {
     ),
     "evaluate": ("evaluate runs/photos --data photos/", "evaluate runs/a runs/b --data photos/ --crops 10"),
     "predict": ("predict runs/photos rose.jpg --top 3", "predict runs/photos new-photos/ --csv answers.csv"),
-    "review": ("review runs/photos", "review runs/photos --json"),
-    "compare": ("compare runs/old runs/new saved_models/photos --data photos/",),
     "export": ("export runs/photos saved_models/photos", "export runs/photos exports/photos --format onnx --int8"),
     "review": ("review runs/photos", "review runs/photos --top 100"),
     "compare": ("compare runs/old runs/new --data photos/",),
