@@ -18,6 +18,7 @@ from keras_resnet.config.model import ModelInterface
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.config.stored import Precision
 from keras_resnet.console import note, tracked
+from keras_resnet.data.batches import Batches
 from keras_resnet.data.dataset import Split
 from keras_resnet.data.decoding import ImageSource, from_pillow, load_pixels
 from keras_resnet.data.parallel import each_image, in_batches
@@ -35,7 +36,7 @@ from keras_resnet.tasks import task_of
 from keras_resnet.tasks.base import Prediction
 
 Item = TypeVar("Item")
-Images = np.ndarray | Split | OneOrMore
+Images = np.ndarray | Split | Batches | OneOrMore
 
 # The most images and pixels in a batch. On a GPU that is 128 photos of 224 pixels.
 CPU_BATCH, GPU_BATCH, FOLDED_BATCH = (256, 2**19), (1024, 128 * 224**2), (256, 16 * 224**2)
@@ -127,7 +128,7 @@ class Classifier(ABC):
     @overload
     def predict(self, images: Images, *, labels: Literal[True], top: int = 5, **_: Any) -> list[Prediction]: ...
     def predict(self, images: Images, *, labels: bool = False, top: int = 5, **_: Any) -> np.ndarray | list[Prediction]:
-        """Probabilities of shape (N, classes) for pixels from 0 to 255, PIL images, image files or folders.
+        """Probabilities of shape (N, classes) for pixels from 0 to 255, PIL images, files, folders or `data.val`.
 
         With `labels`, each image's line of `keras-resnet predict --json`: its "file", "labels" and "scores".
         """
@@ -168,6 +169,8 @@ class Classifier(ABC):
 
     def _readable(self, images: Images) -> tuple[Any, Callable[[int], ImageSource]]:
         """The images as a sequence, and how to read each."""
+        if isinstance(images, Batches):
+            (images,) = images.originals.splits.values()
         if not isinstance(images, np.ndarray | Split):
             images = listed(images)
         elif isinstance(images, np.ndarray) and images.dtype.kind not in "UO":

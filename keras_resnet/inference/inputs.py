@@ -7,6 +7,7 @@ from typing import Any
 
 from PIL import Image
 
+from keras_resnet.data.readers.streams import is_stream
 from keras_resnet.data.readers.walking import files_under, is_image
 from keras_resnet.errors import UserError
 
@@ -17,6 +18,11 @@ def listed(images: OneOrMore) -> list[Any]:
     """One item for each image. A folder stands for the images under it, in sorted order."""
     found: list[Any] = []
     for image in [images] if isinstance(images, str | os.PathLike | Image.Image) else images:
+        if isinstance(image, tuple | dict) and is_stream(images):
+            raise UserError(
+                "predict takes images, and this data set has labels too. Give its files or pixels, a split from "
+                "kr.dataset, or score it with kr.evaluate."
+            )
         if isinstance(image, Image.Image):
             # Pillow reads lazily, and two threads must not load one image.
             image.load()

@@ -28,12 +28,16 @@ def own_interface(
     preprocessing.check_grey_or_colour()
     check_habits(model, preprocessing)
     jpeg = ", with JPEG decoded as TensorFlow does by default" if preprocessing.jpeg_dct == "fast" else ""
-    note(
-        f"{subject} gives the model pixels from 0 to 255, {preprocessing.describe()}{jpeg}. "
-        "Pass `preprocessing` to change that."
-    )
+    if not of_data:
+        note(
+            f"{subject} gives the model pixels from 0 to 255, {preprocessing.describe()}{jpeg}. "
+            "To change that, pass `preprocessing` to kr.load or kr.export."
+        )
     if class_names is None and record:
-        note(f"The classes are the model's, from {record.class_names[0]!r} on. Pass `class_names` to change that.")
+        note(
+            f"The classes are the model's, from {record.class_names[0]!r} on. "
+            "To change them, pass `class_names` to kr.load or kr.export."
+        )
     interface = record.interface if record else ModelInterface(preprocessing=preprocessing)
     return changed(interface, class_names, dict(preprocessing))
 

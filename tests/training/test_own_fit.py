@@ -178,6 +178,53 @@ def test_a_fit_is_kept_only_if_it_helps_and_its_report_says_so(rate, kept, tmp_p
     assert not kept or loss < logs["val_loss"][-1]
 
 
+def with_own_head(data, backbone_run, activation=None):
+    base = kr.ResNet(weights=backbone_run, include_top=False, pooling="avg")
+    head = keras.layers.Dense(len(data.class_names), activation)
+    model = keras.Sequential([keras.Input(data.input_shape), base, head])
+    kr.fit_head(model, data)
+    return base, model
+
+
+def test_a_base_is_released_in_the_usual_way_after_fit_head(data, backbone_run):
+    base, model = with_own_head(data, backbone_run, "softmax")
+    kernels = [layer.kernel.path for layer in base.layers if isinstance(layer, keras.layers.Conv2D)]
+    base.get_layer("stem_conv").trainable = True
+    assert len(model.trainable_weights) == 3
+    base.trainable = True
+    assert [weight.path for weight in model.trainable_weights[:-2]] == kernels
+
+
+def test_fitted_logits_are_read_as_their_task_reads_them(data, backbone_run):
+    _, model = with_own_head(data, backbone_run)
+    images = data.val[0][0]
+    np.testing.assert_allclose(kr.load(model).predict(images), keras.ops.softmax(model(images)), atol=1e-4)
+
+
+def test_predict_takes_a_split_in_the_order_of_its_files(photos, data, backbone_run, capsys):
+    classifier = kr.load(with_own_head(data, backbone_run, "softmax")[1], class_names=data.class_names)
+    assert "preprocessing" not in capsys.readouterr().err
+    for part in ("train", "val", "test"):
+        assert [row["file"] for row in classifier.predict(getattr(data, part), labels=True)] == data.files[part]
+    files = [photos / name for name in data.files["val"]]
+    np.testing.assert_allclose(classifier.predict(data.val), classifier.predict(files), atol=1e-5)
+    with pytest.raises(kr.UserError, match="has labels too"):
+        classifier.predict(keras.utils.image_dataset_from_directory(photos))
+
+
+def test_split_folders_are_not_taken_for_classes(photos):
+    batches = keras.utils.image_dataset_from_directory(photos, image_size=(16, 16))
+    with pytest.raises(kr.UserError, match="folder of splits"):
+        kr.dataset(batches)
+    assert kr.dataset({"train": batches, "class_names": batches.class_names}).class_names == ["Train", "test"]
+
+
+def test_an_h5_file_is_sent_to_load_weights(tmp_path):
+    kr.ResNet(**TINY).save_weights(tmp_path / "own.weights.h5")
+    with pytest.raises(kr.UserError, match="load_weights"):
+        kr.ResNet(weights=tmp_path / "own.weights.h5")
+
+
 def test_the_parts_run_on_jax_without_tensorflow(photos, backbone_run):
     code = """
 import sys

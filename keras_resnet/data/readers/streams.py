@@ -11,7 +11,7 @@ from keras_resnet.config.architecture import SMALL_IMAGE
 from keras_resnet.console import progress
 from keras_resnet.data.dataset import Dataset, Split, digest
 from keras_resnet.data.readers.arrays import as_label_array, check_pixel_range, check_pixel_shape, labelled
-from keras_resnet.data.readers.names import SPLIT_WORDS
+from keras_resnet.data.readers.names import SPLIT_WORDS, splits_of
 from keras_resnet.data.store import ArrayStore, TemporaryFolder, cache_budget
 from keras_resnet.errors import UserError
 
@@ -64,6 +64,8 @@ def read_streams(given: Mapping[str, Any]) -> Dataset:
     if len(own) > 1:
         raise UserError("The data sets differ in their class_names, so their labels mean different classes.")
     names = given.get("class_names", own.pop() if own else None)
+    if names is not None and "class_names" not in given:
+        _check_not_splits(list(map(str, names)))
     stores, labels, shapes = {}, {}, []
     for part, stream in streams.items():
         stored, labels[str(part)] = _read(stream, f"The {part} data set")
@@ -78,6 +80,16 @@ def read_streams(given: Mapping[str, Any]) -> Dataset:
     )
     splits = {part: _in_fixed_order(split) for part, split in data.splits.items()}
     return replace(data, splits=splits, photos=bool(data.sizes.max() > SMALL_IMAGE))
+
+
+def _check_not_splits(names: list[str]) -> None:
+    """`image_dataset_from_directory` takes a folder's train/ and test/ for two classes."""
+    parts = splits_of(names)
+    if len(parts) == len(names) > 1 and "train" in parts.values():
+        raise UserError(
+            f"The data set's classes are {names}, so it was made from a folder of splits. Give that folder's path, "
+            "or a data set for each split. If these are the classes, give {'train': dataset, 'class_names': names}."
+        )
 
 
 def _read(stream: Any, name: str) -> tuple[_Stored, np.ndarray]:

@@ -59,6 +59,11 @@ def open_weights(name: WeightsLike) -> Weights:
     if is_run(path):
         run = Run.open(path)
         return Weights(run.record.model_record, str(run.folder.resolve()), tensors_of(run.load_model()))
+    if path.suffix in (".h5", ".hdf5") and path.is_file():
+        raise UserError(
+            f"{path} doesn't record its network. Build the model as it was built before, also with the same `weights`, "
+            "and call model.load_weights, or give a .keras file. The files of keras.applications don't load."
+        )
     if path.is_file() or (path / hub.WEIGHTS_FILE).is_file():
         return hub.read_local(path)
     if path.exists():

@@ -29,3 +29,6 @@ def freeze(model: keras.Model, up_to: int | str | None = "all", *, batch_norm: b
                 each.trainable = True
         stages.freeze_batch_norm(batch_norm)
         stages.train_from(frozen[up_to])
+        # On TensorFlow, Keras skips `base.trainable = True` if that is its value already, and the layers stay frozen.
+        if not network.trainable_weights:
+            network.trainable = False

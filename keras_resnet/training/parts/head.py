@@ -57,5 +57,8 @@ def fit_head(
     note("Head: " + ", ".join(f"{name} {value:.4f}" for name, value in metrics.items()))
     if networks_in(model):
         freeze(model)
-        note("The layers below the head are now frozen. kr.freeze(model, up_to=3) releases the last stage.")
+        note(
+            "The layers below the head are now frozen. To release the last stage, call kr.freeze(model, up_to=3), "
+            "and not model.trainable = True."
+        )
     return metrics
