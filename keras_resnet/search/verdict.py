@@ -101,7 +101,7 @@ def _tie_note(best: Row, tied: Sequence[Row], cheaper: Sequence[Row]) -> str:
     if not cheaper:
         return f"{text} None of them is cheaper."
     times = f"{cheaper[0]['latency_ms']:.3g} ms an image against {best['latency_ms']:.3g}"
-    return f"{text} The cheapest of them, {cheaper[0]['name']}, takes {times}."
+    return f"{text} The one with the fewest multiply-adds, {cheaper[0]['name']}, takes {times}."
 
 
 def _names(rows: Sequence[Row]) -> str:
