@@ -11,6 +11,7 @@ from keras_resnet.config.architecture import SMALL_IMAGE
 from keras_resnet.config.data import DataOptions, SplitOptions
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.config.stored import DataRecord
+from keras_resnet.data.boxes import Boxes
 from keras_resnet.data.copies import SIGNATURE, TrainingImages
 from keras_resnet.data.decoding import ImageSource, load_pixels
 from keras_resnet.data.labels import as_labels
@@ -38,7 +39,7 @@ class Split:
 
     store: Images
     rows: np.ndarray
-    # For each image, a tuple of its classes' numbers.
+    # For each image, a tuple of its classes' numbers, or its `Boxes`.
     labels: np.ndarray
     names: np.ndarray
     # Of each file's or array row's bytes.
@@ -179,13 +180,18 @@ class Dataset:
         for part, split in self.splits.items():
             for name, labels, *rest in zip(split.names, split.labels, split.groups, split.digests, strict=True):
                 key = name.rpartition("[")[0] if name.endswith("]") else name
-                files.setdefault(key, []).append((part, *(self.class_names[label] for label in labels), *rest))
+                places = [labels] if isinstance(labels, Boxes) else []
+                files.setdefault(key, []).append((part, *(self.class_names[n] for n in labels), *places, *rest))
         return {name: digest(ascii(facts).encode())[:12] for name, facts in files.items()}
 
     def record(self) -> DataRecord:
         # A lone label counts as its number, as in the fingerprints that stored runs hold.
         content = [
-            (part, [row[0] if len(row) == 1 else row for row in split.labels], split.digests.tolist())
+            (
+                part,
+                [row[0] if isinstance(row, tuple) and len(row) == 1 else row for row in split.labels],
+                split.digests.tolist(),
+            )
             for part, split in sorted(self.splits.items())
         ]
         return DataRecord(

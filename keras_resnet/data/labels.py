@@ -1,14 +1,21 @@
-"""Each image's labels: an array of tuples of class numbers, whatever the task."""
+"""Each image's labels: an array of tuples of class numbers, or of `Boxes`, which also read as such."""
 
 import itertools
 from collections.abc import Iterable
 
 import numpy as np
 
+from keras_resnet.data.boxes import Boxes
+
 
 def as_labels(rows: Iterable[int | Iterable[int]]) -> np.ndarray:
-    """From one class number for each image, or several."""
-    return np.fromiter((tuple(map(int, row)) if isinstance(row, Iterable) else (int(row),) for row in rows), object)
+    """From one class number for each image, or several, or its boxes."""
+    listed = (row if isinstance(row, Iterable) else [row] for row in rows)
+    return np.fromiter((row if isinstance(row, Boxes) else tuple(map(int, row)) for row in listed), object)
+
+
+def renumbered(labels: np.ndarray, position: np.ndarray) -> np.ndarray:
+    return as_labels(row.renumbered(position) if isinstance(row, Boxes) else position[list(row)] for row in labels)
 
 
 def class_counts(labels: np.ndarray, classes: int) -> np.ndarray:

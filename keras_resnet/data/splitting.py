@@ -8,6 +8,7 @@ import numpy as np
 
 from keras_resnet.config.data import SplitOptions
 from keras_resnet.console import note, working
+from keras_resnet.data.boxes import Boxes
 from keras_resnet.data.copies import TrainingImages, connected, picture_ids
 from keras_resnet.data.dataset import PARTS, Dataset, Split
 from keras_resnet.data.labels import classes_in
@@ -34,7 +35,7 @@ def check_classes(data: Dataset) -> None:
     for part, split in data.splits.items():
         if unknown := classes_in(split.labels) - trained:
             raise UserError(f"The class {data.class_names[min(unknown)]!r} is in {part} but has no training images.")
-    if len(trained) < 2:
+    if len(trained) < 2 and not isinstance(data.splits["train"].labels[0], Boxes):
         raise UserError(f"{data.source} has one class, {data.class_names[min(trained)]!r}. Training needs two or more.")
 
 
@@ -135,7 +136,7 @@ def _conflicts(data: Dataset, pictures: Ids) -> tuple[str, ...]:
     for part, split in data.splits.items():
         for picture, name, label in zip(pictures[part].tolist(), split.names, split.labels.tolist(), strict=True):
             other, other_label = first.setdefault(picture, (name, label))
-            if other_label != label:
+            if set(other_label) != set(label):
                 classes = " and ".join(repr(" ".join(data.class_names[n] for n in row)) for row in (other_label, label))
                 found.append(f"{other} and {name} are the same image under two classes, {classes}")
     return tuple(found)
