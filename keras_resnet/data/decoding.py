@@ -82,6 +82,13 @@ def upright_size(image: Image.Image) -> tuple[int, int]:
     return image.size if turned else (image.height, image.width)
 
 
+def stored_orientation(image: Any) -> int:
+    """The EXIF orientation that makes the stored pixels upright."""
+    if image.format == "TIFF":
+        return image.tag_v2.get(ExifTags.Base.Orientation, 1)
+    return image.info.get("original_orientation") or _orientation(image.info.get("exif", b""))
+
+
 def pixels_of(image: Any, jpeg_dct: JpegDct = "accurate") -> np.ndarray:
     """Decode an image that `opened` gave."""
     # Pillow turns a TIFF upright as it loads it, and libheif a HEIC photo.

@@ -3,6 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,9 @@ from keras_resnet.config.data import DataOptions
 from keras_resnet.console import tracked
 from keras_resnet.data.class_names import as_text
 from keras_resnet.data.dataset import Dataset
+from keras_resnet.data.readers.boxes.assembling import assembled
+from keras_resnet.data.readers.boxes.pictures import Pictures
+from keras_resnet.data.readers.boxes.voc import read_voc, voc_files
 from keras_resnet.data.readers.columns import named_columns
 from keras_resnet.data.readers.groups import grouped_by_folders
 from keras_resnet.data.readers.layout import Place, find_classes, find_splits
@@ -25,6 +29,18 @@ def read_folder(given: Path, options: DataOptions, known: Sequence[str] = ()) ->
     """`known` holds the classes of a model that the data is meant for, which settle which folders are classes."""
     notes: list[str] = []
     images, others = _files(given, notes)
+    pictures = Pictures(given, images)
+    if not (files := voc_files(others, pictures)) or options.class_level or named_columns(options):
+        return _read_classes(given, images, others, options, known, notes)
+    with suppress(UserError):
+        if len((data := _read_classes(given, images, others, options, known, [*notes])).class_names) > 1:
+            return data
+    return assembled(read_voc(files, others, pictures), pictures, str(given.resolve()), options, notes)
+
+
+def _read_classes(
+    given: Path, images: list[Path], others: list[Path], options: DataOptions, known: Sequence[str], notes: list[str]
+) -> Dataset:
     masks = find_masks(images, given)
     photos = [path for path in images if path not in masks]
     root = _unwrapped(given, photos)

@@ -1,0 +1,1 @@
+"""Boxes as labelling tools write them: Pascal VOC, COCO and YOLO."""
