@@ -80,7 +80,7 @@ setup(
             "import-linter>=2.18,<3",
             "mypy>=2.5,<2.6",
             "ruff>=0.17,<0.18",
-            "types-PyYAML>=6",
+            "types-defusedxml", "types-PyYAML>=6",
             "types-requests>=2.32",
             "types-tqdm>=4.66",
         ],

@@ -50,7 +50,7 @@ def model_labels(dataset: Dataset, split: Split, names: Sequence[str]) -> np.nda
         name = dataset.class_names[min(missing)]
         some = ", ".join(map(repr, names[:10])) + (", ..." if len(names) > 10 else "")
         raise UserError(f"The model has no class {name!r}. Rename or remove it; the model's classes are {some}.")
-    return as_labels([position[label] for label in row] for row in split.labels)
+    return renumbered(split.labels, position)
 
 
 def relabelled(dataset: Dataset, names: Sequence[str]) -> Dataset:

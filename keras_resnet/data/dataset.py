@@ -180,7 +180,7 @@ class Dataset:
         for part, split in self.splits.items():
             for name, labels, *rest in zip(split.names, split.labels, split.groups, split.digests, strict=True):
                 key = name.rpartition("[")[0] if name.endswith("]") else name
-                places = [labels] if isinstance(labels, Boxes) else []
+                places: list[Any] = [labels] if isinstance(labels, Boxes) else []
                 files.setdefault(key, []).append((part, *(self.class_names[n] for n in labels), *places, *rest))
         return {name: digest(ascii(facts).encode())[:12] for name, facts in files.items()}
 
