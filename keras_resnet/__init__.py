@@ -9,14 +9,26 @@ __version__ = "0.3.0"
 
 # Saved models need our layers and optimizer registered, but `--help` must not wait for Keras.
 _wrapt.register_post_import_hook(lambda _: _import_module("keras_resnet.models.layers"), "keras")
+_wrapt.register_post_import_hook(lambda _: _import_module("keras_resnet.models.detection_loss"), "keras")
 _wrapt.register_post_import_hook(lambda _: _import_module("keras_resnet.runtime.loss_scaling"), "keras")
 _wrapt.register_post_import_hook(lambda _: _import_module("keras_resnet.training.optimizers"), "keras")
 
 _MODULES = {
-    "builders": ("Backbone", "ResNet", "ResNet18", "ResNet34", "ResNet50", "ResNet101", "ResNet152", "detection_split"),
+    "builders": (
+        "Backbone",
+        "Detector",
+        "ResNet",
+        "ResNet18",
+        "ResNet34",
+        "ResNet50",
+        "ResNet101",
+        "ResNet152",
+        "detection_split",
+    ),
     "errors": ("UserError",),
     "inference.evaluate": ("evaluate",),
     "inference.load": ("load",),
+    "models.detection_loss": ("DetectionLoss",),
     "runtime.loss_scaling": ("loss_scaled",),
     "search.compare": ("compare",),
     "search.hypermodel": ("ResNetHyperModel",),
@@ -36,6 +48,7 @@ _MODULES = {
 
 if TYPE_CHECKING:
     from keras_resnet.builders import Backbone as Backbone
+    from keras_resnet.builders import Detector as Detector
     from keras_resnet.builders import ResNet as ResNet
     from keras_resnet.builders import ResNet18 as ResNet18
     from keras_resnet.builders import ResNet34 as ResNet34
@@ -46,6 +59,7 @@ if TYPE_CHECKING:
     from keras_resnet.errors import UserError as UserError
     from keras_resnet.inference.evaluate import evaluate as evaluate
     from keras_resnet.inference.load import load as load
+    from keras_resnet.models.detection_loss import DetectionLoss as DetectionLoss
     from keras_resnet.runtime.loss_scaling import loss_scaled as loss_scaled
     from keras_resnet.search.compare import compare as compare
     from keras_resnet.search.hypermodel import ResNetHyperModel as ResNetHyperModel

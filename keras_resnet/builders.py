@@ -9,8 +9,10 @@ import keras
 
 from keras_resnet.config.architecture import NetworkOptions
 from keras_resnet.config.arguments import VariantArguments
+from keras_resnet.config.defaults import DEPTH
 from keras_resnet.config.model import ClassNames, ModelInterface, ModelRecord
 from keras_resnet.config.preprocessing import IMAGENET, IMAGENET_GREY, Preprocessing
+from keras_resnet.config.recipe import DETECTION
 from keras_resnet.errors import UserError
 from keras_resnet.models.backbone import Stages
 from keras_resnet.models.guards import kernel_sample
@@ -20,6 +22,7 @@ from keras_resnet.models.network import any_size, build
 from keras_resnet.runtime.precision import builder_precision, policy_scope
 from keras_resnet.runtime.private import runs_eagerly
 from keras_resnet.tasks import TASKS, task_of
+from keras_resnet.tasks.detect import Detect
 
 Depth = int | Sequence[int] | None
 Arguments = ParamSpec("Arguments")
@@ -80,6 +83,8 @@ def ResNet(
     if class_names is not None:
         classes = _count_of(class_names, classes, include_top)
     of_data = ClassNames.interface_of(class_names)
+    if of_data and of_data.task == Detect.name:
+        raise UserError("These class names are of data with boxes. Build its model with kr.Detector.")
     if classes is not None and classes < 1:
         raise UserError(f"classes must be 1 or more, not {classes}.")
     if include_top and classes == 1 and classifier_activation == "softmax":
@@ -100,7 +105,7 @@ def ResNet(
         loaded = with_channels(loaded, shape[2]) if shape and shape[2] else loaded
     record = loaded.record if loaded else _new_record(options, shape)
     classes = classes or len(record.class_names) or (1000 if record.architecture.family == "imagenet" else 10)
-    own_classifier = include_top and classes == len(record.class_names)
+    own_classifier = include_top and classes == len(record.class_names) and record.task != Detect.name
     if class_names is not None:
         interface = of_data or _plain_interface(record, class_names, shape, classifier_activation)
         own_classifier = interface.class_names == record.class_names and (not of_data or of_data.task == record.task)
@@ -199,6 +204,63 @@ def Backbone(
     # Keras scales the loss only if the model's own policy is float16.
     with policy_scope(model.dtype_policy.name):
         return keras.Model(model.input, outputs, name=f"{model.name}_backbone")
+
+
+def Detector(
+    depth: Depth = None,
+    *,
+    class_names: Sequence[str],
+    weights: str | os.PathLike[str] | keras.Model | None = "imagenet",
+    input_shape: Sequence[int] | None = None,
+    name: str | None = None,
+    precision: str | None = None,
+    **variant: Unpack[VariantArguments],
+) -> keras.Model:
+    """Build a detector: a feature pyramid and an anchor-free head on a residual network. Train it with `DetectionLoss`.
+
+    For each cell it gives a box's left, top, right and bottom and the cell's x and y, as fractions of the input, and
+    then each class's probability. `kr.load(model).predict(photos, labels=True)` gives boxes in pixels.
+
+    Args:
+        depth: as for `ResNet`. By default 18, or the weights' own.
+        class_names: those of `kr.dataset` also bring the input's size.
+        weights: as for `ResNet`. With pretrained ones, the stem, the first stage and batch norm are frozen.
+        input_shape: (height, width, channels). Pictures keep their aspect in it, between grey bars.
+        name: the model's name.
+        precision: as for `ResNet`.
+        **variant: as for `ResNet`.
+    """
+    from keras_resnet.models.pretrained.sources import weights_for
+
+    _count_of(class_names, None, include_top=True)
+    interface = ClassNames.interface_of(class_names)
+    if interface and interface.task != Detect.name:
+        raise UserError("These class names are of data that has no boxes. Build a classifier for it with kr.ResNet.")
+    if input_shape:
+        sides = dict(zip(("height", "width", "channels"), input_shape, strict=False))
+        preprocessing = (
+            interface.preprocessing.replace(**sides) if interface else Preprocessing.of(sides | {"pad": True})
+        )
+    elif interface:
+        preprocessing = interface.preprocessing
+    else:
+        raise UserError("A detector needs its input's size. Give input_shape, or the class_names of kr.dataset.")
+    if depth is None and "stages" not in variant and (weights == "imagenet" or not _is_pretrained(weights)):
+        depth = DEPTH["imagenet"]
+    options = NetworkOptions.of({"stages" if isinstance(depth, list | tuple) else "depth": depth, **variant})
+    loaded = weights_for(weights, options) if _is_pretrained(weights) else None
+    record = loaded.record if loaded else _new_record(options, preprocessing.shape)
+    interface = ModelInterface(task=Detect.name, class_names=tuple(map(str, class_names)), preprocessing=preprocessing)
+    same = (record.task, record.class_names) == (interface.task, interface.class_names)
+    record = (
+        record.replace(preprocessing=preprocessing) if same else record.with_new_classifier(interface, pretrained=False)
+    )
+    model = build(record, task_of(record).head(record), precision=builder_precision(precision), name=name, watched=True)
+    if loaded:
+        loaded.load_into(model, head=same)
+        Stages(model).freeze_batch_norm()
+        Stages(model).train_from(DETECTION[0].first_stage)
+    return model
 
 
 def detection_split(model: keras.Model) -> tuple[keras.Model, keras.Model]:

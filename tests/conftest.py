@@ -13,6 +13,7 @@ from hypothesis import settings
 
 import keras_resnet as kr
 from tests.helpers import TINY, picture, write_photos
+from tests.shapes import SMALL_DETECTOR, write_shapes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -51,6 +52,19 @@ def backbone_run(tmp_path_factory):
     x, y = np.stack([picture(64, 64, seed) for seed in range(16)]), np.arange(16) % 2
     options = {"stages": (1, 1, 1, 1), "width": 0.25, "family": "imagenet", "stem": "7x7", "val_fraction": 0}
     return kr.train((x, y), tmp_path_factory.mktemp("base"), epochs=1, precision="float32", **options)
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    root = tmp_path_factory.mktemp("shapes")
+    write_shapes(root / "train", 120)
+    write_shapes(root / "test", 24, seed=1)
+    return root
+
+
+@pytest.fixture(scope="session")
+def detector_run(shapes, tmp_path_factory):
+    return kr.train(shapes, tmp_path_factory.mktemp("detector") / "run", **SMALL_DETECTOR)
 
 
 @pytest.fixture(scope="session")

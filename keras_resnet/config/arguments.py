@@ -42,7 +42,7 @@ class DatasetArguments(DataArguments, total=False):
     seed: int
     val_fraction: float | None
     train_images: int | None
-    recipe: Literal["fast", "paper", "finetune"] | None
+    recipe: Literal["fast", "paper", "finetune", "detect"] | None
     batch_size: int | None
     flip: bool | None
     mixup: float | None

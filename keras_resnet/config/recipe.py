@@ -1,6 +1,7 @@
-"""The three recipes, with epochs turned into steps."""
+"""The recipes, with epochs turned into steps."""
 
 import math
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import AliasChoices, Field, model_validator
@@ -8,6 +9,7 @@ from pydantic import AliasChoices, Field, model_validator
 from keras_resnet.config.architecture import SMALL_IMAGE, Architecture
 from keras_resnet.config.record import Record
 from keras_resnet.config.settings import RecipeName, RecipeOptions
+from keras_resnet.errors import UserError
 
 LEAST_STEPS = 80
 # A few epochs of fine-tuning have no time to learn from small crops.
@@ -34,6 +36,11 @@ ALL_AT_ONCE = (Phase(name="training"),)
 HEAD = Phase(name="head", method="probe")
 # Live batch norm would move the features from under the head, which a few epochs can't make up for.
 FINE_TUNING = (HEAD, Phase(name="fine-tuning", frozen_batch_norm=True, must_improve=True, needs_promise=True))
+# The stem and the first stage take a third of a step's time, and know nothing that is particular to ImageNet.
+DETECTION = (Phase(name="training", first_stage=2, frozen_batch_norm=True),)
+# The head's learning rate, and how many images a run shows it by default.
+DETECTION_RATE, DETECTION_IMAGES = 0.003, 2500
+NOT_FOR_BOXES = ("mixup", "cutmix", "randaugment", "small_steps", "label_smoothing", "balance_classes", "head_start")
 # Whoever sets one of these wants gradient descent, whatever it promises.
 DESCENT_OPTIONS = RecipeOptions.model_fields.keys() - {"recipe", "flip", "balance_classes", "head_start"}
 # What each name stood for in format version 1, which stored the name alone.
@@ -57,14 +64,20 @@ class Recipe(Record):
     phases: tuple[Phase, ...]
     optimizer: Literal["sgd", "muon", "adamw"]
     learning_rate: float
+    # The rate of the stem and the stages, as a share of the head's.
+    backbone_rate: float = 1
     weight_decay: float
     batch_size: int
     steps_per_epoch: int
     steps: int
     warmup_steps: int = 0
+    # Epochs between two validations. The last epoch always has one.
+    validate_every: int = 1
     # Steps at which the rate is cut tenfold. With None it falls linearly to zero.
     cuts: tuple[int, ...] | None = None
-    crop: Literal["shift", "resized", "scale_jitter"]
+    crop: Literal["shift", "resized", "scale_jitter", "zoom"]
+    # The most that a zoom enlarges or shrinks a picture.
+    zoom: float = 1
     shift: int = 0
     # The least share of a picture that a resized crop keeps.
     min_area: float = USUAL_MIN_AREA
@@ -90,7 +103,9 @@ class Recipe(Record):
         return -(-self.steps // self.steps_per_epoch)
 
     def describe(self) -> str:
-        return f"{self.epochs} epochs, batch {self.batch_size}, {'' if self.flip else 'no '}flips"
+        return (
+            f"{self.epochs} epoch{'s' * (self.epochs > 1)}, batch {self.batch_size}, {'' if self.flip else 'no '}flips"
+        )
 
     @property
     def alters_pixels(self) -> bool:
@@ -125,6 +140,8 @@ def resolve_recipe(
             full = (512 if small else 128) * devices
             values["batch_size"] = max(values["batch_size"], min(full, 2 ** int(math.log2(images / LEAST_STEPS))))
         values["head_start"] = True
+    elif name == "detect":
+        values = _detection(options, images, kernel_scale, gpu)
     else:
         values = {"optimizer": "adamw", "weight_decay": 0.01, "label_smoothing": 0.1, "balance_classes": True}
         # Kernels differ tenfold in scale between sets of weights, and Adam's steps don't adapt to that.
@@ -152,11 +169,28 @@ def resolve_recipe(
     per_epoch = values["steps_per_epoch"] = images // values["batch_size"]
     if name == "paper":
         return Recipe.of(values | _paper_schedule(architecture, options.epochs, per_epoch) | {"shift": side // 8 or 1})
-    epochs = options.epochs or (3 if name == "finetune" else 30 if images < 10_000 else 15)
+    epochs = (
+        options.epochs or values.pop("epochs", None) or (3 if name == "finetune" else 30 if images < 10_000 else 15)
+    )
+    if name == "detect":
+        values["validate_every"] = math.ceil(epochs / 4)
     # A short run never gets far enough to overfit, so it gains from seeing nearly the same image again.
     shift = 0 if epochs <= 3 else max(1, side // (32 if epochs <= 10 else 16 if epochs <= 40 else 8))
     steps = epochs * per_epoch
     return Recipe.of(values | {"steps": steps, "warmup_steps": min(steps // 10, 200), "shift": shift})
+
+
+def _detection(options: RecipeOptions, images: int, kernel_scale: float, gpu: bool) -> dict[str, Any]:
+    """A `kernel_scale` of zero stands for a backbone with random weights."""
+    for name in filter(partial(getattr, options), NOT_FOR_BOXES):
+        raise UserError(f"--{name.replace('_', '-')} doesn't apply to a detector. Leave it out.")
+    values = {"optimizer": "adamw", "learning_rate": DETECTION_RATE, "weight_decay": 0.05, "zoom": 1.3}
+    values["batch_size"] = 16 if gpu and images >= 1000 else 8
+    if options.epochs is None:
+        values["epochs"] = min(100, max(6, round(DETECTION_IMAGES / images))) * (1 if kernel_scale else 3)
+    if kernel_scale:
+        values |= {"phases": DETECTION, "backbone_rate": min(1, float(f"{0.005 * kernel_scale / DETECTION_RATE:.2g}"))}
+    return values
 
 
 def usual_phases(name: RecipeName) -> tuple[Phase, ...]:
@@ -164,6 +198,8 @@ def usual_phases(name: RecipeName) -> tuple[Phase, ...]:
 
 
 def usual_crop(name: RecipeName, architecture: Architecture, side: int, keep_whole: bool) -> str:
+    if name == "detect":
+        return "zoom"
     if side <= SMALL_IMAGE or (name == "paper" and architecture.family == "cifar"):
         return "shift"
     return "scale_jitter" if name == "paper" and not keep_whole else "resized"

@@ -14,7 +14,7 @@ from keras_resnet.config.data import SplitOptions
 from keras_resnet.config.record import AnyCase, Record
 from keras_resnet.errors import UserError
 
-RecipeName = Annotated[Literal["fast", "paper", "finetune"], AnyCase]
+RecipeName = Annotated[Literal["fast", "paper", "finetune", "detect"], AnyCase]
 Precision = Annotated[Literal["float32", "mixed", "mixed_bfloat16", "mixed_float16"], AnyCase]
 PathText = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value)]
 Side = Annotated[int, Field(ge=4, le=2048)]
@@ -30,7 +30,9 @@ Size = Annotated[Side | tuple[Side, Side], BeforeValidator(_sides)]
 
 class RecipeOptions(Record):
     recipe: RecipeName | None = Field(
-        default=None, description="fast, paper or finetune (default: finetune with pretrained weights, else fast)"
+        default=None,
+        description="fast, paper, finetune or detect (default: detect for boxes, finetune with pretrained weights, "
+        "else fast)",
     )
     epochs: PositiveInt | None = Field(
         default=None,
@@ -102,7 +104,7 @@ class TrainSettings(SplitOptions, RecipeOptions, NetworkOptions):
     def starting_weights(self, *, photos: bool) -> str:
         """By default photos start from ImageNet, unless a recipe that trains from scratch is asked for."""
         if self.weights is None:
-            return "imagenet" if self.recipe == "finetune" or (photos and self.recipe is None) else "none"
+            return "imagenet" if self.recipe in ("finetune", "detect") or (photos and self.recipe is None) else "none"
         return self.weights.lower() if self.weights.lower() in ("none", "imagenet") else self.weights
 
     @classmethod

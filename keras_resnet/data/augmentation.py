@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.config.preprocessing import PAD_GREY, Preprocessing
 from keras_resnet.config.recipe import Recipe
+from keras_resnet.data.boxes import Boxes, placement
 from keras_resnet.data.views import bilinear
 
 # The paper draws the shorter side from 256 to 480 for a crop of 224.
 JITTER = (256 / 224, 480 / 224)
-COLOUR_NOISE = 0.1
+COLOUR_NOISE, RELIGHTING = 0.1, 0.15
 
 Size = tuple[int, ...]
 # The rows and columns of a crop.
@@ -107,6 +108,29 @@ def resize_into(view: np.ndarray, part: np.ndarray, flipped: bool, offsets: Sequ
         cv2.flip(view, 1, view)
     if offsets is not None:
         cv2.add(view, (*offsets, 0, 0, 0)[:4], view)
+
+
+def zoom(
+    image: np.ndarray, boxes: Boxes, preprocessing: Preprocessing, draws: Sequence[float], flipped: bool, reach: float
+) -> tuple[np.ndarray, Boxes]:
+    """The picture at a random place in a view, up to `reach` times as large or as small as validation sees it."""
+    size, (left, top, right, bottom) = preprocessing.shape[:2], placement(boxes.size, preprocessing)
+    aspect = reach ** ((draws[3] - 0.5) / 2)
+    extent = np.array([(right - left) * aspect, (bottom - top) / aspect]) * reach ** (2 * draws[2] - 1)
+    start = np.array(draws[:2]) * (1 - extent)
+    scale = extent * size[::-1] / image.shape[1::-1]
+    # OpenCV counts from the pixels' centres, and boxes from their edges.
+    matrix = np.column_stack([np.diag(scale), start * size[::-1] + (scale - 1) / 2])
+    view = opencv().warpAffine(image, matrix, size[::-1], borderValue=(PAD_GREY,) * 3).reshape(preprocessing.shape)
+    boxes = boxes.into((*start, *(start + extent)), size)
+    return (view[:, ::-1], boxes.mirrored()) if flipped else (view, boxes)
+
+
+def relight(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Another contrast and brightness. Hues stay, because they may be what tells the classes apart."""
+    contrast, brightness = rng.uniform(1 - RELIGHTING, 1 + RELIGHTING), 128 * rng.uniform(-RELIGHTING, RELIGHTING)
+    levels = np.clip((np.arange(256) - 128) * contrast + 128.5 + brightness, 0, 255).astype(np.uint8)
+    return opencv().LUT(view, levels).reshape(view.shape)
 
 
 def colour_axes(images: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """One picture's boxes, labelled or predicted, and how they follow the picture through a transform."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -56,8 +56,8 @@ class Boxes:
         columns = ("corners", "classes", "marks", "scores")
         return replace(self, **{name: getattr(self, name)[chosen] for name in columns})
 
-    def renumbered(self, position: np.ndarray) -> Self:
-        return replace(self, classes=position[self.classes])
+    def renumbered(self, position: Mapping[int, int]) -> Self:
+        return replace(self, classes=np.array([position[label] for label in self.classes.tolist()], int))
 
     def mirrored(self) -> Self:
         return replace(self, corners=self.corners[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (1, 0, 1, 0))
@@ -65,7 +65,11 @@ class Boxes:
     def into(self, region: Region, size: tuple[int, int]) -> Self:
         """In a view of this size, where the picture lies in `region`. That may reach past the view's edges."""
         start, extent = _start_and_extent(region)
-        return self._clipped(start + self.corners * extent, size)
+        moved = start + self.corners * extent
+        hidden = _areas(moved.clip(0, 1)) < LEAST_VISIBLE * _areas(moved)
+        return replace(self, marks=np.where(hidden & (self.marks == PLAIN), DIFFICULT, self.marks))._clipped(
+            moved, size
+        )
 
     def out_of(self, region: Region, size: tuple[int, int]) -> Self:
         """The inverse of `into`: from a view back to its picture, which has this size."""
@@ -79,9 +83,7 @@ class Boxes:
 
     def _clipped(self, corners: np.ndarray, size: tuple[int, int]) -> Self:
         inside = corners.clip(0, 1)
-        left, whole = (np.prod(each[:, 2:] - each[:, :2], 1) for each in (inside, corners))
-        marks = np.where((left < LEAST_VISIBLE * whole) & (self.marks == PLAIN), DIFFICULT, self.marks)
-        return replace(self, corners=inside, marks=marks, size=size).take(left > 0)
+        return replace(self, corners=inside, size=size).take(_areas(inside) > 0)
 
 
 def placement(size: tuple[int, int], preprocessing: Preprocessing) -> Region:
@@ -97,3 +99,7 @@ def most_boxes(labels: np.ndarray) -> int:
 
 def _start_and_extent(region: Region) -> tuple[np.ndarray, np.ndarray]:
     return np.tile(region[:2], 2), np.tile(np.subtract(region[2:], region[:2]), 2)
+
+
+def _areas(corners: np.ndarray) -> np.ndarray:
+    return np.prod(corners[:, 2:] - corners[:, :2], 1)

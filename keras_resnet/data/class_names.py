@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from keras_resnet.data.dataset import Dataset, Split
-from keras_resnet.data.labels import classes_in
+from keras_resnet.data.labels import classes_in, renumbered
 from keras_resnet.errors import UserError
 
 

@@ -7,11 +7,12 @@ import numpy as np
 
 from keras_resnet.config.preprocessing import Normalisation, Preprocessing
 from keras_resnet.console import progress, tracked
+from keras_resnet.data.boxes import Boxes
 from keras_resnet.data.copies import SIGNATURE, array_signatures, read_signed
 from keras_resnet.data.dataset import Dataset, Split
 from keras_resnet.data.parallel import each_image
 from keras_resnet.data.store import ArrayStore, cache_budget
-from keras_resnet.data.views import centre_view, whole_view
+from keras_resnet.data.views import centre_view, resample, whole_view
 from keras_resnet.errors import UnreadableImage, UserError
 
 RANGE_IMAGES, STRAY_PIXELS = 1000, 0.001
@@ -32,11 +33,17 @@ class CachedViews:
     def __getitem__(self, index: int) -> np.ndarray:
         if index < len(self.cache):
             return self.cache[index]
-        return whole_view(self.originals.image(index), self.preprocessing, self.shorter_side)
+        return self._render(self.originals.image(index))
 
     def render_signed(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         pixels, signature = read_signed(self.originals.source(index))
-        return whole_view(pixels, self.preprocessing, self.shorter_side), signature
+        return self._render(pixels), signature
+
+    def _render(self, pixels: np.ndarray) -> np.ndarray:
+        if isinstance(self.originals.labels[0], Boxes):
+            # Boxes are fractions of their picture, which therefore gets no bars yet.
+            return resample(pixels, *self.preprocessing.resized(*pixels.shape[:2]), self.preprocessing)
+        return whole_view(pixels, self.preprocessing, self.shorter_side)
 
 
 def decode_once(data: Dataset, preprocessing: Preprocessing, folder: Path, shorter_side: int | None = None) -> Dataset:

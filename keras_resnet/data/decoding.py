@@ -35,6 +35,14 @@ def load_pixels(source: ImageSource, jpeg_dct: JpegDct = "accurate") -> np.ndarr
     return source if isinstance(source, np.ndarray) else decode(source, jpeg_dct)
 
 
+def full_size(source: ImageSource, pixels: np.ndarray) -> tuple[int, int]:
+    """The upright height and width of the image that gave these pixels. The largest JPEGs are decoded smaller."""
+    if isinstance(source, np.ndarray) or 4 * pixels.shape[0] * pixels.shape[1] <= MAX_PIXELS:
+        return pixels.shape[0], pixels.shape[1]
+    with opened(source) as image:
+        return upright_size(image)
+
+
 def decode(file: Path | bytes, jpeg_dct: JpegDct = "accurate") -> np.ndarray:
     """RGB pixels of shape (height, width, 3), with transparent parts on white: uint8, or uint16 from a 16-bit file."""
     with opened(file) as image:

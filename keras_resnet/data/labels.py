@@ -1,7 +1,7 @@
 """Each image's labels: an array of tuples of class numbers, or of `Boxes`, which also read as such."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -14,8 +14,10 @@ def as_labels(rows: Iterable[int | Iterable[int]]) -> np.ndarray:
     return np.fromiter((row if isinstance(row, Boxes) else tuple(map(int, row)) for row in listed), object)
 
 
-def renumbered(labels: np.ndarray, position: np.ndarray) -> np.ndarray:
-    return as_labels(row.renumbered(position) if isinstance(row, Boxes) else position[list(row)] for row in labels)
+def renumbered(labels: np.ndarray, position: Mapping[int, int]) -> np.ndarray:
+    return as_labels(
+        row.renumbered(position) if isinstance(row, Boxes) else [position[n] for n in row] for row in labels
+    )
 
 
 def class_counts(labels: np.ndarray, classes: int) -> np.ndarray:

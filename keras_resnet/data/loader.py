@@ -10,6 +10,7 @@ from keras_resnet.config.recipe import WHOLE_MIN_AREA
 from keras_resnet.config.stored import Plan
 from keras_resnet.data import augmentation
 from keras_resnet.data.augmentation import Samples, Window
+from keras_resnet.data.boxes import most_boxes
 from keras_resnet.data.dataset import Split
 from keras_resnet.data.decoded import sample_views
 from keras_resnet.data.labels import balancing_weights
@@ -71,6 +72,8 @@ class Loader:
     def samples(self, chosen: np.ndarray, targets: np.ndarray, step: int) -> Samples:
         recipe, (draws, rng) = self.recipe, self.draws(step)
         flips = self.flips(chosen, step, draws[:, 0])
+        if recipe.crop == "zoom":
+            return self._zoomed(chosen, targets, draws[:, 1:], flips, rng)
         if recipe.crop == "shift":
             samples = augmentation.mirror(Samples(self._shifted(chosen, draws[:, 1:]), targets), flips)
         else:
@@ -116,6 +119,21 @@ class Loader:
                 image = centre_view(image, preprocessing)
             augmentation.resize_into(view, image[crop(image.shape, preprocessing, own)], flipped, offset)
         return views
+
+    def _zoomed(
+        self, chosen: np.ndarray, targets: np.ndarray, draws: np.ndarray, flips: np.ndarray, rng: np.random.Generator
+    ) -> Samples:
+        views, rows, lights = [], [], rng.spawn(self.recipe.batch_size)[self.share]
+        for index, boxes, own, flipped, light in zip(chosen, targets, draws, flips, lights, strict=True):
+            image = self.split.image(index)
+            view, moved = augmentation.zoom(image, boxes, self.plan.preprocessing, own, flipped, self.recipe.zoom)
+            views.append(augmentation.relight(view, light))
+            rows.append(moved.packed(self._slots))
+        return Samples(np.stack(views), np.stack(rows))
+
+    @cached_property
+    def _slots(self) -> int:
+        return most_boxes(self.split.labels)
 
     @cached_property
     def _colour_axes(self) -> np.ndarray:

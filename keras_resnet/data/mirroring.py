@@ -3,9 +3,11 @@
 import numpy as np
 
 from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.data.boxes import Boxes
 from keras_resnet.data.dataset import Split
 from keras_resnet.data.decoded import centre_views
 from keras_resnet.data.labels import images_by_class
+from keras_resnet.data.views import resample
 
 IMAGES_PER_CLASS, MAX_CLASSES, LEAST_IMAGES = 60, 50, 10
 DIRECTIONS = 8
@@ -17,6 +19,8 @@ ONE_SIDED_SMALL, ONE_SIDED_LARGE = 0.2, 0.5
 
 def may_mirror(train: Split, *, large: bool) -> bool:
     """No, where many classes differ from their mirror images, as digits, letters and arrows do."""
+    if isinstance(train.labels[0], Boxes):
+        train = _objects(train.sample(MAX_CLASSES * LEAST_IMAGES))
     small = Preprocessing(height=32, width=32, channels=1)
     classes = [rows for rows in images_by_class(train.labels).values() if len(rows) >= LEAST_IMAGES]
     judged = np.random.default_rng(0).permutation(len(classes))[:MAX_CLASSES]
@@ -29,6 +33,18 @@ def may_mirror(train: Split, *, large: bool) -> bool:
     shared = np.median([each.mean(0) for each in by_class], 0) if large else 0
     one_sided = [_is_one_sided(each) and _is_one_sided(each - shared) for each in by_class]
     return bool(np.mean(one_sided) < (ONE_SIDED_LARGE if large else ONE_SIDED_SMALL))
+
+
+def _objects(split: Split) -> Split:
+    """Each box as an image of its class."""
+    crops, labels = [], []
+    for index, boxes in enumerate(split.labels):
+        image = split.image(index)
+        corners = boxes.corners * np.tile(image.shape[1::-1], 2)
+        for box, label in zip(corners[:LEAST_IMAGES].tolist(), boxes.classes, strict=False):
+            crops.append(resample(image, 32, 32, Preprocessing(height=32, width=32, channels=1), tuple(box)))
+            labels.append(label)
+    return Split.whole(crops, labels, [""] * len(crops), [""] * len(crops))
 
 
 def _asymmetries(images: np.ndarray) -> np.ndarray:

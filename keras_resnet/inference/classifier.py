@@ -20,7 +20,7 @@ from keras_resnet.config.stored import Precision
 from keras_resnet.console import note, tracked
 from keras_resnet.data.batches import Batches
 from keras_resnet.data.dataset import Split
-from keras_resnet.data.decoding import ImageSource, from_pillow, load_pixels
+from keras_resnet.data.decoding import ImageSource, from_pillow, full_size, load_pixels
 from keras_resnet.data.parallel import each_image, in_batches
 from keras_resnet.data.readers.arrays import as_pixels
 from keras_resnet.data.views import centre_view, to_8_bit
@@ -101,10 +101,30 @@ class Classifier(ABC):
 
     def stream(
         self, read: Callable[[Item], ImageSource], items: Sequence[Item], *, flagged: bool = False
-    ) -> Iterator[np.ndarray | UnreadableImage]:
-        """Each item's probabilities, in order, or the reason that it has none. See `Engine.flagging` for `flagged`."""
-        dct = self.preprocessing.jpeg_dct
-        return self._rows(each_image(lambda item: self.view(load_pixels(read(item), dct)), items), len(items), flagged)
+    ) -> Iterator[Any]:
+        """Each item's answer, in order, or the reason that it has none. See `Engine.flagging` for `flagged`."""
+        return self._answers(each_image, read, items, flagged)
+
+    def finish(self, row: Any, size: tuple[int, int]) -> Any:
+        """An image's answer, from its row of the network's output and its height and width."""
+        return self.task.postprocess(row, size)
+
+    def _answers(
+        self,
+        each: Callable[..., Iterator[Any]],
+        read: Callable[[Any], ImageSource],
+        items: Sequence[Any],
+        flagged: bool,
+    ) -> Iterator[Any]:
+        sizes = {}
+
+        def view(index: int) -> np.ndarray:
+            pixels = load_pixels(source := read(items[index]), self.preprocessing.jpeg_dct)
+            sizes[index] = full_size(source, pixels)
+            return self.view(pixels)
+
+        for index, row in enumerate(self._rows(each(view, range(len(items))), len(items), flagged)):
+            yield row if isinstance(row, UnreadableImage) else self.finish(row, sizes.pop(index))
 
     def _rows(self, views: Iterable[Any], count: int, flagged: bool = False) -> Iterator[np.ndarray | UnreadableImage]:
         def usable(batch: list[Any]) -> list[np.ndarray]:
@@ -131,6 +151,7 @@ class Classifier(ABC):
         """Probabilities of shape (N, classes) for pixels from 0 to 255, PIL images, files, folders or `data.val`.
 
         With `labels`, each image's line of `keras-resnet predict --json`: its "file", "labels" and "scores".
+        Without it, a detector gives each image's `Boxes`, also those under its threshold.
         """
         if top < 1:
             raise UserError(f"top must be 1 or more, not {top}.")
@@ -138,7 +159,7 @@ class Classifier(ABC):
         indices, rows = range(len(items)), list[Any]()
         if isinstance(items, np.ndarray | Split) and _are_small_pixels(items):
             # Handing such an image to a thread takes longer than its view.
-            stream = self._rows((self.view(load_pixels(read(index))) for index in indices), len(indices), labels)
+            stream = self._answers(map, read, indices, labels)
         else:
             stream = self.stream(read, indices, flagged=labels)
         names = items.names if isinstance(items, Split) else items
@@ -146,7 +167,7 @@ class Classifier(ABC):
             if isinstance(row, UnreadableImage):
                 raise UnreadableImage(f"{names[index]}: {row}")
             rows.append(answer(file_of(names[index]), self.task, row, top)[0] if labels else row)
-        return rows if labels else np.reshape(rows, (len(rows), -1 if rows else len(self.class_names)))
+        return rows if labels else self.task.collect(rows)
 
     def embed(self, images: Images) -> np.ndarray:
         """What the last dense layer reads of each image, with shape (N, features). It takes what `predict` does."""

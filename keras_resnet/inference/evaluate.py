@@ -57,7 +57,7 @@ def evaluate(
     names, (part, split) = task.class_names, scored_split(dataset)
     targets = task.targets(model_labels(dataset, split, names))
 
-    summed, usable = np.zeros((len(split), len(names))), np.ones(len(split), bool)
+    summed, usable = dict[int, Any](), np.ones(len(split), bool)
     left_out = dict(dataset.left_out)
     trained, signatures = _training_signatures(runs), np.zeros(len(split), SIGNATURE)
     in_memory = isinstance(split.store, np.ndarray)
@@ -70,13 +70,15 @@ def evaluate(
                 if isinstance(row, UnreadableImage):
                     usable[index], left_out[split.names[index]] = False, str(row)
                 else:
-                    summed[index] += row[order]
+                    # An ensemble's members may list their classes in other orders.
+                    summed[index] = row if classifier is classifiers[0] else summed.get(index, 0) + row[order]
                 bar.update()
     for line in [*dataset.notes, *describe_left_out(left_out)]:
         note(line)
     if not usable.any():
         raise UserError(f"No image of {dataset.source} could be decoded.")
-    result = task.score(summed[usable] / len(classifiers), targets[usable])
+    answers = task.collect([summed[index] for index in np.flatnonzero(usable).tolist()])
+    result = task.score(answers / len(classifiers) if classifiers[1:] else answers, targets[usable])
     result |= {"task": task.name, "split": part, "left_out": left_out}
     trained_on = None
     if trained is not None:

@@ -35,9 +35,10 @@ def predictions(classifier: "Classifier", files: Sequence[Path], top: int) -> It
 
 def answer(file: Path | str | None, task: Task, row: np.ndarray, top: int) -> Result:
     """From a row of a flagged stream. An image in memory has no `file`."""
-    classes = len(task.class_names)
-    unfamiliar = bool(row[classes]) if len(row) > classes else None
-    return result(file, type(task), task.prediction(row[:classes], top), unfamiliar)
+    flagged = task.flags_unfamiliar and len(row) > len(task.class_names)
+    return result(
+        file, type(task), task.prediction(row[:-1] if flagged else row, top), bool(row[-1]) if flagged else None
+    )
 
 
 def result(file: Path | str | None, task: type[Task], prediction: Prediction, unfamiliar: bool | None) -> Result:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import keras
 
 from keras_resnet.models.layers import FusedBatchNormalization
-from keras_resnet.models.names import NORMALISE, stage_name
+from keras_resnet.models.names import FINAL_NORM, NORMALISE, stage_name
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,10 @@ class Stages:
             layer.trainable = layer not in frozen
 
     def freeze_batch_norm(self, frozen: bool = True) -> None:
+        # A detector's head is new, and has no statistics yet that could be kept.
+        new = [layer for layer in self.head if layer.name != FINAL_NORM]
         for layer in self._layers():
-            if isinstance(layer, FusedBatchNormalization):
+            if isinstance(layer, FusedBatchNormalization) and layer not in new:
                 layer.frozen = frozen
 
     def _layers(self) -> list[keras.Layer]:

@@ -6,6 +6,8 @@ from keras_resnet.config.architecture import BRANCH_LAYERS, Architecture
 Place = tuple[int, int]
 
 NORMALISE = "normalise"
+# In v2, the batch norm that closes the last stage.
+FINAL_NORM = "final_bn"
 # Every layer with weights that a block can have.
 WEIGHTED_PARTS = (
     *("conv1", "conv2", "conv3", "bn0", "bn1", "bn2", "bn3", "se_reduce", "se_expand"),

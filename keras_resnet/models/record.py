@@ -4,6 +4,7 @@ import keras
 
 from keras_resnet.config.model import ModelRecord
 from keras_resnet.errors import UserError
+from keras_resnet.models.detector import is_detector
 from keras_resnet.models.heads import FEATURES, LOGITS
 from keras_resnet.models.layers import RecordedRescaling
 from keras_resnet.models.names import NORMALISE
@@ -31,6 +32,8 @@ def set_record(model: keras.Model, record: ModelRecord) -> None:
 
 def classifier_record(model: keras.Model) -> ModelRecord | None:
     """The record whose class names are those of the model's output."""
+    if is_detector(model):
+        return record_of(model)
     if not ends_in_own_classifier(model):
         record, (_, last), *others = record_of(model), *heads(model)
         fitted = record and not others and last.name == record.fitted_layer and isinstance(last, keras.layers.Dense)

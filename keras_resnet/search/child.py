@@ -91,7 +91,7 @@ def _train(space: "Space", store: "SearchStore", spec: "TrialSpec") -> None:
         TrialResult(
             val_score=metrics["val"][job.task.metric],
             val_interval=metrics["val"][f"{job.task.metric}_interval"],
-            val_loss=metrics["val"]["loss"],
+            val_loss=metrics["val"].get("loss", 0),
             out_of_fold=metrics.get("out_of_fold", False),
             steps=metrics["steps"],
             train_seconds=metrics["train_seconds"],

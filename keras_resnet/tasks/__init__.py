@@ -9,27 +9,30 @@ from keras_resnet.config.model import ModelInterface
 from keras_resnet.errors import UserError
 from keras_resnet.tasks.base import UNFAMILIAR, Task
 from keras_resnet.tasks.classify import Classify
+from keras_resnet.tasks.detect import Detect
 from keras_resnet.tasks.multilabel import MultiLabel
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, MultiLabel)}
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, MultiLabel, Detect)}
 
 
 def task_of(interface: ModelInterface) -> Task:
     if interface.task not in TASKS:
         raise UserError(f"The model's task, {interface.task!r}, is unknown to this version. Upgrade keras-resnet.")
-    return TASKS[interface.task](interface.class_names, interface.thresholds)
+    return TASKS[interface.task](interface.class_names, interface.thresholds, interface.preprocessing)
 
 
 def task_of_ensemble(members: Sequence[Task]) -> Task:
     """The first member's classes, with the mean of the members' thresholds."""
     first = members[0]
     for other in members[1:]:
+        for each in first, other:
+            each.require_labels("An ensemble")
         if odd := set(first.class_names) ^ set(other.class_names):
             raise UserError(f"An ensemble's models need the same classes, but only some have {min(odd)!r}.")
         if other.name != first.name:
             raise UserError(f"An ensemble's models need the same task, but have {first.name} and {other.name}.")
     thresholds = [each.thresholds[each.columns_of(first.class_names)] for each in members]
-    return type(first)(first.class_names, np.mean(thresholds, 0))
+    return type(first)(first.class_names, np.mean(thresholds, 0), first.preprocessing)
 
 
 def task_of_reply(row: Mapping[str, Any]) -> type[Task] | None:

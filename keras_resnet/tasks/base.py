@@ -7,12 +7,19 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from keras_resnet.config.defaults import PHOTO_NETWORK
 from keras_resnet.config.model import ModelRecord
+from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.config.settings import RecipeName
+from keras_resnet.data.boxes import Boxes
 from keras_resnet.data.labels import multi_hot
+from keras_resnet.errors import UserError
 
 if TYPE_CHECKING:
     import keras
 
+    from keras_resnet.data.dataset import Dataset
+    from keras_resnet.models.heads import Head
     from keras_resnet.models.pretrained.weights import Weights
 
 # The key, in predictions and among served outputs, of whether an image is unlike the training data.
@@ -48,7 +55,7 @@ class Suspect:
 
 
 class Task(ABC):
-    """`probabilities` and `targets` have a row for each image and a column for each class."""
+    """`probabilities` and `targets` have a row for each image. With labels, that has a column for each class."""
 
     # Stored in models and runs, so it can never change.
     name: ClassVar[str]
@@ -70,22 +77,53 @@ class Task(ABC):
     served_outputs: ClassVar[frozenset[str]]
     # This task's part of a run's report.
     template: ClassVar[str]
+    # The recipe that the task needs, if it has its own, and its pretrained network where the user names none.
+    recipe: ClassVar[RecipeName | None] = None
+    pretrained_network: ClassVar[tuple[tuple[str, Any], ...]] = tuple(PHOTO_NETWORK.items())
 
-    def __init__(self, class_names: Sequence[str], thresholds: Sequence[float] | None = None) -> None:
-        self.class_names = tuple(class_names)
+    def __init__(
+        self,
+        class_names: Sequence[str],
+        thresholds: Sequence[float] | None = None,
+        preprocessing: Preprocessing | None = None,
+    ) -> None:
+        self.class_names, self.preprocessing = tuple(class_names), preprocessing
         self.thresholds = np.full(len(class_names), 0.5) if thresholds is None else np.array(thresholds)
 
     def columns_of(self, names: Sequence[str]) -> list[int]:
         """Where each of these classes is in this task's outputs."""
         return list(range(len(names))) if tuple(names) == self.class_names else list(map(self.class_names.index, names))
 
+    def require_labels(self, what: str) -> None:  # noqa: B027
+        """Refuse `what` unless the task labels whole images."""
+
+    def _only_for_labels(self) -> UserError:
+        return UserError(f"This is for models that label whole images, and this model's task is {self.name!r}.")
+
     # The model
 
-    def build(self, record: ModelRecord, precision: str = "float32") -> "keras.Model":
+    @classmethod
+    def preprocessing_for(cls, data: "Dataset") -> Preprocessing | None:
+        """None where the network's usual one serves."""
+        return None
+
+    def head(self, record: ModelRecord) -> "Head":
         from keras_resnet.models.heads import dense_head
+
+        return dense_head(record, len(self.class_names), self.activation)
+
+    def build(self, record: ModelRecord, precision: str = "float32") -> "keras.Model":
         from keras_resnet.models.network import build
 
-        return build(record, dense_head(record, len(self.class_names), self.activation), precision=precision)
+        return build(record, self.head(record), precision=precision)
+
+    def postprocess(self, output: np.ndarray, size: tuple[int, int]) -> Any:
+        """An image's answer, from the network's output for it and its height and width."""
+        return output
+
+    def collect(self, rows: Sequence[Any]) -> np.ndarray:
+        """Several images' answers as one array."""
+        return np.reshape(rows, (len(rows), -1 if rows else len(self.class_names)))
 
     def model_with(self, weights: "Weights") -> "keras.Model":
         model = self.build(weights.record)
@@ -96,7 +134,13 @@ class Task(ABC):
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
         """From each image's list of class indices."""
+        if len(labels) and isinstance(labels[0], Boxes):
+            raise UserError("The model labels whole images, and the data has boxes. Train a detector on it.")
         return multi_hot(labels, len(self.class_names))
+
+    def batch_targets(self, labels: np.ndarray, split_labels: np.ndarray) -> np.ndarray:
+        """What the loss takes for images that are not augmented. All batches of the split get one shape."""
+        return self.targets(labels)
 
     def sparse_targets(self, targets: np.ndarray) -> np.ndarray:
         """The same targets as class numbers, for a user's own loss, where the task `has_sparse_targets`."""
@@ -106,21 +150,24 @@ class Task(ABC):
     def loss(self, label_smoothing: float = 0) -> "keras.losses.Loss":
         """On logits: a loss on clipped probabilities has no gradient where it is most wrong."""
 
-    @abstractmethod
     def accuracy_metric(self) -> "keras.metrics.Metric":
         """On logits, and named "accuracy"."""
+        raise self._only_for_labels()
 
-    @abstractmethod
+    def training_metrics(self) -> list["keras.metrics.Metric"]:
+        return [self.accuracy_metric()]
+
     def calibration(self, scores: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
         """The slope, and each class's offset, that make logits of a regression's out-of-fold scores."""
+        raise self._only_for_labels()
 
-    @abstractmethod
     def activate(self, logits: np.ndarray) -> np.ndarray:
         """The `activation` in NumPy: from logits to probabilities."""
+        raise self._only_for_labels()
 
-    @abstractmethod
     def logits(self, probabilities: np.ndarray) -> np.ndarray:
         """The inverse of `activate`."""
+        raise self._only_for_labels()
 
     def centred(self, values: np.ndarray) -> np.ndarray:
         """A head's kernel or bias, without any part that all classes share and that changes no probability."""
@@ -132,21 +179,21 @@ class Task(ABC):
 
     # Scores
 
-    @abstractmethod
     def decisions(self, probabilities: np.ndarray) -> np.ndarray:
         """True for each class that is predicted."""
+        raise self._only_for_labels()
 
-    @abstractmethod
     def losses(self, probabilities: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Each image's cross-entropy."""
+        raise self._only_for_labels()
 
     def hits(self, probabilities: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """True for each image whose prediction is wholly right."""
         return (self.decisions(probabilities) == (targets > 0)).all(1)
 
-    @abstractmethod
     def scorable(self, has_unknown: np.ndarray) -> np.ndarray:
         """True for each image that can be scored, given which have a label that the model lacks."""
+        raise self._only_for_labels()
 
     def limited_to(
         self, columns: list[int], probabilities: np.ndarray, targets: np.ndarray
@@ -156,11 +203,11 @@ class Task(ABC):
 
     @abstractmethod
     def epoch_metrics(self, probabilities: np.ndarray, targets: np.ndarray) -> dict[str, float]:
-        """For a run's history: "loss", "accuracy" and the `history_column`."""
+        """For a run's history: at least the `history_column`."""
 
     @abstractmethod
     def score(self, probabilities: np.ndarray, targets: np.ndarray) -> Scores:
-        """For `evaluate`: at least "count", "loss", the `metric`, and its 95% interval as f"{metric}_interval"."""
+        """For `evaluate`: at least "count", the `metric`, and its 95% interval as f"{metric}_interval"."""
 
     @classmethod
     def describe(cls, scores: Scores, key: str | None = None) -> str:
@@ -184,32 +231,32 @@ class Task(ABC):
         """One image's line of `predict --json`, with "labels" and "scores", best first."""
 
     @classmethod
-    @abstractmethod
     def csv_cells(cls, prediction: Prediction) -> tuple[Any, Any, Any]:
         """The label, index and score columns of `predict --csv`."""
+        raise NotImplementedError
 
-    @abstractmethod
     def serve(self, probabilities: Any, ok: Any) -> dict[str, Any]:
         """An export's `served_outputs`, as TensorFlow tensors. `ok` is false for an image that failed to decode."""
+        raise self._only_for_labels()
 
     @classmethod
-    @abstractmethod
     def served_prediction(cls, row: Mapping[str, Any], top: int) -> Prediction:
         """The `prediction` that a server's row stands for."""
+        raise NotImplementedError
 
     # Reports
 
-    @abstractmethod
     def mistakes(self, probabilities: np.ndarray, targets: np.ndarray, count: int) -> list[Mistake]:
         """The most confident, worst first."""
+        raise self._only_for_labels()
 
-    @abstractmethod
     def suspects(self, logits: np.ndarray, targets: np.ndarray) -> list[Suspect]:
         """The images whose out-of-fold logits contradict their labels, worst first."""
+        raise self._only_for_labels()
 
-    @abstractmethod
     def explained_class(self, probabilities: np.ndarray) -> np.ndarray:
         """For each image, the class whose Grad-CAM explains its prediction."""
+        raise self._only_for_labels()
 
     def report_values(self, probabilities: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
         """What the `template` needs beside the scores."""

@@ -35,9 +35,10 @@ class Classify(Task):
     template = "classify.html"
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
+        targets = super().targets(labels)
         if any(len(row) != 1 for row in labels):
             raise UserError("The model gives one class an image, but the data has several labels an image, or none.")
-        return super().targets(labels)
+        return targets
 
     def sparse_targets(self, targets: np.ndarray) -> np.ndarray:
         return targets.argmax(1).astype(np.int32)

@@ -76,10 +76,12 @@ def training_model(
     if resident.is_faster(runtime) and resident.fits_on_device(loader):
         loader = resident.CropIndices.of(loader)
         ends = resident.fed_by(loader, *ends)
-    return _compiled(*ends, loader.recipe, task, runtime), loader
+    return _compiled(network, *ends, loader.recipe, task, runtime), loader
 
 
-def _compiled(inputs: Any, logits: Any, recipe: Recipe, task: Task, runtime: Runtime) -> keras.Model:
+def _compiled(
+    network: keras.Model, inputs: Any, logits: Any, recipe: Recipe, task: Task, runtime: Runtime
+) -> keras.Model:
     mirrored = runtime.backend == "tensorflow" and runtime.devices > 1
     kind = keras.Model
     if mirrored and runtime.xla:
@@ -89,10 +91,10 @@ def _compiled(inputs: Any, logits: Any, recipe: Recipe, task: Task, runtime: Run
     model = kind(inputs=inputs, outputs=logits)
     if recipe.small_steps:
         model.input_spec = keras.layers.InputSpec(ndim=4)
-    optimizer = make_optimizer(recipe, runtime.precision)
+    optimizer = make_optimizer(recipe, runtime.precision, network)
     if runtime.precision == "mixed_float16":
         optimizer = loss_scaled(optimizer)
-    loss, metrics = task.loss(recipe.label_smoothing), [task.accuracy_metric()]
+    loss, metrics = task.loss(recipe.label_smoothing), task.training_metrics()
     model.compile(optimizer, loss, metrics=metrics, jit_compile=runtime.xla and not mirrored)
     optimizer.build(model.trainable_variables)
     return model

@@ -6,7 +6,7 @@ from functools import cached_property
 import keras
 
 from keras_resnet.config.architecture import SMALL_IMAGE, NetworkOptions
-from keras_resnet.config.defaults import DEPTH, PHOTO_NETWORK, PHOTO_PREPROCESSING, default_family
+from keras_resnet.config.defaults import DEPTH, PHOTO_PREPROCESSING, default_family
 from keras_resnet.config.model import ModelRecord, transfer_head
 from keras_resnet.config.preprocessing import IMAGENET, Preprocessing
 from keras_resnet.config.recipe import resolve_recipe, usual_phases
@@ -22,7 +22,7 @@ from keras_resnet.runs import is_run
 from keras_resnet.runtime.devices import find_devices
 from keras_resnet.runtime.gpus import find_gpus
 from keras_resnet.runtime.seeds import own_random_state
-from keras_resnet.tasks import Task, task_of
+from keras_resnet.tasks import TASKS, Task, task_of
 from keras_resnet.training.initialization import apply_head_start
 from keras_resnet.training.kept_head import KeptHead
 
@@ -73,10 +73,12 @@ def same_classifier(weights: Weights, data: Dataset) -> bool:
 
 def starting_weights(settings: TrainSettings, data: Dataset, earlier: Plan | None = None) -> Weights:
     """Photos start from ImageNet and arrays from scratch. The record has the preprocessing that fits this data."""
+    check_recipe(settings, data)
     name = settings.starting_weights(photos=data.photos)
     if name == "imagenet" and settings.depth is None and settings.stages is None:
         # A run that resumes keeps the network that was the default when it began.
-        network = {key: getattr(earlier.architecture, key) for key in PHOTO_NETWORK} if earlier else PHOTO_NETWORK
+        network = dict(TASKS[data.task].pretrained_network)
+        network = {key: getattr(earlier.architecture, key) for key in network} if earlier else network
         candidate = settings.replace(**network | settings.given(NetworkOptions))
         settings = candidate if has_imagenet_weights(candidate) else settings
     if settings.depth is None and settings.stages is None and name in ("none", "imagenet"):
@@ -108,6 +110,8 @@ def starting_weights(settings: TrainSettings, data: Dataset, earlier: Plan | Non
 
 def weights_for_any_network(settings: TrainSettings, data: Dataset) -> Weights:
     """For data that is prepared before its network is chosen: no tensors, and the recipe's usual preprocessing."""
+    if settings.recipe == "detect":
+        return starting_weights(settings.replace(weights="none"), data)
     if settings.recipe != "finetune":
         return starting_weights(settings, data)
     weights = starting_weights(settings.replace(recipe="fast"), data)
@@ -115,10 +119,24 @@ def weights_for_any_network(settings: TrainSettings, data: Dataset) -> Weights:
     return weights.changed(preprocessing=_fitted_to(data, usual, settings))
 
 
+def check_recipe(settings: TrainSettings, data: Dataset) -> None:
+    own = TASKS[data.task].recipe
+    if own and settings.recipe not in (None, own):
+        raise UserError(f"This data needs the {own} recipe. Leave out --recipe; --weights none trains from scratch.")
+    if not own and settings.recipe == "detect":
+        raise UserError(f"The detect recipe needs boxes, and {data.source} has none.")
+    if own and settings.resize == "crop":
+        raise UserError("A crop would hide objects from a detector. Give --resize pad or stretch.")
+
+
 def recipe_name(settings: TrainSettings, weights: Weights, data: Dataset) -> RecipeName:
     # A run that has grown, or a small net that goes on with its own classes, trains all its layers.
     continues = same_classifier(weights, data) and weights.record.architecture.family == "cifar"
-    return settings.recipe or ("fast" if not weights.source or continues or weights.grown else "finetune")
+    return (
+        settings.recipe
+        or TASKS[data.task].recipe
+        or ("fast" if not weights.source or continues or weights.grown else "finetune")
+    )
 
 
 def make_job(weights: Weights, data: Dataset, settings: TrainSettings) -> Job:
@@ -168,6 +186,8 @@ def _scratch_preprocessing(settings: TrainSettings, data: Dataset) -> Preprocess
 
 def _fitted_to(data: Dataset, usual: Preprocessing, settings: TrainSettings) -> Preprocessing:
     """The usual preprocessing at the size asked for, keeping whole pictures where a crop would lose much of them."""
+    if "train" in data.splits:
+        usual = TASKS[data.task].preprocessing_for(data) or usual
     height, width = settings.height_and_width or (usual.height, usual.width)
     resize = settings.resize or usual.resize
     if settings.resize is None and resize == "crop" and data.is_elongated(height, width):

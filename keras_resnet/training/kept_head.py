@@ -19,7 +19,7 @@ NEARLY_ALL = 0.9
 
 def shared_classes(weights: Weights, data: Dataset) -> dict[int, int]:
     """From each class of the data that the weights know, to its column there."""
-    known = weights.record.class_names if weights.record.task == data.task else ()
+    known = weights.record.class_names if weights.record.task == data.task and LOGITS in weights.tensors else ()
     matches = (match_name(name, known) for name in data.class_names)
     return {label: known.index(name) for label, name in enumerate(matches) if name is not None}
 

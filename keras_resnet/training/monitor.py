@@ -84,7 +84,8 @@ class Monitor(keras.callbacks.Callback):
         state.seconds, self.clock = state.seconds + now - self.clock, now
         if not math.isfinite(logs["loss"]):
             raise Diverged(checkpoint.DIVERGED.format(step=state.step))
-        means = (1, logs["loss"], logs["accuracy"])
+        self.has_accuracy = "accuracy" in logs
+        means = (1, logs["loss"], logs.get("accuracy", 0))
         state.sums = [before + self.since_reset * mean for before, mean in zip(self.earlier, means, strict=True)]
         self.bar.set_postfix_str(f"loss {logs['loss']:.3f}", refresh=False)
         self.bar.update(self.running)
@@ -117,9 +118,11 @@ class Monitor(keras.callbacks.Callback):
     def _end_epoch(self, model: keras.Model) -> None:
         state = self.state
         steps, loss, accuracy = state.sums
-        row = {"step": state.step, "loss": loss / steps, "accuracy": accuracy / steps}
+        row = {"step": state.step, "loss": loss / steps} | ({"accuracy": accuracy / steps} if self.has_accuracy else {})
+        due = (len(state.history) + 1) % self.recipe.validate_every == 0 or state.step == self.recipe.steps
         with self.trainer.devices.alone():
-            row |= self.validation()
+            # A callback may watch any epoch's validation.
+            row |= self.validation() if due or self.callbacks else {}
             row |= {"learning_rate": float(Schedule(self.recipe)(state.step - 1)), "seconds": round(state.seconds, 2)}
         state.history.append(row)
         left = tqdm.format_interval(state.seconds / state.step * (self.stop - state.step))

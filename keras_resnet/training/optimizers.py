@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from keras_resnet.config.recipe import Recipe
+from keras_resnet.models.backbone import Stages
 from keras_resnet.runtime.private import UpdatesTogether, slot_index
 
 register = keras.saving.register_keras_serializable("keras_resnet")
@@ -108,10 +109,36 @@ class ConvMuon(UpdatesTogether, keras.optimizers.Optimizer):
         return ops.reshape(ops.cast(x, "float32"), kernels.shape) * math.sqrt(max(1, filters / fan_in))
 
 
-def make_optimizer(recipe: Recipe, precision: str = "float32") -> keras.optimizers.Optimizer:
+@register
+class TwoRateAdamW(keras.optimizers.AdamW):
+    """A new head needs a higher rate than pretrained layers can bear. All but the `head_layers` get a share of it."""
+
+    def __init__(self, head_layers: list[str], backbone_rate: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.head_layers, self.backbone_rate = tuple(head_layers), backbone_rate
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "head_layers": list(self.head_layers), "backbone_rate": self.backbone_rate}
+
+    def build(self, variables: list[Any]) -> None:
+        super().build(variables)
+        self.shares = tuple(
+            1 if set(v.path.split("/")) & set(self.head_layers) else self.backbone_rate for v in variables
+        )
+
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        super().update_step(gradient, variable, learning_rate * self.shares[slot_index(self, variable)])
+
+
+def make_optimizer(
+    recipe: Recipe, precision: str = "float32", network: keras.Model | None = None
+) -> keras.optimizers.Optimizer:
     shared: dict[str, Any] = {"learning_rate": Schedule(recipe)}
     if recipe.weight_averaging:
         shared |= {"use_ema": True, "ema_momentum": recipe.weight_averaging}
+    if network and recipe.backbone_rate != 1:
+        head = [layer.name for layer in Stages(network).head if layer.weights]
+        return TwoRateAdamW(head, recipe.backbone_rate, weight_decay=recipe.weight_decay, **shared)
     if recipe.optimizer == "adamw":
         return keras.optimizers.AdamW(weight_decay=recipe.weight_decay, **shared)
     if recipe.optimizer == "sgd":

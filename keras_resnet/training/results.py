@@ -33,7 +33,7 @@ def score(
     """The finished record, with thresholds from validation and the named splits' scores, and their probabilities."""
     probabilities = {part: trainer.final_probabilities(part) for part in parts if part in trainer.splits}
     targets = {part: trainer.task.targets(trainer.scored[part].labels) for part in probabilities}
-    if not all(np.isfinite(each).all() for each in probabilities.values()):
+    if not all(each.dtype == object or np.isfinite(each).all() for each in probabilities.values()):
         raise Diverged(DIVERGED.format(step=record.settings.recipe.steps))
     if "val" in probabilities:
         record = record.replace(thresholds=trainer.task.choose_thresholds(probabilities["val"], targets["val"]))

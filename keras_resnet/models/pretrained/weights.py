@@ -1,5 +1,6 @@
 """A network's record with its tensors, apart from any Keras model."""
 
+import operator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from keras_resnet.config.model import ModelRecord
 from keras_resnet.errors import UserError
-from keras_resnet.models.backbone import leaf_layers
+from keras_resnet.models.backbone import Stages, leaf_layers
 from keras_resnet.models.heads import LOGITS
 from keras_resnet.models.names import WEIGHTED_PARTS, layer_name, places
 
@@ -39,18 +40,24 @@ class Weights:
         return float(np.median([values[0].std() for values in found if values and values[0].ndim == 4]))
 
     def load_into(self, model: keras.Model, *, head: bool) -> None:
-        """Set every layer, or none. Without `head`, the classifier keeps its fresh weights."""
-        layers = [layer for layer in _weighted(model) if head or layer.name != LOGITS]
+        """Set every layer, or none. Without `head`, the classifier stays fresh, as do head layers that these lack."""
+        fresh = [] if head else [each for each in Stages(model).head if each.name == LOGITS or not self._fits(each)]
+        layers = [layer for layer in _weighted(model) if layer not in fresh]
         for layer in layers:
-            wanted = [tuple(weight.shape) for weight in layer.weights]
-            found = [tensor.shape for tensor in self.tensors.get(layer.name, [])]
-            if wanted != found:
+            if not self._fits(layer):
+                wanted, found = self._shapes(layer)
                 raise UserError(
                     f"{self.source} doesn't fit: layer {layer.name} needs shapes {wanted}, and has {found}."
                 )
         for layer in layers:
             for weight, tensor in zip(layer.weights, self.tensors[layer.name], strict=True):
                 weight.assign(tensor)
+
+    def _shapes(self, layer: keras.Layer) -> tuple[list[Any], list[Any]]:
+        return [tuple(w.shape) for w in layer.weights], [tensor.shape for tensor in self.tensors.get(layer.name, [])]
+
+    def _fits(self, layer: keras.Layer) -> bool:
+        return operator.eq(*self._shapes(layer))
 
 
 def tensors_of(model: keras.Model) -> Tensors:

@@ -1,6 +1,7 @@
 """`kr.dataset`: the reading, splits, cache and augmentation of `train`, as inputs of `model.fit`."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal, Unpack
 
 import keras
@@ -19,6 +20,7 @@ from keras_resnet.data.store import TemporaryFolder
 from keras_resnet.errors import UserError
 from keras_resnet.models.record import final_dense
 from keras_resnet.runtime.seeds import own_random_state
+from keras_resnet.tasks import TASKS
 from keras_resnet.training.job import Job, make_job, weights_for_any_network
 from keras_resnet.training.preparation import prepare_data
 from keras_resnet.training.ridge import RidgeHead
@@ -98,7 +100,7 @@ def dataset(
     settings = TrainSettings.gather(None, options)
     opened, cache = open_data(data, settings), TemporaryFolder()
     settings = settings.replace(
-        recipe=settings.recipe or ("finetune" if opened.photos else "fast"),
+        recipe=settings.recipe or TASKS[opened.task].recipe or ("finetune" if opened.photos else "fast"),
         balance_classes=bool(settings.balance_classes),
     )
     weights = weights_for_any_network(settings, opened)
@@ -112,8 +114,8 @@ def dataset(
     def finish(targets: np.ndarray) -> np.ndarray:
         return task.sparse_targets(targets) if label_mode == "int" else targets
 
-    def encode(labels: np.ndarray) -> np.ndarray:
-        return finish(task.targets(labels))
+    def encode(part: str, labels: np.ndarray) -> np.ndarray:
+        return finish(task.batch_targets(labels, splits[part].labels))
 
     names = ClassNames(job.record.interface)
     originals = opened.with_recorded_split({part: split.names.tolist() for part, split in splits.items()})
@@ -121,7 +123,9 @@ def dataset(
         part: (names, replace(originals, splits={"train": split}), cache) for part, split in originals.splits.items()
     }
     val, test = (
-        EvaluationBatches(splits[part], encode, plan.recipe.batch_size, *shared[part]) if part in splits else None
+        EvaluationBatches(splits[part], partial(encode, part), plan.recipe.batch_size, *shared[part])
+        if part in splits
+        else None
         for part in ("val", "test")
     )
     counts = {part: len(splits[part]) for part in PARTS if part in splits}

@@ -13,7 +13,7 @@ from keras_resnet.models.record import networks_in, record_of
 from keras_resnet.runtime.loss_scaling import loss_scaled
 from keras_resnet.training.optimizers import Schedule, make_optimizer
 
-RecipeName = Literal["finetune", "fast", "paper"]
+RecipeName = Literal["finetune", "fast", "paper", "detect"]
 
 
 def optimizer(
@@ -29,6 +29,7 @@ def optimizer(
 
     Args:
         recipe: "finetune" is AdamW at a rate that fits the network's weights, "fast" is Muon, and "paper" is SGD.
+            "detect" is AdamW, with the backbone at a rate that fits its weights.
         model: from a builder, or your own model with one inside.
         batches: the training data set, such as `data.train`, or the number of steps in an epoch.
         epochs: as given to `fit`. After them the learning rate is zero.
@@ -37,7 +38,7 @@ def optimizer(
     """
     resolved = _recipe(recipe, model, batches, epochs, learning_rate, weight_decay)
     precision = networks_in(model)[0].dtype_policy.name
-    made = make_optimizer(resolved, precision)
+    made = make_optimizer(resolved, precision, networks_in(model)[0])
     return loss_scaled(made) if precision == "mixed_float16" else made
 
 

@@ -1,0 +1,82 @@
+"""COCO's scores of predicted boxes, from pycocotools."""
+
+import contextlib
+import copy
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from keras_resnet.data.boxes import CROWD, PLAIN, Boxes
+
+COCO_DETECTIONS = 100
+RESAMPLES, RESAMPLED_IMAGES = 40, 300
+
+
+class Scored:
+    """`precision` has an axis for the IoUs from 0.5 to 0.95, the recalls and the classes. It is -1 without boxes."""
+
+    def __init__(self, predicted: Sequence[Boxes], truth: Sequence[Boxes], classes: int) -> None:
+        from pycocotools.cocoeval import COCOeval
+
+        self.predicted, self.truth, self.classes = predicted, truth, classes
+        sizes = [each.size for each in truth]
+        # pycocotools prints each of its steps.
+        with contextlib.redirect_stdout(io.StringIO()):
+            self._coco = COCOeval(_as_coco(truth, sizes, classes), _as_coco(predicted, sizes, classes), "bbox")
+            params = self._coco.params
+            params.areaRng, params.areaRngLbl, params.maxDets = [[0, np.inf]], ["all"], [COCO_DETECTIONS]
+            self._coco.evaluate()
+        self.precision = self.precision_on(range(len(truth)))
+
+    def precision_on(self, images: Sequence[int]) -> np.ndarray:
+        """On these images, which may repeat."""
+        coco, count = copy.copy(self._coco), len(self.truth)
+        coco.evalImgs = [self._coco.evalImgs[label * count + n] for label in range(self.classes) for n in images]
+        coco.params = copy.copy(coco.params)
+        coco.params.imgIds, coco._paramsEval = list(range(len(images))), coco.params
+        with contextlib.redirect_stdout(io.StringIO()):
+            coco.accumulate()
+        return coco.eval["precision"][..., 0, 0]
+
+    def interval(self) -> list[float]:
+        """mAP's 95% interval, from its spread over bootstrap samples of the images."""
+        count, rng = len(self.truth), np.random.default_rng(0)
+        samples = rng.integers(count, size=(RESAMPLES, min(count, RESAMPLED_IMAGES)))
+        error = np.std([mean_of(self.precision_on(each)) for each in samples]) * np.sqrt(samples.shape[1] / count)
+        return np.clip(mean_of(self.precision) + np.array([-1.96, 1.96]) * error, 0, 1).tolist()
+
+    def matches(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """At IoU 0.5: each prediction's 1 (right), 0 (false) or -1 (ignored), and each true box's finder or -1."""
+        outcomes, finders = np.full(len(self.predicted[index].classes), -1), np.full(len(self.truth[index].classes), -1)
+        for result in filter(None, self._coco.evalImgs[index :: len(self.truth)]):
+            found = [self._coco.cocoDt.anns[number]["row"] for number in result["dtIds"]]
+            outcomes[found] = np.where(result["dtIgnore"][0], -1, result["dtMatches"][0] > 0)
+            for number, finder in zip(result["gtIds"], result["gtMatches"][0], strict=True):
+                if finder:
+                    finders[self._coco.cocoGt.anns[number]["row"]] = self._coco.cocoDt.anns[int(finder)]["row"]
+        return outcomes, finders
+
+
+def mean_of(precision: np.ndarray) -> float:
+    return float(precision[precision >= 0].mean()) if (precision >= 0).any() else 0.0
+
+
+def _as_coco(images: Sequence[Boxes], sizes: Sequence[tuple[int, int]], classes: int) -> Any:
+    from pycocotools.coco import COCO
+
+    annotations: list[dict[str, Any]] = []
+    for image, (boxes, size) in enumerate(zip(images, sizes, strict=True)):
+        corners = (boxes.corners * np.tile(size[::-1], 2)).tolist()
+        rows = zip(corners, boxes.classes.tolist(), boxes.marks.tolist(), boxes.scores.tolist(), strict=True)
+        for row, ((left, top, right, bottom), label, mark, score) in enumerate(rows):
+            box = {"bbox": [left, top, right - left, bottom - top], "category_id": label, "score": score, "row": row}
+            # An area out of range is how pycocotools ignores a box without making it a crowd.
+            flags = {"iscrowd": int(mark == CROWD), "area": 1 if mark == PLAIN else -1}
+            annotations.append({"id": len(annotations) + 1, "image_id": image, **box, **flags})
+    coco = COCO()
+    listed = {"images": range(len(images)), "categories": range(classes)}
+    coco.dataset = {key: [{"id": n} for n in numbers] for key, numbers in listed.items()} | {"annotations": annotations}
+    coco.createIndex()
+    return coco

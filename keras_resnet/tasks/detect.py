@@ -1,0 +1,168 @@
+"""Boxes around objects. A split's `probabilities` and `targets` are arrays of `Boxes`."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from keras_resnet.config.defaults import DEPTH
+from keras_resnet.config.model import ModelRecord
+from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.data.boxes import PLAIN, Boxes, most_boxes, placement
+from keras_resnet.errors import UserError
+from keras_resnet.tasks.base import Prediction, Scores, Table, Task, percent
+from keras_resnet.tasks.coco_scores import Scored, mean_of
+
+if TYPE_CHECKING:
+    import keras
+
+    from keras_resnet.data.dataset import Dataset
+    from keras_resnet.models.heads import Head
+
+# Of boxes of one class that overlap by more than this IoU, only the best stays.
+NMS_IOU = 0.6
+MIN_SCORE, MAX_DETECTIONS = 0.02, 300
+# The input's longer side grows past the usual one until nearly all boxes are two of the finest cells wide.
+USUAL_SIDE, LARGEST_SIDE, SMALL_BOX, STRIDE = 320, 640, 16, 32
+
+
+class Detect(Task):
+    name, activation = "detect", "none"
+    metric, metric_title, history_column, class_metric = "map", "mAP", "map", "map"
+    served_outputs = frozenset({"boxes", "labels", "scores", "count"})
+    template = "detect.html"
+    recipe, pretrained_network = "detect", (("depth", DEPTH["imagenet"]), ("shortcut", "B"))
+
+    def require_labels(self, what: str) -> None:
+        raise UserError(f"{what} doesn't apply to a detector: it is for models that label whole images.")
+
+    # The model
+
+    @classmethod
+    def preprocessing_for(cls, data: "Dataset") -> Preprocessing:
+        """The pictures' own aspect, at a size that follows from the training boxes."""
+        labels = data.splits["train"].labels
+        sizes = np.array([boxes.size for boxes in labels])
+        extents = np.concatenate([(b.pixels[:, 2:] - b.pixels[:, :2]) / max(b.size) for b in labels])
+        small = np.quantile(np.sqrt(extents.prod(1)), 0.05) if len(extents) else 1
+        side = min(LARGEST_SIDE, max(min(USUAL_SIDE, np.median(sizes.max(1))), SMALL_BOX / small))
+        shares = np.quantile(sizes / sizes.max(1, keepdims=True), 0.8, axis=0)
+        height, width = (STRIDE * math.ceil(share * side / STRIDE) for share in shares)
+        return Preprocessing(height=height, width=width, pad=True)
+
+    def head(self, record: ModelRecord) -> "Head":
+        from keras_resnet.models.detector import detection_head
+
+        return detection_head(len(self.class_names))
+
+    def postprocess(self, output: np.ndarray, size: tuple[int, int]) -> Boxes:
+        """All detections in a picture of this size, best first."""
+        from keras_resnet.data.augmentation import opencv
+        from keras_resnet.models.detector import CLASSES, CORNERS
+
+        assert self.preprocessing
+        cells, classes = np.nonzero(output[:, CLASSES] > MIN_SCORE)
+        corners, scores = output[cells, CORNERS].astype(float), output[:, CLASSES][cells, classes]
+        # OpenCV takes left, top, width and height. It keeps classes apart only for boxes with no negative corner.
+        rectangles = np.hstack([corners[:, :2] - corners.min(initial=0), corners[:, 2:] - corners[:, :2]])
+        kept = opencv().dnn.NMSBoxesBatched(rectangles, scores, classes.astype(np.int32), 0, NMS_IOU)
+        found = Boxes(corners, classes, np.full(len(cells), PLAIN), scores, self.preprocessing.shape[:2])
+        found = found.take(np.array(kept[:MAX_DETECTIONS], int))
+        return found.out_of(placement(size, self.preprocessing), size)
+
+    def collect(self, rows: Sequence[Any]) -> np.ndarray:
+        return np.fromiter(rows, object)
+
+    # Training
+
+    def targets(self, labels: np.ndarray) -> np.ndarray:
+        if len(labels) and not isinstance(labels[0], Boxes):
+            raise UserError("The model is a detector, and the data has no boxes. Give VOC, COCO or YOLO annotations.")
+        return labels
+
+    def batch_targets(self, labels: np.ndarray, split_labels: np.ndarray) -> np.ndarray:
+        assert self.preprocessing
+        size, slots = self.preprocessing.shape[:2], most_boxes(split_labels)
+        return np.stack([each.into(placement(each.size, self.preprocessing), size).packed(slots) for each in labels])
+
+    def loss(self, label_smoothing: float = 0) -> "keras.losses.Loss":
+        from keras_resnet.models.detection_loss import DetectionLoss
+
+        return DetectionLoss(from_logits=True)
+
+    def training_metrics(self) -> list["keras.metrics.Metric"]:
+        return []
+
+    def choose_thresholds(self, probabilities: np.ndarray, targets: np.ndarray) -> tuple[float, ...] | None:
+        """The best F1 at IoU 0.5. The classes share it, because a rare one has too few boxes for its own."""
+        scored = self._scored(probabilities, targets)
+        outcomes = np.concatenate([scored.matches(index)[0] for index in range(len(targets))])
+        scores = np.concatenate([boxes.scores for boxes in probabilities])[outcomes >= 0]
+        order = np.argsort(-scores)
+        found, wanted = np.cumsum(outcomes[outcomes >= 0][order]), sum((b.marks == PLAIN).sum() for b in targets)
+        if not found.any():
+            return None
+        best = int(np.argmax(found / (np.arange(1, len(found) + 1) + wanted)))
+        # Midway between the last score that is kept and the next.
+        return (float(np.r_[scores[order], MIN_SCORE][best : best + 2].mean()),) * len(self.class_names)
+
+    # Scores
+
+    def epoch_metrics(self, probabilities: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+        precision = self._scored(probabilities, targets).precision
+        return {"map": mean_of(precision), "map50": mean_of(precision[0])}
+
+    def hits(self, probabilities: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """True for each image whose confident boxes find all its objects, and nothing else."""
+        scored = self._scored(self.collect(list(map(self.confident, probabilities))), targets)
+        matches = (scored.matches(index) for index in range(len(targets)))
+        pairs = zip(matches, targets, strict=True)
+        return np.array([outcomes.all() and (finders[b.marks == PLAIN] >= 0).all() for (outcomes, finders), b in pairs])
+
+    def score(self, probabilities: np.ndarray, targets: np.ndarray) -> Scores:
+        """A class that no scored image has a box of is in neither mean."""
+        scored = self._scored(probabilities, targets)
+        counts = np.bincount(np.concatenate([b.classes[b.marks == PLAIN] for b in targets]), minlength=scored.classes)
+
+        def means(precision: np.ndarray) -> dict[str, float]:
+            return {"map": mean_of(precision), "map50": mean_of(precision[0])}
+
+        classes = [
+            {
+                "name": name,
+                **(means(scored.precision[..., n]) if count else {"map": None, "map50": None}),
+                "count": count,
+            }
+            for n, (name, count) in enumerate(zip(self.class_names, counts.tolist(), strict=True))
+        ]
+        return means(scored.precision) | {"map_interval": scored.interval(), "count": len(targets), "classes": classes}
+
+    def _scored(self, probabilities: np.ndarray, targets: np.ndarray) -> Scored:
+        return Scored(list(probabilities), list(targets), len(self.class_names))
+
+    @classmethod
+    def summary(cls, scores: Scores) -> list[str]:
+        return [f"mAP: {cls.describe(scores)}", f"mAP at IoU 0.5: {scores['map50']:.2%}"]
+
+    @classmethod
+    def class_table(cls, scores: Scores) -> Table:
+        rows = [(row["name"], percent(row["map"]), percent(row["map50"]), row["count"]) for row in scores["classes"]]
+        return ("class", "average precision", "at IoU 0.5", "boxes"), list(rows)
+
+    # Predictions
+
+    def confident(self, boxes: Boxes) -> Boxes:
+        # In float32, as an export compares them.
+        return boxes.take(boxes.scores.astype(np.float32) >= self.thresholds.astype(np.float32)[boxes.classes])
+
+    def prediction(self, probabilities: Any, top: int) -> Prediction:
+        """All the confident boxes, however many."""
+        boxes = self.confident(probabilities)
+        labels = [self.class_names[label] for label in boxes.classes]
+        return {"boxes": boxes.pixels.round(2).tolist(), "labels": labels, "scores": boxes.scores.tolist()}
+
+    # Reports
+
+    def mistakes(self, probabilities: np.ndarray, targets: np.ndarray, count: int) -> list[Any]:
+        return []
