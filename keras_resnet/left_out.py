@@ -12,6 +12,7 @@ CAUSES = {
     r"(\d+x\d+ pixels is )?past the limit": "past the limit of pixels",
     r"has \d+ ": "a TIFF with extra bands or pages",
     r"\d+ images in no split": "a folder of images in no split, class folder or list",
+    r"\d+ images without annotations": "a folder of images without annotations",
 }
 
 

@@ -21,7 +21,10 @@ from keras_resnet.config.settings import RecipeOptions, TrainSettings
 from keras_resnet.config.stored import Precision
 from keras_resnet.console import printable
 
-DATA_HELP = "a folder of images, a CSV or text list, a .zip or .npz file, tfds:NAME or digits"
+DATA_HELP = (
+    "a folder of images with classes or boxes (VOC, COCO, YOLO), a CSV or text list, a COCO .json or YOLO .yaml file, "
+    "a .zip or .npz file, tfds:NAME or digits"
+)
 MODEL_HELP = "a run, a search, an export, a .keras file, or a hub name such as timm/resnet18.a1_in1k"
 NUMBER = re.compile(r"-|[-+]?[\d,.]+(e[-+]\d+)?%?")
 # A table's column is its heading and then its cells. In a terminal, columns stand `GAP` apart.

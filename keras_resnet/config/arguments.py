@@ -34,6 +34,7 @@ class DataArguments(TypedDict, total=False):
     group_column: str | None
     split_column: str | None
     class_level: Sequence[int] | int | None
+    boxes: bool | None
 
 
 class DatasetArguments(DataArguments, total=False):

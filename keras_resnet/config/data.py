@@ -27,6 +27,9 @@ class DataOptions(Record):
     class_level: Annotated[tuple[PositiveInt, ...], CommaList] | None = Field(
         default=None, description="which folders of a tree are the classes: 1 for the top ones, 1,2 to join two levels"
     )
+    boxes: bool | None = Field(
+        default=None, description="whether the boxes are the labels, in a folder whose images also have classes"
+    )
 
 
 class SplitOptions(DataOptions):

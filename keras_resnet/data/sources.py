@@ -12,6 +12,7 @@ from keras_resnet.console import working
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.data.readers.archives import read_zip
 from keras_resnet.data.readers.arrays import digits, from_arrays, read_npz
+from keras_resnet.data.readers.boxes.files import BOX_SUFFIXES, read_box_file
 from keras_resnet.data.readers.folders import read_folder
 from keras_resnet.data.readers.lists import read_list
 from keras_resnet.data.readers.streams import read_streams, streams_in
@@ -27,7 +28,10 @@ class Prepared(Protocol):
 
 # The iterables are tf.data's and Keras's data sets.
 DataLike = str | os.PathLike[str] | Mapping[str, Any] | Iterable[Any] | Prepared
-KINDS = "a folder of images, a .csv or .txt list, a .zip or .npz file, tfds:NAME or digits"
+KINDS = (
+    "a folder of images, with classes or with VOC, COCO or YOLO boxes, a .csv or .txt list, a COCO .json or YOLO "
+    ".yaml file, a .zip or .npz file, tfds:NAME or digits"
+)
 
 
 def open_data(
@@ -40,7 +44,10 @@ def open_data(
         with suppress(UserError):
             return open_data(data, DataOptions.of(inherited), classes)
     options = DataOptions.of(given)
-    return replace(_read(data, options, classes), options=options)
+    dataset = _read(data, options, classes)
+    if options.boxes and dataset.task != "detect":
+        raise UserError(f"{dataset.source} has no boxes. They are read from Pascal VOC, COCO and YOLO files.")
+    return replace(dataset, options=options)
 
 
 def _read(data: DataLike, options: DataOptions, classes: Sequence[str]) -> Dataset:
@@ -71,6 +78,8 @@ def _read(data: DataLike, options: DataOptions, classes: Sequence[str]) -> Datas
             return read_npz(path)
     if path.suffix.lower() == ".zip":
         return read_zip(path, options, classes)
+    if path.suffix.lower() in BOX_SUFFIXES:
+        return read_box_file(path, options)
     if path.suffix.lower() in LIST_SUFFIXES:
         return read_list(path, options)
     raise UserError(f"{data} is not data that can be read. DATA is {KINDS}.")

@@ -3,17 +3,16 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from keras_resnet.config.data import DataOptions
 from keras_resnet.console import tracked
 from keras_resnet.data.class_names import as_text
 from keras_resnet.data.dataset import Dataset
-from keras_resnet.data.readers.boxes.assembling import assembled
+from keras_resnet.data.readers.boxes.choosing import boxes_or_classes
 from keras_resnet.data.readers.boxes.pictures import Pictures
-from keras_resnet.data.readers.boxes.voc import read_voc, voc_files
 from keras_resnet.data.readers.columns import named_columns
 from keras_resnet.data.readers.groups import grouped_by_folders
 from keras_resnet.data.readers.layout import Place, find_classes, find_splits
@@ -29,13 +28,8 @@ def read_folder(given: Path, options: DataOptions, known: Sequence[str] = ()) ->
     """`known` holds the classes of a model that the data is meant for, which settle which folders are classes."""
     notes: list[str] = []
     images, others = _files(given, notes)
-    pictures = Pictures(given, images)
-    if not (files := voc_files(others, pictures)) or options.class_level or named_columns(options):
-        return _read_classes(given, images, others, options, known, notes)
-    with suppress(UserError):
-        if len((data := _read_classes(given, images, others, options, known, [*notes])).class_names) > 1:
-            return data
-    return assembled(read_voc(files, others, pictures), pictures, str(given.resolve()), options, notes)
+    read_classes = partial(_read_classes, given, images, others, options, known, [*notes])
+    return boxes_or_classes(Pictures(given, images), others, options, known, notes, read_classes)
 
 
 def _read_classes(

@@ -12,6 +12,8 @@ from keras_resnet.errors import UserError
 
 # Of a file about one image, and of one about a whole split. COCO's largest has 470 MB.
 MAX_IMAGE_FILE, MAX_SPLIT_FILE = 5 * 10**6, 10**9
+MAX_NAMES_FILE = 10**6
+MISSING = "its image is missing"
 
 
 class Box(NamedTuple):
@@ -38,6 +40,10 @@ class Reading:
 
     format: str
     root: Path
+    # Whether a file says that the folder is a data set of boxes.
+    described: bool = False
+    # The classes that the files list, with or without a box.
+    declared: set[str] = field(default_factory=set)
     annotations: list[Annotation] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
     # The names that each remark applies to.
@@ -64,6 +70,13 @@ def content(path: Path, limit: int) -> bytes:
         raise UserError(f"{path} can't be read: {error.strerror}.") from None
 
 
+def lines_of(path: Path, limit: int) -> list[str]:
+    try:
+        return [line.strip() for line in content(path, limit).decode("utf-8-sig").splitlines()]
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it as that.") from None
+
+
 def start_of(path: Path, size: int = 4096) -> bytes:
     """Enough to tell what a file is, with the zeros of UTF-16 taken out."""
     if not path.is_file():
@@ -82,6 +95,10 @@ def number(value: Any, where: str) -> float:
     except (TypeError, ValueError, OverflowError):
         pass
     raise UserError(f"{where} should be a number, and is {'missing' if value is None else repr(value)[:40]}.")
+
+
+def is_set(flag: Any) -> bool:
+    return str(flag).strip().lower() in ("1", "1.0", "true", "yes")
 
 
 def stated_size(height: Any, width: Any) -> tuple[float, float] | None:

@@ -7,14 +7,13 @@ import numpy as np
 
 from keras_resnet.config.data import DataOptions
 from keras_resnet.data.boxes import Boxes
-from keras_resnet.data.class_names import as_text
+from keras_resnet.data.class_names import as_text, match_name
 from keras_resnet.data.dataset import PARTS, Dataset
 from keras_resnet.data.labels import as_labels
 from keras_resnet.data.readers.boxes.annotations import Annotation, Box, Reading
-from keras_resnet.data.readers.boxes.fitting import SLACK, fitted
-from keras_resnet.data.readers.boxes.pictures import DERIVED, Pictures, plain
+from keras_resnet.data.readers.boxes.fitting import SLACK, Fit, fitted
+from keras_resnet.data.readers.boxes.pictures import Pictures, plain
 from keras_resnet.data.readers.groups import grouped_by_folders
-from keras_resnet.data.readers.names import words
 from keras_resnet.data.readers.photos import ImageEntry, from_listing
 from keras_resnet.errors import UserError
 
@@ -34,14 +33,16 @@ def assembled(reading: Reading, pictures: Pictures, source: str, options: DataOp
     # The sizes follow the entries, which are in the order of the splits.
     keys = [(part, name) for part, split in data.splits.items() for name in split.names]
     sizes = {key: (height, width) for key, (height, width) in zip(keys, data.sizes.tolist(), strict=True)}
-    kept = {key: boxes for key in keys if (boxes := _on_picture(annotations[key], sizes[key], reading)) is not None}
+    fits = zip(keys, fitted([annotations[key] for key in keys], list(sizes.values())), strict=True)
+    placed = {key: _on_picture(annotations[key], fit, sizes[key], reading) for key, fit in fits}
+    kept = {key: boxes for key, boxes in placed.items() if boxes is not None}
     spelling = _spellings([box.name for boxes in kept.values() for box in boxes], notes)
     if not (class_names := tuple(sorted(set(spelling.values())))):
         reasons = [*_sentences(reading), *(f"{name}: {why}." for name, why in reading.left_out.items())]
         raise UserError(" ".join([f"{source} has no usable box.", *reasons[:1]]))
     position = {written: class_names.index(name) for written, name in spelling.items()}
-    written = {plain(box.name): box.name for each in annotations.values() for box in each.boxes}
-    if lost := sorted(written[name] for name in written.keys() - set(map(plain, class_names))):
+    written = reading.declared | {box.name for each in annotations.values() for box in each.boxes}
+    if lost := sorted(name for name in written if not match_name(name, class_names)):
         reading.remarks["Classes without a usable box are left out"] += map(repr, lost)
 
     splits = {}
@@ -61,7 +62,9 @@ def assembled(reading: Reading, pictures: Pictures, source: str, options: DataOp
 def _one_for_each_image(reading: Reading) -> dict[tuple[str, str], Annotation]:
     """By split and name, in that order."""
     found: dict[tuple[str, str], Annotation] = {}
-    for each in reading.annotations:
+    placed = {each.image for each in reading.annotations if each.part}
+    # A file of all images may lie beside those of the splits.
+    for each in (each for each in reading.annotations if each.part or each.image not in placed):
         first = found.setdefault((each.part or "train", reading.name(each.image)), each)
         if sorted(first.boxes) != sorted(each.boxes):
             raise UserError(
@@ -82,14 +85,13 @@ def _name_unannotated(reading: Reading, pictures: Pictures) -> None:
         if path.parent in folders or counts[path.parent] == 1:
             reading.left_out[reading.name(path)] = "has no annotation"
         else:
-            kind = "masks or previews" if DERIVED & set(words(path.parent.name)) else "images with no annotation"
-            reading.left_out[f"{reading.name(path.parent)}/"] = f"{counts[path.parent]} {kind}"
+            reading.left_out[f"{reading.name(path.parent)}/"] = f"{counts[path.parent]} images without annotations"
 
 
-def _on_picture(annotation: Annotation, size: tuple[int, int], reading: Reading) -> list[Box] | None:
+def _on_picture(annotation: Annotation, fit: Fit, size: tuple[int, int], reading: Reading) -> list[Box] | None:
     """The boxes in pixels, inside the picture. None where the image is left out."""
     name = reading.name(annotation.image)
-    corners, remark = fitted(annotation, size)
+    corners, remark = fit
     if corners is None:
         reading.left_out[name] = str(remark)
         return None

@@ -5,10 +5,11 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
+from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
 from keras_resnet.data.class_names import as_text
-from keras_resnet.data.readers.names import MASK, mentioned_split, splits_of, words
+from keras_resnet.data.readers.names import GENERIC, MASK, mentioned_split, splits_of, words
 from keras_resnet.data.readers.walking import IMAGE_SUFFIXES
 from keras_resnet.errors import UserError
 
@@ -27,6 +28,10 @@ class Pictures:
         for folder in {path.parent for path in self.images}:
             for each in [folder, *folder.parents]:
                 self._siblings[each.parent].add(each.name)
+        self._names_above = cache(lambda folder: set(map(plain, folder.parts)))
+        self._folder_names = {
+            plain(name) for path in {p.parent for p in self.images} for name in path.relative_to(root).parts
+        }
         self._part_of = cache(self._part_of_folder)
 
     def part(self, path: Path) -> str | None:
@@ -40,16 +45,18 @@ class Pictures:
     def find(self, written: str, source: Path, part: str | None = None) -> Path | None:
         """Names often start again in each folder. `source` is the file that has the name, and `part` its split."""
         found = self.named(written)
+        if not found:
+            return None
+        *folders, name = map(plain, PureWindowsPath(written).parts)
+        found = [path for path in found if self._may_be_meant(path, folders, source)]
         if len(found) < 2:
             return found[0] if found else None
-        *folders, name = map(plain, PureWindowsPath(written).parts)
         hints = {plain(source.stem), *words(source.stem), *map(plain, source.parent.parts)}
 
         def fit(path: Path) -> tuple[int, ...]:
             own = [plain(folder) for folder in path.parent.relative_to(self.root).parts]
             return (
                 _shared(own[::-1], folders[::-1]),
-                not any(DERIVED & set(words(folder)) for folder in path.parent.relative_to(self.root).parts),
                 self.part(path) == part,
                 _shared(path.parent.parts, source.parent.parts),
                 sum(folder in hints or plain(source.stem).endswith(f"_{folder}") for folder in own),
@@ -65,6 +72,16 @@ class Pictures:
                 raise UserError(f"{written!r} in {source} could be {first} or {rival}. Rename or move one of them.")
         return first
 
+    def _may_be_meant(self, path: Path, folders: list[str], source: Path) -> bool:
+        """Where a picture is missing, neither its mask nor a namesake in another split or folder stands in."""
+        above = self._names_above(path.parent)
+        if folders and folders[-1] in self._folder_names and folders[-1] not in above:
+            return False
+        if (part := self.part(source)) and self.part(path) not in (part, None):
+            return False
+        own = path.parent.name
+        return path.parent == self.root or not is_derived(own) or own in source.parts or plain(own) in folders
+
     def _part_of_folder(self, folder: Path) -> str | None:
         if folder == self.root or not folder.is_relative_to(self.root):
             return None
@@ -78,6 +95,12 @@ def parts_by_name(files: Iterable[Path]) -> dict[Path, str | None]:
     return {path: together.get(stem) or mentioned_split(stem) for path, stem in stems.items()}
 
 
+@cache
+def is_derived(folder: str) -> bool:
+    found = set(words(folder))
+    return bool(found & DERIVED) and found <= DERIVED | GENERIC | {"class", "object", "aug"}
+
+
 def plain(name: str) -> str:
     return as_text(name).casefold()
 
@@ -88,4 +111,4 @@ def stem_of(name: str) -> str:
 
 
 def _shared(one: Iterable[str], other: Iterable[str]) -> int:
-    return len(os.path.commonprefix([list(one), list(other)]))
+    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))

@@ -7,14 +7,18 @@ from xml.etree.ElementTree import Element
 
 from defusedxml import DefusedXmlException, ElementTree
 
+from keras_resnet.console import tracked
 from keras_resnet.data.boxes import DIFFICULT, PLAIN
 from keras_resnet.data.readers.boxes.annotations import (
     MAX_IMAGE_FILE,
     MAX_SPLIT_FILE,
+    MISSING,
     Annotation,
     Box,
     Reading,
     content,
+    is_set,
+    lines_of,
     number,
     start_of,
     stated_size,
@@ -26,7 +30,7 @@ from keras_resnet.errors import UserError
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
-def voc_files(others: list[Path], pictures: Pictures) -> list[Path]:
+def _voc_files(others: list[Path], pictures: Pictures) -> list[Path]:
     """Beside files that are plainly VOC's, one that is named after a picture counts too, though it may be damaged."""
     files = [path for path in others if path.suffix.lower() == ".xml"]
     sure = {path for path in files if re.search(rb"<annotation[\s>/]", start_of(path))}
@@ -34,21 +38,28 @@ def voc_files(others: list[Path], pictures: Pictures) -> list[Path]:
     return [path for path in files if path in sure or (path.parent in folders and pictures.named(path.stem))]
 
 
-def read_voc(files: list[Path], others: list[Path], pictures: Pictures) -> Reading:
+def read_voc(pictures: Pictures, others: list[Path]) -> Reading | None:
+    if not (files := _voc_files(others, pictures)):
+        return None
     reading, sets = Reading("Pascal VOC", pictures.root), _image_sets(others)
     unseen = {(folder, stem): entry for folder, stems in sets.items() for stem, entry in stems.items()}
-    for path in files:
+    # Files are renamed more often than the name inside them is mended, so their own name counts first.
+    namesakes = {path: pictures.find(path.stem, path, pictures.part(path)) for path in files}
+    taken = set(namesakes.values())
+    for path, image in tracked("Reading boxes", namesakes.items(), len(files), "file"):
         tree, part = _parsed(path), pictures.part(path)
-        # Files are renamed more often than the name inside them is mended.
-        written = (tree.findtext("filename") or "").strip()
-        image = pictures.find(path.stem, path, part) or (pictures.find(written, path, part) if written else None)
+        if (
+            image is None
+            and (named := pictures.find((tree.findtext("filename") or "").strip(), path, part)) not in taken
+        ):
+            image = named
         folder = next((folder for folder in path.parents if folder in sets), None)
         stems = [stem_of(path.stem), *([stem_of(image.name)] if image else [])]
         listed = next((sets[folder][stem] for stem in stems if stem in sets[folder]), None) if folder else None
         for stem in stems if folder else ():
             unseen.pop((folder, stem), None)  # type: ignore[arg-type]
         if image is None:
-            reading.left_out[reading.name(path)] = "its image is missing"
+            reading.left_out[reading.name(path)] = MISSING
             continue
         part = listed[0] if listed else part or pictures.part(image)
         if folder and not part and any(own == "train" for own, _ in sets[folder].values()):
@@ -59,7 +70,7 @@ def read_voc(files: list[Path], others: list[Path], pictures: Pictures) -> Readi
         reading.add(Annotation(image, [_box(each, path) for each in tree.findall("object")], part, size))
     for (_, stem), (_, source) in unseen.items():
         if not pictures.named(stem):
-            reading.left_out[f"{stem} in {reading.name(source)}"] = "its image is missing"
+            reading.left_out[f"{stem} in {reading.name(source)}"] = MISSING
     return reading
 
 
@@ -78,11 +89,11 @@ def _box(element: Element, path: Path) -> Box:
     left, top, right, bottom = (
         number(element.findtext(f"bndbox/{tag}"), f"<{tag}> of {name!r} in {path}") for tag in CORNERS
     )
-    difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "true")
     # VOC counts pixels from 1, and a box includes its last one. A 0 from a tool that counts from 0 is the edge too.
-    # Such tools write a click without a drag as two equal corners, which is no object.
-    left, top = (start if start == 0 or start >= end else start - 1 for start, end in ((left, right), (top, bottom)))
-    return Box(name, (left, top, right, bottom), DIFFICULT if difficult else PLAIN)
+    # Two equal corners are a click without a drag, and stay without area.
+    if (left, top) != (right, bottom):
+        left, top = (start - 1 if start >= 1 else min(start, 0) for start in (left, top))
+    return Box(name, (left, top, right, bottom), DIFFICULT if is_set(element.findtext("difficult")) else PLAIN)
 
 
 def _image_sets(others: list[Path]) -> dict[Path, dict[str, tuple[str, Path]]]:
@@ -97,7 +108,6 @@ def _image_sets(others: list[Path]) -> dict[Path, dict[str, tuple[str, Path]]]:
     for folder, paths in lists.items():
         # A later list wins: `trainval` only adds what `train` and `val` lack, and test images are never trained on.
         for path in sorted(paths, key=lambda p: ["train", "val", "test"].index(str(split_of(p.stem)))):
-            for line in content(path, MAX_SPLIT_FILE).decode("utf-8-sig", "replace").splitlines():
-                if line.strip():
-                    sets[folder][stem_of(re.split(r"[\\/]", line.strip())[-1])] = str(split_of(path.stem)), path
+            for line in filter(None, lines_of(path, MAX_SPLIT_FILE)):
+                sets[folder][stem_of(re.split(r"[\\/]", line)[-1])] = str(split_of(path.stem)), path
     return dict(sets)
