@@ -178,6 +178,11 @@ def test_classes_stay_the_labels_until_the_flag_or_a_detector_asks_for_boxes(tmp
     assert opened(tmp_path, known=boxes.class_names).task == "detect"
 
 
+def test_a_classifier_keeps_its_class_folders_though_the_boxes_name_more_of_its_classes(tmp_path):
+    pets(tmp_path, "{c}/{n}.jpg", "{c}/{n}.xml", [(name, 1, 1, 9, 9) for name in ("pug", "tabby", "husky")])
+    assert opened(tmp_path, known=["pug", "tabby", "husky"]).task == "classify"
+
+
 def test_file_names_give_way_to_boxes_of_several_classes(tmp_path):
     pets(tmp_path, "{c}_{n}.jpg", "{c}_{n}.xml", SCENES["a"][1])
     data = opened(tmp_path)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from keras_resnet.config.data import DataOptions
 from keras_resnet.console import tracked
-from keras_resnet.data.class_names import as_text
+from keras_resnet.data.class_names import as_text, match_name
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.data.readers.boxes.choosing import boxes_or_classes
 from keras_resnet.data.readers.boxes.pictures import Pictures
@@ -139,7 +139,9 @@ def _by_file_names(entries: list[ImageEntry], known: Sequence[str], notes: list[
     for entry in entries:
         by_part[entry.part].append(entry)
     found: list[ImageEntry] = []
-    lone = len({entry.labels for entry in entries} - {None}) == 1 and not known
+    folders = {label for entry in entries for label in entry.labels or ()}
+    # For a model, a lone folder is one of its classes, unless it is only called `images`.
+    lone = len(folders) == 1 and (not known or all(is_container(n) and not match_name(n, known) for n in folders))
     for part, members in sorted(by_part.items(), key=lambda item: item[0] != "train"):
         classes = {entry.labels for entry in members} - {None}
         if (not classes or lone) and (part or len(by_part) == 1):

@@ -64,7 +64,7 @@ def boxes_or_classes(
 
 def _best_reading(pictures: Pictures, others: list[Path], notes: list[str]) -> Reading | None:
     """Where the boxes were converted and are there twice, the format with the most images, and then splits, is read."""
-    readings, failures = [], []
+    readings, failures = list[Reading](), list[UserError]()
     for read in READERS if others else ():
         try:
             readings += filter(None, [read(pictures, others)])
@@ -88,12 +88,15 @@ def _extent(reading: Reading) -> tuple[int, int]:
 
 
 def _are_the_labels(classes: Dataset, reading: Reading | None, known: Sequence[str]) -> bool:
+    in_file_names = _are_in_file_names(classes)
+    if not in_file_names and set(map(plain, classes.class_names)) <= set(map(plain, known)):
+        return True
     boxed = {box.name for each in reading.annotations for box in each.boxes} if reading else set()
     if (lead := _likeness(classes.class_names, known) - _likeness(boxed, known)) and (reading or lead < 0):
         return lead > 0
     if not (lead or _real_classes(classes)):
         return False
-    if reading is None or not _are_in_file_names(classes):
+    if reading is None or not in_file_names:
         return True
     mixed = sum(len({box.name for box in each.boxes}) > 1 for each in reading.annotations)
     count = sum(map(len, classes.splits.values()))
