@@ -154,14 +154,14 @@ def pets(root, image, annotation, boxes=(("zebra", 1, 1, 9, 9),), annotated=4):
         for number in range(4):
             photo(root / image.format(c=name, n=number))
             if number < annotated:
-                put(root / annotation.format(c=name, n=number), (voc if ".xml" in annotation else yolo)(boxes))
+                put(root / annotation.format(c=name, n=number), (yolo if ".txt" in annotation else voc)(boxes))
     return root
 
 
 @pytest.mark.parametrize(
     ("image", "annotation", "annotated"),
     [
-        ("Images/{c}/{n}.jpg", "Annotation/{c}/{n}.xml", 4),
+        ("Images/{c}/{n}.jpg", "Annotation/{c}/{n}", 4),
         ("{c}/{c}{n}.jpg", "{c}/{c}{n}.txt", 4),
         ("images/{c}_{n}.jpg", "annotations/xmls/{c}_{n}.xml", 2),
         ("images/{c}_{n}.jpg", "annotations/{c}_{n}.xml", 4),
@@ -181,6 +181,15 @@ def test_classes_stay_the_labels_until_the_flag_or_a_detector_asks_for_boxes(tmp
 def test_a_classifier_keeps_its_class_folders_though_the_boxes_name_more_of_its_classes(tmp_path):
     pets(tmp_path, "{c}/{n}.jpg", "{c}/{n}.xml", [(name, 1, 1, 9, 9) for name in ("pug", "tabby", "husky")])
     assert opened(tmp_path, known=["pug", "tabby", "husky"]).task == "classify"
+
+
+def test_unclear_classes_beside_some_boxes_ask_for_a_flag(tmp_path):
+    pets(tmp_path, "images/{c}_{n}.jpg", "annotations/xmls/{c}_{n}.xml", annotated=2)
+    rows = [f"{name}_{n} {k + 1} {k + 5} {n % 2 + 7}\n" for k, name in enumerate(["pug", "tabby"]) for n in range(4)]
+    put(tmp_path / "annotations/trainval.txt", "".join(rows))
+    with pytest.raises(UserError, match=r"--label-columns.*--boxes"):
+        opened(tmp_path)
+    assert (opened(tmp_path, label_columns="2").task, opened(tmp_path, boxes=True).task) == ("classify", "detect")
 
 
 def test_file_names_give_way_to_boxes_of_several_classes(tmp_path):

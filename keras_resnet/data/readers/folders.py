@@ -11,7 +11,7 @@ from keras_resnet.config.data import DataOptions
 from keras_resnet.console import tracked
 from keras_resnet.data.class_names import as_text, match_name
 from keras_resnet.data.dataset import Dataset
-from keras_resnet.data.readers.boxes.choosing import boxes_or_classes
+from keras_resnet.data.readers.boxes.choosing import Unlabelled, boxes_or_classes
 from keras_resnet.data.readers.boxes.pictures import Pictures
 from keras_resnet.data.readers.columns import named_columns
 from keras_resnet.data.readers.groups import grouped_by_folders
@@ -68,9 +68,9 @@ def _read_classes(
 
     entries = _without_linked_duplicates(_usable(entries, root, left_out))
     if not entries:
-        raise UserError(
+        raise Unlabelled(
             f"Nothing in {given} labels its images. Put each class's images in a folder of its own, name them like "
-            "cat.7.jpg, or add a list with the columns `path` and `label`."
+            "cat.7.jpg, or add a list with the columns `path` and `label`, or boxes as Pascal VOC, COCO or YOLO."
             + " --label-columns names another column of a list."
             * bool(listings)
         )

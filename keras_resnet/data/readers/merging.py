@@ -128,7 +128,8 @@ def _candidates(
 def _may_hold_labels(path: Path) -> bool:
     try:
         with path.open("rb") as file:
-            ours = file.readline().strip() == ",".join(PREDICTION_COLUMNS).encode()
+            # Earlier releases wrote only these five.
+            ours = file.readline().startswith(",".join(PREDICTION_COLUMNS[:5]).encode())
     except OSError:
         return False
     return not (ours or NOT_LABELS & set(words(path.stem)))

@@ -22,6 +22,10 @@ READERS = (read_voc, read_coco, read_yolo)
 NEARLY_ALL, MIXED_SHARE = 0.9, 0.1
 
 
+class Unlabelled(UserError):
+    """Nothing gives the images classes, so boxes have no rival."""
+
+
 def boxes_or_classes(
     pictures: Pictures,
     others: list[Path],
@@ -45,10 +49,9 @@ def boxes_or_classes(
 
     try:
         classes = None if options.boxes else read_classes()
-    except UserError:
-        # A few stray annotations don't make boxes the labels of a tree whose classes are unclear.
-        if reading and 2 * len(reading.annotations) < len(pictures.images) and _has_class_folders(pictures):
-            raise
+    except UserError as error:
+        if reading and not isinstance(error, Unlabelled) and _is_partial(reading, pictures):
+            raise UserError(f"{error} To use the {reading.format} boxes that some images have, give --boxes.") from None
         classes = None
     if classes and _are_the_labels(classes, reading, known):
         remark = f"Annotations of boxes are ignored. {failure}"
@@ -112,8 +115,11 @@ def _real_classes(data: Dataset) -> bool:
     return sum(map(_may_be_class, data.class_names)) > 1
 
 
-def _has_class_folders(pictures: Pictures) -> bool:
-    return sum(map(_may_be_class, {path.parent.name for path in pictures.images})) > 1
+def _is_partial(reading: Reading, pictures: Pictures) -> bool:
+    """Whether too few images have boxes for those to settle a folder whose classes are unclear."""
+    folders = {each.image.parent for each in reading.annotations}
+    photos = sum(path.parent in folders or _may_be_class(path.parent.name) for path in pictures.images)
+    return not reading.described and len(reading.annotations) < NEARLY_ALL * photos
 
 
 def _may_be_class(name: str) -> bool:

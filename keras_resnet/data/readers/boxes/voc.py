@@ -32,10 +32,13 @@ CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 def _voc_files(others: list[Path], pictures: Pictures) -> list[Path]:
     """Beside files that are plainly VOC's, one that is named after a picture counts too, though it may be damaged."""
-    files = [path for path in others if path.suffix.lower() == ".xml"]
+    # Stanford Dogs gives its files no suffix.
+    files = [path for path in others if path.suffix.lower() in (".xml", "")]
     sure = {path for path in files if re.search(rb"<annotation[\s>/]", start_of(path))}
     folders = {path.parent for path in sure}
-    return [path for path in files if path in sure or (path.parent in folders and pictures.named(path.stem))]
+    return [
+        path for path in files if path in sure or (path.suffix and path.parent in folders and pictures.named(path.stem))
+    ]
 
 
 def read_voc(pictures: Pictures, others: list[Path]) -> Reading | None:
