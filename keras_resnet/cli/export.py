@@ -57,6 +57,7 @@ def _compare(record: ExportRecord, show: Callable[[str], None]) -> None:
         show(
             f"Its {task.metric_title}: {measured[task.metric]:.1%} (float32: {measured[f'float32_{task.metric}']:.1%})"
         )
-    show(f"Same prediction as float32 on {measured['agreement']:.1%} of {measured['images']} images")
+    compared = task.compared_in(f"{measured['images']} images")
+    show(f"Same prediction as float32 on {measured['agreement']:.1%} of {compared}")
     if measured.get("synthetic"):
         show("Those images are synthetic. Give --data to compare on your own.")

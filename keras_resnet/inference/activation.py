@@ -36,6 +36,11 @@ def check_activation(activation: str | None) -> None:
         raise UserError(f"The activation must be one of {', '.join(get_args(Activation))}, not {activation!r}.")
 
 
+def check_no_activation(asked: Activation | None) -> None:
+    if asked not in (None, "none"):
+        raise UserError(f"The model gives probabilities already. Leave out activation={asked!r}.")
+
+
 def choose_activation(
     model: keras.Model,
     asked: Activation | None,
@@ -51,8 +56,7 @@ def choose_activation(
     probabilities = _within_unit(low, high) or (_sum_to_one(samples) and not (linear and from_logits))
 
     if probabilities:
-        if asked not in (None, "none"):
-            raise UserError(f"The model gives probabilities already. Leave out activation={asked!r}.")
+        check_no_activation(asked)
         if from_logits:
             note("The loss has from_logits=True, but the model gives probabilities. They are used as they are.")
         return "none"

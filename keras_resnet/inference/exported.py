@@ -23,6 +23,7 @@ from keras_resnet.tasks.base import UNFAMILIAR
 
 METADATA = "assets.extra/metadata.json"
 FILES = {"onnx": "model.onnx", "litert": "model.tflite"}
+EMBEDDING = "Embedding"
 NO_DENSE_LAYER = "Embeddings are what a model's last dense layer reads, and this export has none."
 
 
@@ -82,7 +83,7 @@ def _png(view: np.ndarray) -> bytes:
 
 
 class SavedModelClassifier(Classifier):
-    """Resizing is left to the graph, so that this predicts as the server does."""
+    """Resizing and post-processing are left to the graph, so that this predicts as the server does."""
 
     def __init__(self, folder: Path, record: ExportRecord) -> None:
         super().__init__(record, _source_run(record))
@@ -95,15 +96,21 @@ class SavedModelClassifier(Classifier):
         return resample(image, image.shape[0], image.shape[1], self.preprocessing)
 
     def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
-        return self._serve(["probabilities"], views)
+        return self._serve(views)
+
+    def finish(self, row: Any, size: tuple[int, int]) -> Any:
+        # A large JPEG reached the graph at half its size.
+        return self.task.rescaled(row, size)
 
     def engine(self, count: int) -> Engine:
         flags = UNFAMILIAR in self.loaded.signatures["serve_pixels"].structured_outputs
-        flagging = partial(self._serve, ["probabilities", UNFAMILIAR]) if flags else None
+        flagging = partial(self._serve, flagged=True) if flags else None
         return Engine(self.probabilities, self.batch_size, flagging=flagging)
 
     @cached_property
     def embedder(self) -> Classifier:
+        self.task.require_labels(EMBEDDING)
+
         def features(views: list[np.ndarray]) -> np.ndarray:
             reply = self.loaded.signatures["embed"](image_bytes=np.array([_png(view) for view in views], object))
             if not reply["ok"].numpy().all():
@@ -112,10 +119,14 @@ class SavedModelClassifier(Classifier):
 
         return _Embedder(self, features)
 
-    def _serve(self, outputs: list[str], views: list[np.ndarray]) -> np.ndarray:
+    def _serve(self, views: list[np.ndarray], *, flagged: bool = False) -> np.ndarray:
         batches = [np.stack(views)] if len({view.shape for view in views}) == 1 else [view[None] for view in views]
-        replies = (self.loaded.signatures["serve_pixels"](images=batch) for batch in batches)
-        return np.concatenate([np.column_stack([reply[name].numpy() for name in outputs]) for reply in replies])
+        rows = []
+        for batch in batches:
+            reply = {name: x.numpy() for name, x in self.loaded.signatures["serve_pixels"](images=batch).items()}
+            answers = self.task.served_answers(reply, batch.shape[1:3])
+            rows.append(np.column_stack([answers, reply[UNFAMILIAR]]) if flagged else answers)
+        return np.concatenate(rows)
 
 
 class OnnxClassifier(Classifier):
@@ -131,6 +142,7 @@ class OnnxClassifier(Classifier):
     @cached_property
     def embedder(self) -> Classifier:
         """The file has one output, so a copy in memory is given the last dense layer's input as another."""
+        self.task.require_labels(EMBEDDING)
         model = import_extra("onnx", "onnx").load(self.path)
         if not (dense := [node.input[0] for node in model.graph.node if node.op_type in ("MatMul", "Gemm")]):
             raise UserError(NO_DENSE_LAYER)
@@ -154,6 +166,7 @@ class LiteRtClassifier(Classifier):
     @cached_property
     def embedder(self) -> Classifier:
         """A copy in memory, which ends before the last dense layer."""
+        self.task.require_labels(EMBEDDING)
         schema = import_extra("ai_edge_litert.schema_py_generated", "litert")
         model = schema.ModelT.InitFromPackedBuf(self.path.read_bytes())
         graph, kinds = model.subgraphs[0], [code.builtinCode for code in model.operatorCodes]
@@ -165,7 +178,8 @@ class LiteRtClassifier(Classifier):
         graph.outputs, graph.operators = graph.operators[dense[-1]].inputs[:1], graph.operators[: dense[-1]]
         model.signatureDefs, builder = None, import_extra("flatbuffers", "litert").Builder()
         builder.Finish(model.Pack(builder), b"TFL3")
-        return _Embedder(self, partial(_interpret, _interpreter(model_content=bytes(builder.Output()))))
+        interpreter = _interpreter(model_content=bytes(builder.Output()))
+        return _Embedder(self, lambda views: _interpret(interpreter, views).reshape(len(views), -1))
 
 
 def _interpreter(**model: Any) -> Any:
@@ -180,7 +194,7 @@ def _interpret(interpreter: Any, views: list[np.ndarray]) -> np.ndarray:
     for view in views:
         interpreter.set_tensor(images["index"], view[None].astype(np.float32))
         interpreter.invoke()
-        rows.append(interpreter.get_tensor(output["index"]).ravel())
+        rows.append(interpreter.get_tensor(output["index"])[0])
     # A scale of zero marks a tensor that is not quantized.
     scale, zero = output["quantization"]
     return (np.stack(rows).astype(np.float32) - zero) * (scale or 1)

@@ -14,13 +14,21 @@ from keras_resnet.console import note
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.data.synthetic import synthetic_views
 from keras_resnet.errors import UserError
-from keras_resnet.inference.activation import UNKNOWN, Activation, Bounds, choose_activation, layer_bounds, output_rows
+from keras_resnet.inference.activation import (
+    UNKNOWN,
+    Activation,
+    Bounds,
+    check_no_activation,
+    choose_activation,
+    layer_bounds,
+    output_rows,
+)
 from keras_resnet.inference.classifier import Classifier, Engine, LoadedClassifier
 from keras_resnet.inference.interface import names_for, own_interface
 from keras_resnet.inference.losses import loss_input
 from keras_resnet.inference.precision import Network, in_float32
 from keras_resnet.models.record import networks_in
-from keras_resnet.tasks import task_of
+from keras_resnet.tasks import TASKS, task_of
 
 SUBJECT = "The classifier"
 
@@ -38,18 +46,25 @@ class OwnClassifier(LoadedClassifier):
     ) -> None:
         interface = own_interface(original, class_names, changes, SUBJECT)
         shape, views = interface.preprocessing.shape, synthetic_views(interface.preprocessing)
+        task = task_of(interface)
         # Another precision changes the layers, so it gets its own.
         network = original if precision == "float32" else _copy_for_bfloat16(original)
         with in_float32(network):
             model = _functional(network, shape)
-            samples = output_rows(model.predict_on_batch(views.astype(np.float32)), len(views))
-            bounds = _bounds(network, shape)
+            samples = model.predict_on_batch(views.astype(np.float32))
+            if not task.dense_output:
+                samples, bounds = output_rows(samples, len(views)), _bounds(network, shape)
         if not np.isfinite(samples).all():
             raise UserError("The model's output is not finite, so its training diverged.")
-        self.original, self.named, units = original, bool(interface.class_names), samples.shape[1]
-        self.activation = choose_activation(original, activation, loss_input(original), bounds, samples, SUBJECT)
-        interface = interface.replace(class_names=names_for(interface, max(units, 2)))
-        super().__init__(_with_activation(model, self.activation, units), interface, None, precision)
+        self.original, self.named, units = original, bool(interface.class_names), samples.shape[-1]
+        self.activation: Activation = "none"
+        if task.dense_output:
+            check_no_activation(activation)
+        else:
+            self.activation = choose_activation(original, activation, loss_input(original), bounds, samples, SUBJECT)
+            model = _with_activation(model, self.activation, units)
+        interface = interface.replace(class_names=names_for(interface, task.classes_in(max(units, 2))))
+        super().__init__(model, interface, None, precision)
 
     def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
         return self._in_own_precision(super().probabilities, views)
@@ -66,7 +81,7 @@ class OwnClassifier(LoadedClassifier):
 
 def with_classes_of(classifier: Classifier, dataset: Dataset) -> Classifier:
     """A model that doesn't know its classes or its task takes the data's, where those have one reading."""
-    if not isinstance(classifier, OwnClassifier):
+    if not isinstance(classifier, OwnClassifier) or classifier.task.dense_output != TASKS[dataset.task].dense_output:
         return classifier
     interface, names, own = classifier.interface, tuple(dataset.class_names), tuple(classifier.class_names)
     # Weights from a model without names bring numbers in their place.

@@ -59,9 +59,9 @@ def in_float32(model: keras.Model) -> Iterator[None]:
 
 
 def agreement(task: Task, found: np.ndarray, exact: np.ndarray) -> dict[str, Any]:
-    """The share of images with float32's prediction, and the largest difference in a probability."""
-    same = task.hits(found, task.decisions(exact))
-    return {"agreement": float(same.mean()), "gap": float(np.abs(found - exact).max()), "images": len(exact)}
+    """The share of predictions that are float32's, and the largest difference in a probability."""
+    same, gap = task.agreement(found, exact)
+    return {"agreement": same, "gap": gap, "images": len(exact)}
 
 
 def beside_float32(task: Task, network: Network, exact: Network, batches: Sequence[list[np.ndarray]]) -> str:
@@ -73,9 +73,9 @@ def beside_float32(task: Task, network: Network, exact: Network, batches: Sequen
         last = run(batches[-1])
         milliseconds.append(1000 * (time.perf_counter() - start) / len(last))
         rows.append(np.concatenate([*warm[: len(batches) - 1], last]))
-    found = agreement(task, *rows)
+    found, count = agreement(task, *rows), len(rows[0])
     return (
         f"bfloat16 takes {milliseconds[0]:.2f} ms an image (float32: {milliseconds[1]:.2f}). "
-        f"Same prediction as float32 on {found['agreement']:.1%} of the first {found['images']} images, "
+        f"Same prediction as float32 on {found['agreement']:.1%} of {task.compared_in(f'the first {count} images')}, "
         f"with scores within {found['gap']:.2g}."
     )

@@ -55,7 +55,9 @@ def detection_head(classes: int) -> Head:
 
 
 def is_detector(model: keras.Model) -> bool:
-    return any(isinstance(layer, CellProbabilities) for layer in model.layers[-1:])
+    """Also true of a functional or Sequential model that ends in one."""
+    last = model.layers[-1] if model.layers else None
+    return is_detector(last) if isinstance(last, keras.Model) else isinstance(last, CellProbabilities)
 
 
 def _pyramid(maps: list[Tensor], channels: int) -> list[Tensor]:

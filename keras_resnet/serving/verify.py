@@ -66,16 +66,16 @@ def _unservable(node: Any, forbidden: set[int]) -> str | None:
     return None
 
 
-def own_outputs(model: keras.Model, views: Any) -> np.ndarray:
-    """A row for each image, from the model with its own variables: nothing is folded or added."""
+def own_outputs(model: keras.Model, views: Any) -> Any:
+    """From the model with its own variables: nothing is folded or added."""
     # An eager call would hold every layer's output at once.
     call = tf.function(lambda images: model(images, training=False), autograph=False)
-    return output_rows(call(tf.cast(views, tf.float32)), len(views))
+    return keras.tree.map_structure(np.asarray, call(tf.cast(views, tf.float32)))
 
 
 def own_probabilities(model: keras.Model, activation: Activation, views: Any) -> np.ndarray:
     """In NumPy, so that the check shares no op with the graph that it checks."""
-    rows = own_outputs(model, views)
+    rows = output_rows(own_outputs(model, views), len(views))
     if activation == "softmax":
         rows = np.exp(rows - np.logaddexp.reduce(rows, 1, keepdims=True))
     elif activation == "sigmoid":
@@ -109,8 +109,7 @@ def check_outputs(
         interface.preprocessing,
     )
 
-    pictures = [decode(content, preprocessing.jpeg_dct) for content in requests["embed"]["image_bytes"]]
-    pictures.append(requests["serve_pixels"]["images"][0])
+    pictures = [decode(content, preprocessing.jpeg_dct) for content in requests["serving_default"]["image_bytes"]]
     views = tf.concat([graph_images.view(tf.constant(picture[None]), preprocessing) for picture in pictures], 0)
     _agree(
         "resizing", np.abs(views - np.stack([centre_view(picture, preprocessing) for picture in pictures])).mean(), 0, 1
@@ -118,16 +117,19 @@ def check_outputs(
     tolerance = TOLERANCE if interface.precision == "float32" else BFLOAT16_TOLERANCE
     own, features = map(np.asarray, frozen.light_function()(views))
     expected = reference(views) if reference else own
-    for signature, rows in ("serving_default", expected[:-1]), ("serve_pixels", expected[-1:]):
-        check_probabilities(signature, outputs[signature]["probabilities"], rows, tolerance)
-        for values in zip(*outputs[signature].values(), strict=True):
-            row = dict(zip(outputs[signature], values, strict=True))
-            served = task.served_prediction(row, len(row["labels"]))
-            if served != task.prediction(np.array(row["probabilities"], np.float32), len(row["labels"])):
+    if not task.dense_output:
+        _agree("embed", outputs["embed"]["features"], features, tolerance * np.abs(features).max())
+    for signature, shown in ("serving_default", list(range(len(pictures)))), ("serve_pixels", [0] * len(pictures)):
+        # A detector may find nothing in these pictures, so its numbers come from the signature that gives them all.
+        source, rows = ("dense", shown) if task.dense_output else (signature, slice(None))
+        given = np.array(outputs[source]["probabilities"], np.float32)[rows]
+        check_probabilities(source, given, expected[shown], tolerance)
+        for index, picture in enumerate(shown):
+            row = {name: values[index] for name, values in outputs[signature].items()}
+            if not task.follows_from(row, given[index], pictures[picture].shape[:2]):
                 raise UserError(
                     f"Nothing was exported: the labels and scores of {signature} don't follow from its probabilities."
                 )
-    _agree("embed", outputs["embed"]["features"], features[:-1], tolerance * np.abs(features).max())
 
 
 def _agree(what: str, found: Any, expected: Any, tolerance: float) -> None:

@@ -14,12 +14,12 @@ from keras_resnet.data.decoded import centre_views, sample_views, signed
 from keras_resnet.data.parallel import in_batches
 from keras_resnet.data.synthetic import synthetic_views
 from keras_resnet.errors import UserError
-from keras_resnet.inference.activation import choose_activation
+from keras_resnet.inference.activation import check_no_activation, choose_activation, output_rows
 from keras_resnet.inference.exported import FILES, METADATA, open_export
 from keras_resnet.inference.familiarity import REFERENCE_IMAGES, Familiarity
 from keras_resnet.inference.graph.bfloat16 import in_bfloat16
 from keras_resnet.inference.graph.bounds import bounds
-from keras_resnet.inference.graph.frozen import Frozen, fold, trace
+from keras_resnet.inference.graph.frozen import Frozen, fold, freeze, trace
 from keras_resnet.inference.interface import names_for
 from keras_resnet.inference.precision import Network, agreement, in_float32
 from keras_resnet.serving import verify
@@ -32,14 +32,21 @@ from keras_resnet.tasks import task_of
 
 CALIBRATION_IMAGES = 200
 COMPARED_IMAGES = 2000
+# Fewer are compared where their outputs would hold more numbers than this.
+COMPARED_VALUES = 2**26
 # Of those, how many also go through the Keras model, which is slower.
 VERIFIED_IMAGES = 8
 
 
 def frozen_classifier(request: ExportRequest) -> tuple[Frozen, verify.Reference]:
     """The graph to export, and the Keras model's own outputs, which it has to match."""
-    samples = verify.own_outputs(request.model, synthetic_views(request.interface.preprocessing))
-    output = trace(request.model, request.interface.preprocessing.shape)
+    preprocessing = request.interface.preprocessing
+    if task_of(request.interface).dense_output:
+        check_no_activation(request.activation)
+        return freeze(request.model, preprocessing.shape), partial(verify.own_outputs, request.model)
+    views = synthetic_views(preprocessing)
+    samples = output_rows(verify.own_outputs(request.model, views), len(views))
+    output = trace(request.model, preprocessing.shape)
     activation = choose_activation(
         request.model, request.activation, request.loss_input, bounds(output), samples, "The export"
     )
@@ -56,7 +63,7 @@ def write_version(request: ExportRequest, kind: str, int8: bool, data: Dataset |
         frozen, reference = frozen_classifier(request)
         release()
         served = in_bfloat16(frozen) if request.precision == "bfloat16" else frozen
-        names = names_for(request.interface, frozen.classes)
+        names = names_for(request.interface, task_of(request.interface).classes_in(frozen.columns))
         metrics = {key: value for key, value in run.metrics.items() if key not in ("val", "test")} if run else {}
         interface = dict(request.interface.replace(class_names=names))
         record = ExportRecord.of(
@@ -107,7 +114,7 @@ def _write_saved_model(
     folder: Path,
     familiarity: Familiarity | None,
 ) -> None:
-    requests = saved_model.warm_up_requests(record.preprocessing)
+    requests = saved_model.warm_up_requests(record)
     try:
         saved_model.write(frozen, record, folder, familiarity)
         saved_model.write_warm_up(folder, requests)
@@ -141,7 +148,8 @@ def _compare(
     unseen = "test" if record.metrics.get("out_of_fold") else "val"
     split = (data.splits.get(unseen) or data.splits["train"]) if data else None
     if split:
-        views, split = centre_views(split.sample(COMPARED_IMAGES), preprocessing)
+        fitting = COMPARED_VALUES // network(list(synthetic_views(preprocessing)))[0].size
+        views, split = centre_views(split.sample(min(COMPARED_IMAGES, max(fitting, 1))), preprocessing)
     else:
         views = synthetic_views(preprocessing)
     ours, exact = (
@@ -157,7 +165,8 @@ def _compare(
     # Among few images, one near tie is no fault.
     tolerance = verify.TOLERANCE if record.precision == "float32" else verify.BFLOAT16_TOLERANCE
     if not (gap <= tolerance or (rounded and same >= 0.8 and np.isfinite(gap))):
-        raise UserError(f"Nothing was exported: it agrees with float32 on {same:.0%} of images, off by {gap:.3g}.")
+        compared = task.compared_in("images")
+        raise UserError(f"Nothing was exported: it agrees with float32 on {same:.0%} of {compared}, off by {gap:.3g}.")
     comparison |= {
         "synthetic": not split,
         "float32_megabytes": frozen.megabytes,
@@ -166,5 +175,5 @@ def _compare(
     }
     if split and data and unseen in data.splits:
         for prefix, probabilities in ("", ours), ("float32_", exact):
-            comparison[prefix + task.metric] = task.score(probabilities, task.targets(split.labels))[task.metric]
+            comparison[prefix + task.metric] = task.score_outputs(probabilities, split.labels)[task.metric]
     return comparison

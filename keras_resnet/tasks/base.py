@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,14 @@ UNFAMILIAR = "unfamiliar"
 Scores = dict[str, Any]
 Prediction = dict[str, Any]
 Table = tuple[Sequence[str], list[Sequence[Any]]]
+
+
+class Sizes(NamedTuple):
+    """Heights and widths in an export's graph, with a row for each picture."""
+
+    original: Any
+    # Before it is cropped or padded.
+    resized: Any
 
 
 @dataclass(frozen=True)
@@ -73,6 +81,8 @@ class Task(ABC):
     flags_unfamiliar: ClassVar[bool] = False
     # Whether a class number can stand for an image's target.
     has_sparse_targets: ClassVar[bool] = False
+    # Whether the network gives a row for each cell of an image, which `postprocess` turns into its answer.
+    dense_output: ClassVar[bool] = False
     # The keys that `serve` gives. A client tells the task by them, so each task needs a set of its own.
     served_outputs: ClassVar[frozenset[str]]
     # This task's part of a run's report.
@@ -235,14 +245,45 @@ class Task(ABC):
         """The label, index and score columns of `predict --csv`."""
         raise NotImplementedError
 
-    def serve(self, probabilities: Any, ok: Any) -> dict[str, Any]:
+    # Exports
+
+    def classes_in(self, columns: int) -> int:
+        """How many classes a network has, by the length of its output's last axis."""
+        return columns
+
+    @abstractmethod
+    def serve(self, probabilities: Any, ok: Any, sizes: Sizes) -> dict[str, Any]:
         """An export's `served_outputs`, as TensorFlow tensors. `ok` is false for an image that failed to decode."""
-        raise self._only_for_labels()
 
     @classmethod
+    @abstractmethod
     def served_prediction(cls, row: Mapping[str, Any], top: int) -> Prediction:
         """The `prediction` that a server's row stands for."""
-        raise NotImplementedError
+
+    def served_answers(self, reply: Mapping[str, np.ndarray], size: tuple[int, ...]) -> np.ndarray:
+        """What `postprocess` would give, from an export's outputs for pictures of this size."""
+        return reply["probabilities"]
+
+    def rescaled(self, answer: Any, size: tuple[int, int]) -> Any:
+        """The answer for the same picture at another size."""
+        return answer
+
+    def follows_from(self, row: Mapping[str, Any], output: np.ndarray, size: tuple[int, int]) -> bool:
+        """Whether a server's row says what the network's output for that picture does."""
+        return self.served_prediction(row, len(row["labels"])) == self.prediction(output, len(row["labels"]))
+
+    def score_outputs(self, outputs: np.ndarray, labels: np.ndarray) -> Scores:
+        """`score`, from the network's outputs for a split's images and that split's labels."""
+        return self.score(outputs, self.targets(labels))
+
+    def agreement(self, found: np.ndarray, exact: np.ndarray) -> tuple[float, float]:
+        """The share of predictions that two networks' outputs have in common, and the largest gap in a probability."""
+        return float(self.hits(found, self.decisions(exact)).mean()), float(np.abs(found - exact).max())
+
+    @classmethod
+    def compared_in(cls, images: str) -> str:
+        """What that is a share of, in words."""
+        return images
 
     # Reports
 

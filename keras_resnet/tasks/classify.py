@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from keras_resnet.errors import UserError
-from keras_resnet.tasks.base import Mistake, Prediction, Scores, Suspect, Table, Task, none_if_nan, percent
+from keras_resnet.tasks.base import Mistake, Prediction, Scores, Sizes, Suspect, Table, Task, none_if_nan, percent
 
 if TYPE_CHECKING:
     import keras
@@ -126,7 +126,7 @@ class Classify(Task):
     def csv_cells(cls, prediction: Prediction) -> tuple[Any, Any, Any]:
         return prediction["labels"][0], prediction["indices"][0], prediction["scores"][0]
 
-    def serve(self, probabilities: Any, ok: Any) -> dict[str, Any]:
+    def serve(self, probabilities: Any, ok: Any, sizes: Sizes) -> dict[str, Any]:
         import tensorflow as tf
 
         scores, indices = tf.math.top_k(probabilities, min(TOP, len(self.class_names)))

@@ -1,7 +1,8 @@
 """Boxes around objects. A split's `probabilities` and `targets` are arrays of `Boxes`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from keras_resnet.config.model import ModelRecord
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.data.boxes import PLAIN, Boxes, most_boxes, placement
 from keras_resnet.errors import UserError
-from keras_resnet.tasks.base import Prediction, Scores, Table, Task, percent
+from keras_resnet.tasks.base import Prediction, Scores, Sizes, Table, Task, percent
 from keras_resnet.tasks.coco_scores import Scored, mean_of
 
 if TYPE_CHECKING:
@@ -30,7 +31,8 @@ USUAL_SIDE, LARGEST_SIDE, SMALL_BOX, STRIDE = 320, 640, 16, 32
 class Detect(Task):
     name, activation = "detect", "none"
     metric, metric_title, history_column, class_metric = "map", "mAP", "map", "map"
-    served_outputs = frozenset({"boxes", "labels", "scores", "count"})
+    served_outputs = frozenset({"boxes", "labels", "scores", "count", "confident"})
+    dense_output = True
     template = "detect.html"
     recipe, pretrained_network = "detect", (("depth", DEPTH["imagenet"]), ("shortcut", "B"))
 
@@ -161,6 +163,84 @@ class Detect(Task):
         boxes = self.confident(probabilities)
         labels = [self.class_names[label] for label in boxes.classes]
         return {"boxes": boxes.pixels.round(2).tolist(), "labels": labels, "scores": boxes.scores.tolist()}
+
+    # Exports
+
+    def classes_in(self, columns: int) -> int:
+        from keras_resnet.models.detector import CLASSES
+
+        return columns - CLASSES.start
+
+    def serve(self, probabilities: Any, ok: Any, sizes: Sizes) -> dict[str, Any]:
+        """A file that failed has an output of zeros, and so no boxes."""
+        import tensorflow as tf
+
+        from keras_resnet.tasks.served_boxes import best_boxes, in_originals
+
+        assert self.preprocessing
+        best = best_boxes(probabilities, MIN_SCORE, NMS_IOU, MAX_DETECTIONS)
+        boxes, classes, scores = in_originals(*best, sizes, self.preprocessing)
+        found = scores > 0
+        confident = found & (scores >= tf.gather(self.thresholds.astype(np.float32), classes))
+        return {
+            "boxes": boxes,
+            "labels": tf.where(found, tf.gather(list(self.class_names), classes), ""),
+            "scores": scores,
+            "count": tf.reduce_sum(tf.cast(found, tf.int32), 1),
+            "confident": tf.reduce_sum(tf.cast(confident, tf.int32), 1),
+        }
+
+    @classmethod
+    def served_prediction(cls, row: Mapping[str, Any], top: int) -> Prediction:
+        """The classes share one threshold, so the confident boxes are the first."""
+        boxes, labels, scores = (row[key][: row["confident"]] for key in ("boxes", "labels", "scores"))
+        return {"boxes": np.round(boxes, 2).tolist(), "labels": labels, "scores": scores}
+
+    def served_answers(self, reply: Mapping[str, np.ndarray], size: tuple[int, ...]) -> np.ndarray:
+        rows = (dict(zip(reply, values, strict=True)) for values in zip(*reply.values(), strict=True))
+        return self.collect([self._served_boxes(row, size) for row in rows])
+
+    def _served_boxes(self, row: Mapping[str, Any], size: tuple[int, ...]) -> Boxes:
+        boxes, labels, scores = (row[key][: row["count"]] for key in ("boxes", "labels", "scores"))
+        numbers = {name: number for number, name in enumerate(self.class_names)}
+        classes = [numbers[label.decode() if isinstance(label, bytes) else label] for label in labels]
+        return Boxes.from_pixels(boxes, classes, size, scores=scores)
+
+    def rescaled(self, answer: Any, size: tuple[int, int]) -> Boxes:
+        return replace(answer, size=size)
+
+    def follows_from(self, row: Mapping[str, Any], output: np.ndarray, size: tuple[int, int]) -> bool:
+        served = self._served_boxes(row, size)
+        ours, theirs = (
+            np.column_stack([each.corners, each.classes, each.scores])
+            for each in (self.postprocess(output, size), served)
+        )
+        same = (np.abs(ours[:, None] - theirs) < 1e-3).all(2)
+        # Rounding decides where an overlap or a score is right at its limit.
+        unmatched = (~same.any(0)).sum() + (~same.any(1)).sum()
+        return unmatched <= 0.05 * sum(same.shape) and row["confident"] == len(self.confident(served).classes)
+
+    def score_outputs(self, outputs: np.ndarray, labels: np.ndarray) -> Scores:
+        pairs = zip(outputs, self.targets(labels), strict=True)
+        return self.score(self.collect([self.postprocess(output, truth.size) for output, truth in pairs]), labels)
+
+    def agreement(self, found: np.ndarray, exact: np.ndarray) -> tuple[float, float]:
+        """The share of both sides' confident boxes that have a match on the other side, at IoU 0.5."""
+        from keras_resnet.models.detector import CLASSES
+
+        assert self.preprocessing
+        size = self.preprocessing.shape[:2]
+        ours, theirs = ([self.confident(self.postprocess(row, size)) for row in rows] for rows in (found, exact))
+        scored = self._scored(self.collect(ours), self.collect(theirs))
+        outcomes = np.concatenate([scored.matches(index)[0] for index in range(len(ours))])
+        # COCO ignores a class's boxes past its hundredth, so those are left out on both sides.
+        boxes = len(outcomes) + sum(len(each.classes) for each in theirs) - 2 * (outcomes < 0).sum()
+        share = 2 * (outcomes > 0).sum() / boxes if boxes else 1
+        return float(share), float(np.abs(found[..., CLASSES] - exact[..., CLASSES]).max())
+
+    @classmethod
+    def compared_in(cls, images: str) -> str:
+        return f"the boxes in {images}"
 
     # Reports
 

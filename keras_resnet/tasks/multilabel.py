@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
-from keras_resnet.tasks.base import Mistake, Prediction, Scores, Suspect, Table, Task, none_if_nan, percent
+from keras_resnet.tasks.base import Mistake, Prediction, Scores, Sizes, Suspect, Table, Task, none_if_nan, percent
 
 if TYPE_CHECKING:
     import keras
@@ -131,7 +131,7 @@ class MultiLabel(Task):
     def csv_cells(cls, prediction: Prediction) -> tuple[Any, Any, Any]:
         return ";".join(prediction["labels"]), None, ";".join(f"{score:.4f}" for score in prediction["scores"])
 
-    def serve(self, probabilities: Any, ok: Any) -> dict[str, Any]:
+    def serve(self, probabilities: Any, ok: Any, sizes: Sizes) -> dict[str, Any]:
         import tensorflow as tf
 
         applies = (probabilities >= self.thresholds.astype(np.float32)) & ok[:, None]

@@ -26,7 +26,8 @@ class Frozen:
     skeleton: Any
     # Their content, by node name.
     weights: dict[str, np.ndarray]
-    classes: int
+    # The length of the output's last axis.
+    columns: int
     outputs = (PROBABILITIES, FEATURES)
 
     @property

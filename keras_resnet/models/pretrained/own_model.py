@@ -4,6 +4,7 @@ import keras
 
 from keras_resnet.config.model import ModelRecord
 from keras_resnet.errors import UserError
+from keras_resnet.models.detector import is_detector
 from keras_resnet.models.heads import LOGITS, PREDICTIONS
 from keras_resnet.models.pretrained.weights import Weights, tensors_of
 from keras_resnet.models.record import ends_in_own_classifier, networks_in, record_of
@@ -18,6 +19,8 @@ def weights_of(model: keras.Model, source: str) -> Weights:
     sides = dict(zip(("height", "width"), network.inputs[0].shape[1:3], strict=False))
     if all(sides.values()):
         record = record.replace(preprocessing=record.preprocessing.replace(**sides))
+    if is_detector(model):
+        return Weights(record, source, tensors)
     if LOGITS in tensors and ends_in_own_classifier(model) and (classes := tensors[LOGITS][0].shape[1]) > 1:
         return Weights(record if record.class_names else _numbered(record, network, classes), source, tensors)
     tensors.pop(LOGITS, None)

@@ -16,6 +16,7 @@ from keras_resnet.inference.exported import import_extra
 from keras_resnet.inference.graph.frozen import INPUT, PROBABILITIES, Frozen
 
 QUANTIZED = ["Conv", "Add", "Relu", "MaxPool", "Pad"]
+WEIGHTED = ("Conv", "Gemm", "MatMul")
 
 
 def write_onnx(frozen: Frozen, path: Path, calibration: np.ndarray | None) -> None:
@@ -54,11 +55,16 @@ def _quantize_onnx(plain: Path, path: Path, calibration: np.ndarray) -> None:
 
 
 def _head_nodes(path: Path) -> list[str]:
-    """What follows the last convolution and its block."""
+    """What follows the last convolution and its block, and each branch from its last layer with weights on."""
     nodes = list(import_extra("onnx", "onnx").load(path).graph.node)
     body = max((index for index, node in enumerate(nodes) if node.op_type == "Conv"), default=0)
     head = itertools.dropwhile(lambda node: node.op_type in QUANTIZED, nodes[body:])
-    return [node.name for node in head]
+    # The nodes are in topological order, so one pass from the end finds all that such a layer reads.
+    read = set[str]()
+    for node in reversed(nodes):
+        if node.op_type in WEIGHTED or read.intersection(node.output):
+            read.update(node.input)
+    return sorted({node.name for node in head} | {node.name for node in nodes if read.isdisjoint(node.output)})
 
 
 def write_litert(frozen: Frozen, path: Path, calibration: np.ndarray | None) -> None:

@@ -22,7 +22,7 @@ from keras_resnet.serving.graph import images as graph_images
 from keras_resnet.serving.graph.headers import Tensor
 from keras_resnet.serving.session import WARM_UP
 from keras_resnet.tasks import task_of
-from keras_resnet.tasks.base import UNFAMILIAR
+from keras_resnet.tasks.base import UNFAMILIAR, Sizes
 
 DECODERS = 4
 GRAPH_FILE = "saved_model.pb"
@@ -55,35 +55,45 @@ def _signatures(
         count = tf.shape(views)[0]
         return [rows[:count] for rows in network(tf.pad(views, [[0, tf.maximum(1 - count, 0)]] + [[0, 0]] * 3))]
 
-    def from_files(image_bytes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Probabilities, features, and which files decoded. The others get rows of zeros."""
-        (rows, views), count = _decode_each(image_bytes, preprocessing), tf.size(image_bytes, tf.int64)
+    def from_files(image_bytes: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Probabilities, features, the pictures' sizes, and which files decoded. The others get rows of zeros."""
+        rows, views, sizes = _decode_each(image_bytes, preprocessing, sized=task.dense_output)
+        count = tf.size(image_bytes, tf.int64)
         ok = tf.scatter_nd(rows[:, None], tf.ones_like(rows), [count]) > 0
-        probabilities, features = (
-            tf.ensure_shape(tf.math.unsorted_segment_sum(x, rows, count), [None, *x.shape[1:]]) for x in run(views)
+        probabilities, features, sizes = (
+            tf.ensure_shape(tf.math.unsorted_segment_sum(x, rows, count), [None, *x.shape[1:]])
+            for x in (*run(views), sizes)
         )
-        return probabilities, features, tf.ensure_shape(ok, [None])
+        return probabilities, features, sizes, tf.ensure_shape(ok, [None])
 
-    def answers(probabilities: Tensor, features: Tensor, ok: Tensor) -> dict[str, Tensor]:
+    def answers(probabilities: Tensor, features: Tensor, sizes: Tensor, ok: Tensor) -> dict[str, Tensor]:
         flags = {UNFAMILIAR: familiarity.serve(features, references) & ok} if familiarity else {}
-        return task.serve(probabilities, ok) | flags
+        return task.serve(probabilities, ok, Sizes(sizes, graph_images.resized_sizes(sizes, preprocessing))) | flags
 
     def serving_default(image_bytes: Tensor) -> dict[str, Tensor]:
-        probabilities, features, ok = from_files(image_bytes)
-        return answers(probabilities, features, ok) | {"ok": ok}
+        probabilities, features, sizes, ok = from_files(image_bytes)
+        return answers(probabilities, features, sizes, ok) | {"ok": ok}
 
     def embed(image_bytes: Tensor) -> dict[str, Tensor]:
-        return dict(zip(("features", "ok"), from_files(image_bytes)[1:], strict=True))
+        _, features, _, ok = from_files(image_bytes)
+        return {"features": features, "ok": ok}
+
+    def dense(image_bytes: Tensor) -> dict[str, Tensor]:
+        probabilities, _, _, ok = from_files(image_bytes)
+        return {"probabilities": probabilities, "ok": ok}
 
     def serve_pixels(images: Tensor) -> dict[str, Tensor]:
         probabilities, features = run(graph_images.view(images, preprocessing))
-        return answers(probabilities, features, tf.ones(tf.shape(probabilities)[:1], tf.bool))
+        shape = tf.shape(images, tf.int64)
+        sizes = tf.tile(shape[None, 1:3], [shape[0], 1])
+        return answers(probabilities, features, sizes, tf.ones(shape[:1], tf.bool))
 
     references = tf.constant(familiarity.references) if familiarity else None
     v1 = tf.compat.v1
     files = {"image_bytes": v1.placeholder(tf.string, [None], "image_bytes")}
     pixels = {"images": v1.placeholder(tf.uint8, [None, None, None, preprocessing.channels], "images")}
-    signatures: list[tuple[Any, dict[str, Tensor]]] = [(serving_default, files), (embed, files), (serve_pixels, pixels)]
+    raw = dense if task.dense_output else embed
+    signatures: list[tuple[Any, dict[str, Tensor]]] = [(serving_default, files), (raw, files), (serve_pixels, pixels)]
     return {
         function.__name__: meta_graph_pb2.SignatureDef(
             inputs=_described(inputs),
@@ -101,25 +111,27 @@ def _described(tensors: dict[str, Tensor]) -> dict[str, Any]:
     }
 
 
-def _decode_each(image_bytes: Tensor, preprocessing: Preprocessing) -> tuple[Tensor, Tensor]:
-    """The rows that decode, and their views. Only tf.data can catch an op's error and keep it from the other rows."""
+def _decode_each(image_bytes: Tensor, preprocessing: Preprocessing, *, sized: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """The rows that decode, their views and their sizes. Only tf.data can keep an op's error from the other rows."""
 
     @tf.autograph.experimental.do_not_convert
-    def one(row: Tensor, content: Tensor) -> tuple[Tensor, Tensor]:
-        return row, graph_images.view(graph_images.decode(content, preprocessing)[None], preprocessing)[0]
+    def one(row: Tensor, content: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        pixels = graph_images.decode(content, preprocessing)
+        size = graph_images.original_size(content, pixels) if sized else tf.zeros(2, tf.int64)
+        return row, graph_images.view(pixels[None], preprocessing)[0], size
 
     count = tf.size(image_bytes, tf.int64)
     # A blank last row, so that there is a batch even when nothing decodes.
-    blank = tf.data.Dataset.from_tensors((count, tf.zeros(preprocessing.shape)))
+    blank = tf.data.Dataset.from_tensors((count, tf.zeros(preprocessing.shape), tf.zeros(2, tf.int64)))
     decoded = tf.data.Dataset.from_tensor_slices((tf.range(count), image_bytes)).map(one, DECODERS).ignore_errors()
     batch = decoded.concatenate(blank).batch(count + 1)
     # The raw op skips the rewriting and autotuning that tf.data would repeat for every request.
-    rows, views = tf.raw_ops.DatasetToSingleElement(
+    rows, views, sizes = tf.raw_ops.DatasetToSingleElement(
         dataset=tf.data.experimental.to_variant(batch),
-        output_types=[tf.int64, tf.float32],
-        output_shapes=[[None], [None, *preprocessing.shape]],
+        output_types=[tf.int64, tf.float32, tf.int64],
+        output_shapes=[[None], [None, *preprocessing.shape], [None, 2]],
     )
-    return rows[:-1], views[:-1]
+    return rows[:-1], views[:-1], sizes[:-1]
 
 
 def encoded(image: np.ndarray, kind: str) -> bytes:
@@ -128,16 +140,20 @@ def encoded(image: np.ndarray, kind: str) -> bytes:
     return content.getvalue()
 
 
-def warm_up_requests(preprocessing: Preprocessing) -> dict[str, dict[str, np.ndarray]]:
+def warm_up_requests(interface: ModelInterface) -> dict[str, dict[str, np.ndarray]]:
     """Each signature's inputs, which the server replays before it takes traffic, and so does our check."""
+    preprocessing = interface.preprocessing
     samples = sample_images(preprocessing)
+    # The first file holds the pixels that `serve_pixels` gets, in a batch as large, so that they round alike.
+    pixels = samples[0][..., : preprocessing.channels]
+    samples[0] = np.broadcast_to(pixels, samples[0].shape)
     files = np.array(
         [encoded(image, kind) for image, kind in zip(samples, ("PNG", "JPEG", "PNG"), strict=True)], object
     )
     return {
         "serving_default": {"image_bytes": files},
-        "embed": {"image_bytes": files},
-        "serve_pixels": {"images": samples[0][None, ..., : preprocessing.channels]},
+        "dense" if task_of(interface).dense_output else "embed": {"image_bytes": files},
+        "serve_pixels": {"images": np.stack([pixels] * len(files))},
     }
 
 

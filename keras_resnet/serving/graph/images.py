@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_resnet.config.preprocessing import MAX_JPEG_PIXELS, MAX_PIXELS, PAD_GREY, JpegDct, Preprocessing
+from keras_resnet.data.decoding import JPEG_START
 from keras_resnet.serving.graph import headers
 from keras_resnet.serving.graph.headers import Bytes, Tensor, require
 
@@ -18,12 +19,37 @@ def decode(content: Tensor, preprocessing: Preprocessing) -> Tensor:
     """Upright 8-bit RGB pixels. It fails on any file that it can't decode rightly."""
     file = Bytes(content)
     jpeg, png = partial(_jpeg, dct=preprocessing.jpeg_dct), partial(_png, pixel_range=preprocessing.pixel_range)
-    readers: dict[bytes, Any] = {b"\xff\xd8\xff": jpeg, b"\x89PNG": png, b"RIFF": _webp, b"GIF8": _gif, b"BM": _bmp}
+    readers: dict[bytes, Any] = {JPEG_START: jpeg, b"\x89PNG": png, b"RIFF": _webp, b"GIF8": _gif, b"BM": _bmp}
     matches = tf.stack([file.has(0, start) for start in readers])
     kind = require(tf.reduce_any(matches), tf.argmax(tf.cast(matches, tf.int32), output_type=tf.int32))
     pixels, exif = tf.switch_case(kind, [lambda read=read: read(file) for read in readers.values()])
     pixels = tf.ensure_shape(pixels, [None, None, 3])
     return tf.cond(tf.equal(exif, NO_EXIF), lambda: pixels, lambda: _upright(pixels, headers.orientation(exif)))
+
+
+def original_size(content: Tensor, pixels: Tensor) -> Tensor:
+    """The upright height and width of the file that `decode` made these pixels of. A large JPEG's were halved."""
+    decoded = tf.shape(pixels, tf.int64)[:2]
+
+    def from_header() -> Tensor:
+        stored = tf.image.extract_jpeg_shape(content, tf.int64)[:2]
+
+        def upright() -> Tensor:
+            return tf.where(headers.orientation(headers.jpeg_exif(Bytes(content))) > 4, stored[::-1], stored)
+
+        return tf.cond(tf.reduce_prod(stored) <= MAX_PIXELS, lambda: decoded, upright)
+
+    return tf.ensure_shape(tf.cond(Bytes(content).has(0, JPEG_START), from_header, lambda: decoded), [2])
+
+
+def resized_sizes(sizes: Tensor, preprocessing: Preprocessing) -> Tensor:
+    """`Preprocessing.resized` for each row of heights and widths."""
+    covered = tf.zeros_like(sizes) + preprocessing.covered()
+    if preprocessing.resize == "stretch":
+        return covered
+    # One side fits exactly, and the other is scaled alike.
+    alike = tf.maximum(sizes * covered[:, ::-1] // tf.maximum(sizes[:, ::-1], 1), 1)
+    return (tf.minimum if preprocessing.pad else tf.maximum)(alike, covered)
 
 
 def view(images: Tensor, preprocessing: Preprocessing) -> Tensor:
@@ -32,11 +58,7 @@ def view(images: Tensor, preprocessing: Preprocessing) -> Tensor:
         tf.cast(tf.shape(images)[1:3], tf.int64),
         tf.constant([preprocessing.height, preprocessing.width], tf.int64),
     )
-    full = tf.constant(preprocessing.covered(), tf.int64)
-    if preprocessing.resize != "stretch":
-        # One side fits exactly, and the other is scaled alike.
-        axis = (tf.argmin if preprocessing.pad else tf.argmax)(full * size[::-1])
-        full = tf.maximum(size * full[axis] // size[axis], 1)
+    full = resized_sizes(size[None], preprocessing)[0]
 
     def resized() -> Tensor:
         if not preprocessing.antialias:
