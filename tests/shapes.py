@@ -5,7 +5,7 @@ from PIL import Image, ImageDraw
 
 from tests.helpers import picture
 
-SMALL_DETECTOR = {"weights": "none", "stages": (1, 1, 1, 1), "width": 0.125, "size": "72x96", "epochs": 20}
+SMALL_DETECTOR = {"weights": "none", "stages": (1, 1, 1, 1), "width": 0.125, "size": "72x96", "epochs": 12}
 KINDS = {"<disc> & co": ("ellipse", (230, 40, 40)), "square": ("rectangle", (30, 60, 230))}
 
 

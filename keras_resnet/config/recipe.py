@@ -38,8 +38,8 @@ HEAD = Phase(name="head", method="probe")
 FINE_TUNING = (HEAD, Phase(name="fine-tuning", frozen_batch_norm=True, must_improve=True, needs_promise=True))
 # The stem and the first stage take a third of a step's time, and know nothing that is particular to ImageNet.
 DETECTION = (Phase(name="training", first_stage=2, frozen_batch_norm=True),)
-# The head's learning rate, and how many images a run shows it by default.
-DETECTION_RATE, DETECTION_IMAGES = 0.003, 2500
+# How many images a detector is shown by default, over all its epochs.
+DETECTION_IMAGES = 3000
 NOT_FOR_BOXES = ("mixup", "cutmix", "randaugment", "small_steps", "label_smoothing", "balance_classes", "head_start")
 # Whoever sets one of these wants gradient descent, whatever it promises.
 DESCENT_OPTIONS = RecipeOptions.model_fields.keys() - {"recipe", "flip", "balance_classes", "head_start"}
@@ -64,8 +64,8 @@ class Recipe(Record):
     phases: tuple[Phase, ...]
     optimizer: Literal["sgd", "muon", "adamw"]
     learning_rate: float
-    # The rate of the stem and the stages, as a share of the head's.
-    backbone_rate: float = 1
+    # Under Muon, the rate of pretrained stages as a share of the head's. None where all layers are alike.
+    backbone_rate: float | None = None
     weight_decay: float
     batch_size: int
     steps_per_epoch: int
@@ -141,7 +141,7 @@ def resolve_recipe(
             values["batch_size"] = max(values["batch_size"], min(full, 2 ** int(math.log2(images / LEAST_STEPS))))
         values["head_start"] = True
     elif name == "detect":
-        values = _detection(options, images, kernel_scale, gpu)
+        values = _detection(options, images, pretrained=kernel_scale > 0, gpu=gpu)
     else:
         values = {"optimizer": "adamw", "weight_decay": 0.01, "label_smoothing": 0.1, "balance_classes": True}
         # Kernels differ tenfold in scale between sets of weights, and Adam's steps don't adapt to that.
@@ -180,16 +180,15 @@ def resolve_recipe(
     return Recipe.of(values | {"steps": steps, "warmup_steps": min(steps // 10, 200), "shift": shift})
 
 
-def _detection(options: RecipeOptions, images: int, kernel_scale: float, gpu: bool) -> dict[str, Any]:
-    """A `kernel_scale` of zero stands for a backbone with random weights."""
+def _detection(options: RecipeOptions, images: int, *, pretrained: bool, gpu: bool) -> dict[str, Any]:
     for name in filter(partial(getattr, options), NOT_FOR_BOXES):
         raise UserError(f"--{name.replace('_', '-')} doesn't apply to a detector. Leave it out.")
-    values = {"optimizer": "adamw", "learning_rate": DETECTION_RATE, "weight_decay": 0.05, "zoom": 1.3}
+    values = {"optimizer": "muon", "learning_rate": 0.03, "weight_decay": 0.04, "zoom": 1.3}
     values["batch_size"] = 16 if gpu and images >= 1000 else 8
     if options.epochs is None:
-        values["epochs"] = min(100, max(6, round(DETECTION_IMAGES / images))) * (1 if kernel_scale else 3)
-    if kernel_scale:
-        values |= {"phases": DETECTION, "backbone_rate": min(1, float(f"{0.005 * kernel_scale / DETECTION_RATE:.2g}"))}
+        values["epochs"] = min(100, max(6, round(DETECTION_IMAGES / images))) * (1 if pretrained else 3)
+    if pretrained:
+        values |= {"phases": DETECTION, "backbone_rate": 0.15}
     return values
 
 

@@ -1,6 +1,7 @@
 """The recipes' optimizers and learning-rate schedule."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -52,7 +53,11 @@ class PaperSGD(keras.optimizers.SGD):
 
 @register
 class ConvMuon(UpdatesTogether, keras.optimizers.Optimizer):
-    """Muon on convolution kernels, which Keras's own Muon leaves to Adam, and Nesterov momentum on the rest."""
+    """Muon on convolution kernels, which Keras's own Muon leaves to Adam, and Nesterov momentum on the rest.
+
+    The `backbone_layers` get the share `backbone_rate` of the rate. Their kernels' steps are also in proportion to
+    their size, which differs tenfold between sets of pretrained weights.
+    """
 
     MOMENTUM = 0.85
     # The rate of batch-norm and dense weights, in units of the kernels' rate.
@@ -61,17 +66,31 @@ class ConvMuon(UpdatesTogether, keras.optimizers.Optimizer):
     QUINTIC = (3.4445, -4.7750, 2.0315)
     ITERATIONS = 3
 
-    def __init__(self, kernel_decay: float, product_dtype: str = "float32", **kwargs: Any) -> None:
+    def __init__(
+        self,
+        kernel_decay: float,
+        product_dtype: str = "float32",
+        backbone_layers: Sequence[str] = (),
+        backbone_rate: float = 1,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         self.kernel_decay, self.product_dtype = kernel_decay, product_dtype
+        self.backbone_layers, self.backbone_rate = tuple(backbone_layers), backbone_rate
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "kernel_decay": self.kernel_decay, "product_dtype": self.product_dtype}
+        own = {"kernel_decay": self.kernel_decay, "product_dtype": self.product_dtype}
+        return (
+            super().get_config()
+            | own
+            | {"backbone_layers": list(self.backbone_layers), "backbone_rate": self.backbone_rate}
+        )
 
     def build(self, variables: list[Any]) -> None:
         if not self.built:
             super().build(variables)
             self.momentums = self.add_optimizer_variables(variables, "momentum")
+            self.in_backbone = tuple(not set(self.backbone_layers).isdisjoint(v.path.split("/")) for v in variables)
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
         self.update_together([gradient], [variable], learning_rate)
@@ -89,13 +108,17 @@ class ConvMuon(UpdatesTogether, keras.optimizers.Optimizer):
             else:
                 # A dense layer's curvature grows with its inputs, and so its rate must fall.
                 fan_in = variable.shape[0] if len(variable.shape) == 2 else 1
-                self.assign_sub(
-                    variable, learning_rate * (self.OTHER_RATE * min(1, self.DENSE_INPUTS / fan_in)) * direction
-                )
+                share = self.backbone_rate if self.in_backbone[slot_index(self, variable)] else 1
+                share *= self.OTHER_RATE * min(1, self.DENSE_INPUTS / fan_in)
+                self.assign_sub(variable, learning_rate * share * direction)
         for group in by_shape.values():
             steps = ops.unstack(self._orthogonalised(ops.stack([direction for _, direction in group])))
             for (kernel, _), step in zip(group, steps, strict=True):
-                self.assign_sub(kernel, learning_rate * (step + self.kernel_decay * ops.convert_to_tensor(kernel)))
+                values, rate = ops.convert_to_tensor(kernel), learning_rate
+                if self.in_backbone[slot_index(self, kernel)]:
+                    filter_length = ops.sqrt(ops.sum(values * values) / kernel.shape[-1])
+                    rate, step = rate * self.backbone_rate, step * filter_length
+                self.assign_sub(kernel, rate * (step + self.kernel_decay * values))
 
     def _orthogonalised(self, kernels: Any) -> Any:
         fan_in, filters = math.prod(kernels.shape[1:-1]), kernels.shape[-1]
@@ -109,38 +132,17 @@ class ConvMuon(UpdatesTogether, keras.optimizers.Optimizer):
         return ops.reshape(ops.cast(x, "float32"), kernels.shape) * math.sqrt(max(1, filters / fan_in))
 
 
-@register
-class TwoRateAdamW(keras.optimizers.AdamW):
-    """A new head needs a higher rate than pretrained layers can bear. All but the `head_layers` get a share of it."""
-
-    def __init__(self, head_layers: list[str], backbone_rate: float, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.head_layers, self.backbone_rate = tuple(head_layers), backbone_rate
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "head_layers": list(self.head_layers), "backbone_rate": self.backbone_rate}
-
-    def build(self, variables: list[Any]) -> None:
-        super().build(variables)
-        self.shares = tuple(
-            1 if set(v.path.split("/")) & set(self.head_layers) else self.backbone_rate for v in variables
-        )
-
-    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        super().update_step(gradient, variable, learning_rate * self.shares[slot_index(self, variable)])
-
-
 def make_optimizer(
     recipe: Recipe, precision: str = "float32", network: keras.Model | None = None
 ) -> keras.optimizers.Optimizer:
     shared: dict[str, Any] = {"learning_rate": Schedule(recipe)}
     if recipe.weight_averaging:
         shared |= {"use_ema": True, "ema_momentum": recipe.weight_averaging}
-    if network and recipe.backbone_rate != 1:
-        head = [layer.name for layer in Stages(network).head if layer.weights]
-        return TwoRateAdamW(head, recipe.backbone_rate, weight_decay=recipe.weight_decay, **shared)
     if recipe.optimizer == "adamw":
         return keras.optimizers.AdamW(weight_decay=recipe.weight_decay, **shared)
     if recipe.optimizer == "sgd":
         return PaperSGD(recipe.weight_decay, **shared)
+    if network and recipe.backbone_rate:
+        pretrained = [layer.name for stage in Stages(network) for layer in stage.layers if layer.weights]
+        shared |= {"backbone_layers": pretrained, "backbone_rate": recipe.backbone_rate}
     return ConvMuon(recipe.weight_decay, precision.removeprefix("mixed_"), **shared)

@@ -8,6 +8,7 @@ import keras
 from keras_resnet.config.recipe import Recipe, resolve_recipe
 from keras_resnet.config.settings import RecipeOptions
 from keras_resnet.errors import UserError
+from keras_resnet.models.backbone import Stages
 from keras_resnet.models.pretrained.weights import Weights, tensors_of
 from keras_resnet.models.record import networks_in, record_of
 from keras_resnet.runtime.loss_scaling import loss_scaled
@@ -29,7 +30,7 @@ def optimizer(
 
     Args:
         recipe: "finetune" is AdamW at a rate that fits the network's weights, "fast" is Muon, and "paper" is SGD.
-            "detect" is AdamW, with the backbone at a rate that fits its weights.
+            "detect" is Muon, with a lower rate for a backbone that is partly frozen, as a pretrained one is.
         model: from a builder, or your own model with one inside.
         batches: the training data set, such as `data.train`, or the number of steps in an epoch.
         epochs: as given to `fit`. After them the learning rate is zero.
@@ -65,6 +66,8 @@ def _recipe(
     if steps < 1:
         raise UserError("Give the training batches, such as data.train, or the number of steps in an epoch.")
     scale = Weights(record, tensors=tensors_of(network)).kernel_scale
+    if name == "detect" and all(layer.trainable for layer in Stages(network)[0].layers):
+        scale = 0
     # With batches of one, a recipe's images are its steps.
     return resolve_recipe(
         options.recipe or name,
