@@ -248,7 +248,7 @@ def Detector(
     if depth is None and "stages" not in variant and (weights == "imagenet" or not _is_pretrained(weights)):
         depth = DEPTH["imagenet"]
     options = NetworkOptions.of({"stages" if isinstance(depth, list | tuple) else "depth": depth, **variant})
-    loaded = weights_for(weights, options) if _is_pretrained(weights) else None
+    loaded = weights_for(weights, options, Detect.better_weights) if _is_pretrained(weights) else None
     record = loaded.record if loaded else _new_record(options, preprocessing.shape)
     interface = ModelInterface(task=Detect.name, class_names=tuple(map(str, class_names)), preprocessing=preprocessing)
     same = (record.task, record.class_names) == (interface.task, interface.class_names)

@@ -55,6 +55,8 @@ def evaluate(
         classifiers = [(MultiScale if multi_scale else TenCrops)(each) for each in classifiers]
     task = task_of_ensemble([each.task for each in classifiers])
     names, (part, split) = task.class_names, scored_split(dataset)
+    # Data of another task is refused for that, and not for its classes.
+    type(task)(dataset.class_names).targets(split.labels)
     targets = task.targets(model_labels(dataset, split, names))
 
     summed, usable = dict[int, Any](), np.ones(len(split), bool)

@@ -90,6 +90,8 @@ class Task(ABC):
     # The recipe that the task needs, if it has its own, and its pretrained network where the user names none.
     recipe: ClassVar[RecipeName | None] = None
     pretrained_network: ClassVar[tuple[tuple[str, Any], ...]] = tuple(PHOTO_NETWORK.items())
+    # ImageNet weights that serve the task better than the usual ones of the same network.
+    better_weights: ClassVar[Mapping[str, str]] = {}
 
     def __init__(
         self,

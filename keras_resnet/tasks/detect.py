@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -35,6 +35,8 @@ class Detect(Task):
     dense_output = True
     template = "detect.html"
     recipe, pretrained_network = "detect", (("depth", DEPTH["imagenet"]), ("shortcut", "B"))
+    # These fine-tune to a higher mAP, although they classify less well.
+    better_weights: ClassVar = {f"timm/resnet{n}.a1_in1k": f"timm/resnet{n}.tv_in1k" for n in (18, 34, 50)}
 
     def require_labels(self, what: str) -> None:
         raise UserError(f"{what} doesn't apply to a detector: it is for models that label whole images.")

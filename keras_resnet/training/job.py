@@ -94,7 +94,7 @@ def starting_weights(settings: TrainSettings, data: Dataset, earlier: Plan | Non
         name = "none"
     if name != "none":
         with own_random_state(settings.seed):
-            weights = weights_for(name, settings)
+            weights = weights_for(name, settings, TASKS[data.task].better_weights)
         usual = weights.record.preprocessing
         # ImageNet's photos have their subject in the middle. The user's need not.
         whole = not settings.resize and not is_run(name) and recipe_name(settings, weights, data) == "finetune"

@@ -43,7 +43,10 @@ def cached(image, boxes, preprocessing):
 @given(pictures(), INPUTS)
 def test_a_box_follows_resizing_and_padding_and_comes_back(picture, preprocessing):
     (image, boxes), task = picture, Detect(["a"], preprocessing=preprocessing)
-    view, moved = centre_view(image, preprocessing), boxes.into(placement(boxes.size, preprocessing), preprocessing.shape[:2])
+    view, moved = (
+        centre_view(image, preprocessing),
+        boxes.into(placement(boxes.size, preprocessing), preprocessing.shape[:2]),
+    )
     assert_around_the_object(moved, view)
     np.testing.assert_array_equal(centre_view(cached(image, boxes, preprocessing), preprocessing), view)
     back = task.postprocess(np.array([[*moved.corners[0], 0, 0, 1]], np.float32), boxes.size)

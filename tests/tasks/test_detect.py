@@ -98,7 +98,9 @@ def test_the_loss_wants_the_box_and_forgives_what_lies_in_an_ignored_region():
     shifted, extra, ignoring, loss = right.copy(), right.copy(), targets.copy(), kr.DetectionLoss()
     shifted[0, 0, 2], extra[0, 1, -1], ignoring[0, 1, -1] = 0.5, 0.9, -1
     assert loss(targets, right) < 1e-4 and loss(ignoring, extra) < 1e-4
-    assert loss(targets, extra) == pytest.approx(0.9**2 * -np.log(0.1), abs=1e-3) and loss(targets, shifted) > 0.5
+    assert (
+        float(loss(targets, extra)) == pytest.approx(0.9**2 * -np.log(0.1), abs=1e-3) and loss(targets, shifted) > 0.5
+    )
 
 
 def test_scores_follow_cocos_definition():
@@ -130,7 +132,7 @@ def test_overlaps_are_suppressed_within_a_class_only():
     assert not len(task.postprocess(0 * cells, SIZE).classes)
 
 
-@pytest.mark.parametrize(("box", "shape"), [(200, (256, 320, 3)), (40, (384, 480, 3)), (5, (480, 640, 3))])
+@pytest.mark.parametrize(("box", "shape"), [(200, (256, 320, 3)), (40, (352, 480, 3)), (5, (480, 640, 3))])
 def test_small_boxes_get_a_larger_input(shapes, box, shape):
     data = open_data(shapes)
     data.splits["train"].labels[:] = Detect("a").collect([Boxes.from_pixels([0, 0, box, box], [0], (870, 1160))] * 120)

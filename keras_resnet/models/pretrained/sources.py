@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeAlias
 
@@ -76,10 +77,10 @@ def open_weights(name: WeightsLike) -> Weights:
     )
 
 
-def weights_for(name: WeightsLike, options: NetworkOptions) -> Weights:
-    """The weights, with the architecture that they and the options make together."""
+def weights_for(name: WeightsLike, options: NetworkOptions, better: Mapping[str, str] | None = None) -> Weights:
+    """The weights, with the architecture that they and the options make together. `better` renames ImageNet's."""
     if str(name).lower() == "imagenet":
-        name = imagenet_name(options)
+        name = (better or {}).get(usual := imagenet_name(options), usual)
     weights = open_weights(name)
     if isinstance(name, keras.Model) or is_run(path := model_path(name)) or is_keras_file(path):
         weights = grown(weights, _asked(options, weights.record.architecture).stages)
