@@ -110,7 +110,8 @@ def check_outputs(
     )
 
     pictures = [decode(content, preprocessing.jpeg_dct) for content in requests["serving_default"]["image_bytes"]]
-    views = tf.concat([graph_images.view(tf.constant(picture[None]), preprocessing) for picture in pictures], 0)
+    batches = (tf.constant(picture[None]) for picture in pictures)
+    views = tf.concat([graph_images.view(batch, preprocessing, exact=task.dense_output) for batch in batches], 0)
     _agree(
         "resizing", np.abs(views - np.stack([centre_view(picture, preprocessing) for picture in pictures])).mean(), 0, 1
     )

@@ -10,6 +10,7 @@ import keras_resnet as kr
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.data.boxes import Boxes
 from keras_resnet.data.sources import open_data
+from keras_resnet.data.views import centre_view
 from keras_resnet.errors import UserError
 from keras_resnet.inference.graph.frozen import freeze
 from keras_resnet.serving import writers
@@ -115,6 +116,15 @@ def test_a_halved_jpeg_keeps_its_own_size(monkeypatch, orientation):
     content = tf.constant(turned_jpeg(Image.new("RGB", (91, 41)), orientation))
     pixels = graph_images.decode(content, Preprocessing(height=8, width=8))
     assert pixels.shape == (21, 46, 3) and graph_images.original_size(content, pixels).numpy().tolist() == [41, 91]
+
+
+@pytest.mark.parametrize("changes", [{"pad": True}, {"pad": True, "interpolation": "bicubic"}, {}])
+@pytest.mark.parametrize("size", [(96, 128), (151, 113), (20, 33)])
+def test_the_graph_resizes_to_the_pixels_that_the_run_saw(size, changes):
+    preprocessing = Preprocessing(height=64, width=64, **changes)
+    image = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
+    view = graph_images.view(tf.constant(image[None]), preprocessing, exact=True)[0].numpy()
+    assert np.abs(view - centre_view(image, preprocessing)).mean() < 0.01
 
 
 def test_empty_and_wholly_bad_batches(served):

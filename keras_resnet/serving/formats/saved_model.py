@@ -57,7 +57,7 @@ def _signatures(
 
     def from_files(image_bytes: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Probabilities, features, the pictures' sizes, and which files decoded. The others get rows of zeros."""
-        rows, views, sizes = _decode_each(image_bytes, preprocessing, sized=task.dense_output)
+        rows, views, sizes = _decode_each(image_bytes, preprocessing, dense=task.dense_output)
         count = tf.size(image_bytes, tf.int64)
         ok = tf.scatter_nd(rows[:, None], tf.ones_like(rows), [count]) > 0
         probabilities, features, sizes = (
@@ -83,7 +83,7 @@ def _signatures(
         return {"probabilities": probabilities, "ok": ok}
 
     def serve_pixels(images: Tensor) -> dict[str, Tensor]:
-        probabilities, features = run(graph_images.view(images, preprocessing))
+        probabilities, features = run(graph_images.view(images, preprocessing, exact=task.dense_output))
         shape = tf.shape(images, tf.int64)
         sizes = tf.tile(shape[None, 1:3], [shape[0], 1])
         return answers(probabilities, features, sizes, tf.ones(shape[:1], tf.bool))
@@ -111,14 +111,14 @@ def _described(tensors: dict[str, Tensor]) -> dict[str, Any]:
     }
 
 
-def _decode_each(image_bytes: Tensor, preprocessing: Preprocessing, *, sized: bool) -> tuple[Tensor, Tensor, Tensor]:
+def _decode_each(image_bytes: Tensor, preprocessing: Preprocessing, *, dense: bool) -> tuple[Tensor, Tensor, Tensor]:
     """The rows that decode, their views and their sizes. Only tf.data can keep an op's error from the other rows."""
 
     @tf.autograph.experimental.do_not_convert
     def one(row: Tensor, content: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         pixels = graph_images.decode(content, preprocessing)
-        size = graph_images.original_size(content, pixels) if sized else tf.zeros(2, tf.int64)
-        return row, graph_images.view(pixels[None], preprocessing)[0], size
+        size = graph_images.original_size(content, pixels) if dense else tf.zeros(2, tf.int64)
+        return row, graph_images.view(pixels[None], preprocessing, exact=dense)[0], size
 
     count = tf.size(image_bytes, tf.int64)
     # A blank last row, so that there is a batch even when nothing decodes.

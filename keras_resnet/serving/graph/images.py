@@ -52,28 +52,37 @@ def resized_sizes(sizes: Tensor, preprocessing: Preprocessing) -> Tensor:
     return (tf.minimum if preprocessing.pad else tf.maximum)(alike, covered)
 
 
-def view(images: Tensor, preprocessing: Preprocessing) -> Tensor:
-    """A uint8 batch of any one size as the network's float32 input."""
+def view(images: Tensor, preprocessing: Preprocessing, *, exact: bool = False) -> Tensor:
+    """A uint8 batch of any one size as the network's float32 input.
+
+    `exact` rounds between the two axes, as Pillow does. It is slower, but one grey level can move a box past an IoU.
+    The width goes first. Pillow 13 begins with the height where that loses over twice as many pixels.
+    """
     size, wanted = (
         tf.cast(tf.shape(images)[1:3], tf.int64),
         tf.constant([preprocessing.height, preprocessing.width], tf.int64),
     )
     full = resized_sizes(size[None], preprocessing)[0]
 
+    def scaled(batch: Tensor, made: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+        options = {"scale": scale, "translation": shift, "kernel_type": KERNELS[preprocessing.interpolation]}
+        return _as_8_bit(tf.raw_ops.ScaleAndTranslate(images=batch, size=tf.cast(made, tf.int32), **options))
+
     def resized() -> Tensor:
         if not preprocessing.antialias:
             return tf.image.resize(images, [preprocessing.height, preprocessing.width], preprocessing.interpolation)
         made = tf.minimum(full, wanted)
         margin = tf.cast(full - made, tf.float32) / 2
-        views = _as_8_bit(
-            tf.raw_ops.ScaleAndTranslate(
-                images=images,
-                size=tf.cast(made, tf.int32),
-                scale=tf.cast(full / size, tf.float32),
-                translation=-(tf.round if preprocessing.crop_rounding == "even" else tf.floor)(margin),
-                kernel_type=KERNELS[preprocessing.interpolation],
-            )
-        )
+        scale = tf.cast(full / size, tf.float32)
+        shift = -(tf.round if preprocessing.crop_rounding == "even" else tf.floor)(margin)
+        if exact:
+            views = images
+            # The op works down the rows first, so each axis takes its turn as the rows.
+            for axis, across in (1, size[0]), (0, made[1]):
+                turned = tf.transpose(views, [0, 2, 1, 3])
+                views = scaled(turned, [made[axis], across], [scale[axis], 1], [shift[axis], 0])
+        else:
+            views = scaled(images, made, scale, shift)
         if not preprocessing.pad:
             return views
         before = (wanted - made) // 2
