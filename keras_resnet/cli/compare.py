@@ -57,7 +57,10 @@ def run(arguments: argparse.Namespace) -> None:
     columns["against the best"] = [_verdict(each["against_best"]) for each in models]
     say(f"Scored {SPLITS[result['split']]}: {result['count']} images")
     print_table(list(columns), zip(*columns.values(), strict=True))
-    say(f"The paired test counts which of {result['shared_count']} images each model gets wholly right.")
+    if task.scores_decisions:
+        say(f"The paired test counts which of {result['shared_count']} images each model gets right.")
+    else:
+        say(f"The paired test scores all models on the same bootstrap samples of {result['shared_count']} images.")
     for each in models:
         if missing := each["missing_classes"]:
             more = f" and {len(missing) - NAMED_CLASSES} more" if missing[NAMED_CLASSES:] else ""
@@ -69,5 +72,8 @@ def run(arguments: argparse.Namespace) -> None:
 def _verdict(test: dict[str, Any] | None) -> str:
     if test is None:
         return "best"
-    counts = f"{test['only_this_right']} won, {test['only_best_right']} lost, p = {test['p_value']:.2g}"
-    return f"{'no clear difference' if test['tied'] else 'worse'} ({counts})"
+    if "difference" in test:
+        gap = f"{100 * test['difference']:+.1f} points"
+    else:
+        gap = f"{test['only_this_right']} won, {test['only_best_right']} lost"
+    return f"{'no clear difference' if test['tied'] else 'worse'} ({gap}, p = {test['p_value']:.2g})"

@@ -19,9 +19,14 @@ EXAMPLES = {
     "tune": (
         "tune photos/ --out runs/search --export saved_models/photos",
         "tune digits --out runs/demo --depths 8,14 --shortcuts A,B",
+        "tune boxes/ --out runs/detectors --max-latency-ms 60",
     ),
     "evaluate": ("evaluate runs/photos --data photos/", "evaluate runs/a runs/b --data photos/ --crops 10"),
-    "predict": ("predict runs/photos rose.jpg --top 3", "predict runs/photos new-photos/ --csv answers.csv"),
+    "predict": (
+        "predict runs/photos rose.jpg --top 3",
+        "predict runs/photos new-photos/ --csv answers.csv",
+        "predict runs/boxes new-photos/ --draw drawn/ --coco results.json",
+    ),
     "export": ("export runs/photos saved_models/photos", "export runs/photos exports/photos --format onnx --int8"),
     "review": ("review runs/photos", "review runs/photos --top 100"),
     "compare": ("compare runs/old runs/new --data photos/",),

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AliasChoices, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from keras_resnet.config.architecture import Shortcut, Version, Width
-from keras_resnet.config.record import AnyCase, CommaList
+from keras_resnet.config.record import AnyCase, CommaList, Record
 from keras_resnet.config.settings import PathText, Size, TrainSettings
 from keras_resnet.config.stored import Stored
 
@@ -27,7 +27,7 @@ HALVING_ROUNDS = ((25, 1), (50, 1 / 3), (100, 1 / 6))
 
 class SearchSettings(TrainSettings):
     depths: Annotated[tuple[PositiveInt, ...], CommaList] = Field(
-        default=(), description="depths to try (default: 20,32, or 18,34,50 with ImageNet weights)"
+        default=(), description="depths to try (default: 20,32, or 18,34,50 with ImageNet weights, or 18,34 on boxes)"
     )
     shortcuts: Annotated[tuple[Shortcut, ...], CommaList] = Field(
         default=(), description="shortcuts to try (default: A,B,C, or B,D with ImageNet weights)"
@@ -96,19 +96,30 @@ class Cost(Fallible):
     step_seconds: float | None = None
 
 
+class Resampled(Record):
+    """A score on some images, on each of a fixed set of bootstrap samples of them, and on what each leaves out."""
+
+    score: float
+    drawn: list[float]
+    left_out: list[float]
+
+
 class TrialResult(Fallible):
     """How a trial ended, at one percentage of its schedule."""
 
     # Validation accuracy or mAP. Format version 1 had only accuracy, and no interval.
     val_score: float = Field(default=0, validation_alias=AliasChoices("val_score", "val_top1"))
     val_interval: tuple[float, float] | None = None
-    val_loss: float = 0
+    # A detector has none.
+    val_loss: float | None = 0
     steps: int = 0
     train_seconds: float = 0
     # A 1 (right) or 0 (wrong) for each validation image, so that two trials can be compared image by image.
     hits: str = ""
     # Whether the training images were scored too, each by a head that was fitted without it. They follow in `hits`.
     out_of_fold: bool = False
+    # What is compared where mAP ranks, by the number of images: all that were scored, and the held-out ones alone.
+    resampled: dict[int, Resampled] = {}
 
 
 class SearchRecord(Stored):

@@ -1,7 +1,7 @@
 """Each image's labels: an array of tuples of class numbers, or of `Boxes`, which also read as such."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
@@ -17,6 +17,14 @@ def as_labels(rows: Iterable[int | Iterable[int]]) -> np.ndarray:
 def renumbered(labels: np.ndarray, position: Mapping[int, int]) -> np.ndarray:
     return as_labels(
         row.renumbered(position) if isinstance(row, Boxes) else [position[n] for n in row] for row in labels
+    )
+
+
+def only(labels: np.ndarray, classes: Collection[int]) -> np.ndarray:
+    """Without the labels and boxes of other classes."""
+    return as_labels(
+        row.take(np.isin(row.classes, list(classes))) if isinstance(row, Boxes) else [n for n in row if n in classes]
+        for row in labels
     )
 
 

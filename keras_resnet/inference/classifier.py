@@ -171,6 +171,7 @@ class Classifier(ABC):
 
     def embed(self, images: Images) -> np.ndarray:
         """What the last dense layer reads of each image, with shape (N, features). It takes what `predict` does."""
+        self.task.require_labels("embed")
         items = self._readable(images)[0]
         if not len(items):
             raise UserError("There are no images to embed.")

@@ -47,6 +47,12 @@ def evaluate(
         raise UserError("Choose one of: 1 crop, 10 crops, or multi-scale.")
     listed = models if isinstance(models, Sequence) and not isinstance(models, str) else [models]
     classifiers = [load(model, precision=precision) for model in listed]
+    # These are refused before any data is read.
+    for each in classifiers:
+        if classifiers[1:]:
+            each.task.require_labels("An ensemble")
+        if crops == 10 or multi_scale:
+            each.task.require_labels("--multi-scale" if multi_scale else "--crops")
     runs = [each.run for each in classifiers]
     usual = runs[0].record.data.options if runs[0] else None
     dataset = open_data(data, DataOptions.of(options), classifiers[0].class_names, usual)

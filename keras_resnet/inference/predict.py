@@ -1,8 +1,8 @@
 """Predictions for image files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,11 +25,16 @@ def image_files(paths: Sequence[Path]) -> list[Path]:
     return files
 
 
-def predictions(classifier: "Classifier", files: Sequence[Path], top: int) -> Iterator[Result]:
+def predictions(
+    classifier: "Classifier", files: Sequence[Path], top: int, keep: Callable[[Path, Any], None] | None = None
+) -> Iterator[Result]:
+    """`keep` is given each file's whole output, of which a prediction has only the best."""
     for file, row in zip(files, classifier.stream(Path, files, flagged=True), strict=True):
         if isinstance(row, UnreadableImage):
             yield failed_prediction(file, str(row))
         else:
+            if keep:
+                keep(file, row)
             yield answer(file, classifier.task, row, top)
 
 
@@ -65,8 +70,6 @@ def check_csv_target(path: Path) -> None:
 
 
 def write_predictions(path: Path, results: Sequence[Result]) -> None:
-    rows = (
-        (row["file"], *(task.csv_cells(row) if task else [None] * 3), row.get("error"), row.get(UNFAMILIAR))
-        for row, task in results
-    )
-    write_csv(path, PREDICTION_COLUMNS, rows)
+    columns = next((task.csv_columns for _, task in results if task), PREDICTION_COLUMNS)
+    rows = (row | cells for row, task in results for cells in (task.csv_rows(row) if task else [{}]))
+    write_csv(path, columns, (map(row.get, columns) for row in rows))

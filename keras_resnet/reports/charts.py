@@ -60,7 +60,10 @@ def numbered(history: History) -> History:
 
 
 def curves(history: History, metric: str, title: str) -> Figure:
-    history, columns = numbered(history), (("loss", "loss", 1), (f"{title}, %", metric, 100))
+    history, columns = numbered(history), [("loss", "loss", 1)]
+    # A detector has no mAP for each epoch of a user's own `fit`.
+    if any(metric in row or f"val_{metric}" in row for row in history):
+        columns.append((f"{title}, %", metric, 100))
     if len(history) == 1:
         return _bars(history[0], columns)
     figure = chart([Panel("epoch", label) for label, _, _ in columns])
@@ -82,15 +85,17 @@ def curves(history: History, metric: str, title: str) -> Figure:
             # Over the lines, so that they fade.
             axes.axvspan(*span, color="0.88", alpha=0.6, linewidth=0, zorder=3)
             axes.text(sum(span) / 2, 1.01, "discarded", ha="center", va="bottom", transform=axes.get_xaxis_transform())
-        if len(axes.get_legend_handles_labels()[0]) > 1:
+        if len(shown := axes.get_legend_handles_labels()[1]) > 1:
             axes.legend(fontsize=8, frameon=False)
+        elif shown:
+            axes.set_ylabel(f"{shown[0]} {axes.get_ylabel()}")
     return figure
 
 
 def _bars(row: Mapping[str, Any], columns: Sequence[tuple[str, str, int]]) -> Figure:
     """One row of history makes no curve."""
     figure = Figure(figsize=(10, 1.5), layout="constrained")
-    for axes, (label, key, factor) in zip(figure.subplots(1, len(columns)), columns, strict=True):
+    for axes, (label, key, factor) in zip(figure.subplots(1, len(columns), squeeze=False)[0], columns, strict=True):
         style(axes, Panel(label, ""))
         for name, prefix, colour in reversed(SPLITS):
             if row.get(prefix + key) is not None:

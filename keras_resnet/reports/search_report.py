@@ -43,15 +43,20 @@ def winners_scores(best: Row, task: Any) -> list[Score]:
     if (corrected := best.get("corrected_accuracy")) is not None:
         name = title if task.history_column == "accuracy" else "share of images wholly right"
         scores.append(Score(f"{kind} {name}", corrected, "corrected for the choice"))
+    if (corrected := best.get("corrected_map")) is not None:
+        scores.append(Score(f"{kind} {title}", corrected, "corrected for the choice"))
     remark = "" if count == 1 else f"picked as the best{f' of {count}' if count else ''}, so optimistic"
     return [*scores, Score("Ranking score", best[f"val_{task.metric}"], remark, best[f"val_{task.metric}_interval"])]
 
 
 def against_winner(row: Row) -> str | None:
-    """The verdict, and on how many images this trial alone, and the winner alone, is right."""
-    if test := row.get("against_winner"):
-        return f"{'tied' if test['tied'] else 'worse'}, {test['only_this_right']} to {test['only_winner_right']}"
-    return None
+    """The verdict, with the difference in mAP, or the images that only this trial and only the winner get right."""
+    if not (test := row.get("against_winner")):
+        return None
+    verdict = "tied" if test["tied"] else "worse"
+    if "difference" in test:
+        return f"{verdict}, {100 * test['difference']:+.1f} points"
+    return f"{verdict}, {test['only_this_right']} to {test['only_winner_right']}"
 
 
 def pareto_front(rows: Sequence[Row], key: str) -> list[Row]:

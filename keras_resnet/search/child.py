@@ -75,6 +75,7 @@ def _measure_costs(space: "Space", store: "SearchStore", *, timed: bool) -> None
 
 def _train(space: "Space", store: "SearchStore", spec: "TrialSpec") -> None:
     from keras_resnet.search.preparation import drop_unused_features, reuse_features
+    from keras_resnet.search.resampling import resample
     from keras_resnet.training.train import run_trial
 
     folder, fraction = store.run_folder(spec), spec.percent / 100
@@ -87,15 +88,17 @@ def _train(space: "Space", store: "SearchStore", spec: "TrialSpec") -> None:
     ):
         job = space.job(space.point(spec.point), spec.repeat)
         reuse_features(space, store, space.point(spec.point), folder)
-        metrics, hits = run_trial(job, folder, cache, fraction)
+        metrics, predicted, targets = run_trial(job, folder, cache, fraction)
+        counts = () if job.task.scores_decisions else {len(targets), len(job.data.splits["val"])}
         TrialResult(
             val_score=metrics["val"][job.task.metric],
             val_interval=metrics["val"][f"{job.task.metric}_interval"],
-            val_loss=metrics["val"].get("loss", 0),
+            val_loss=metrics["val"].get("loss"),
             out_of_fold=metrics.get("out_of_fold", False),
             steps=metrics["steps"],
             train_seconds=metrics["train_seconds"],
-            hits="".join(map(str, hits.astype(int))),
+            hits="".join(map(str, job.task.hits(predicted, targets).astype(int))),
+            resampled={count: resample(job.task, predicted[:count], targets[:count]) for count in counts},
         ).write(store.result_file(spec))
 
 

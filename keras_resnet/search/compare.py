@@ -14,7 +14,7 @@ from keras_resnet.data.class_names import model_positions
 from keras_resnet.data.copies import has_copy_in
 from keras_resnet.data.dataset import Dataset, Split
 from keras_resnet.data.decoded import signed
-from keras_resnet.data.labels import as_labels, classes_in
+from keras_resnet.data.labels import classes_in, only, renumbered
 from keras_resnet.data.sources import DataLike, open_data
 from keras_resnet.errors import UnreadableImage, UserError
 from keras_resnet.inference.classifier import Classifier, KerasClassifier
@@ -24,7 +24,7 @@ from keras_resnet.inference.own_model import with_classes_of
 from keras_resnet.inference.run_data import training_images
 from keras_resnet.left_out import describe_left_out
 from keras_resnet.runtime.seeds import own_random_state
-from keras_resnet.search.comparison import paired_test
+from keras_resnet.search import comparison, resampling
 from keras_resnet.serving.latency import median_ms, serving_latency_ms
 from keras_resnet.tasks import Task
 
@@ -40,7 +40,7 @@ class _Entrant:
         """The images that can be scored with only these classes of the data, their probabilities and their targets."""
         task = self.classifier.task
         rows = task.scorable(np.array([not classes.issuperset(row) for row in split.labels]))
-        labels = as_labels([self.columns[label] for label in row if label in classes] for row in split.labels[rows])
+        labels = renumbered(only(split.labels[rows], classes), self.columns)
         return rows, self.probabilities[rows], task.targets(labels)
 
     def on_shared(self, split: Split, classes: set[int]) -> tuple[Task, np.ndarray, np.ndarray]:
@@ -83,11 +83,15 @@ def compare(
     type(classifiers[0].task)(dataset.class_names).targets(split.labels)
     entrants = [_Entrant(each, own, _predict(each, split)) for each, own in zip(classifiers, columns, strict=True)]
 
-    rows, hits, metric = list[dict[str, Any]](), [], classifiers[0].task.metric
+    rows, evidence, metric = list[dict[str, Any]](), list[Any](), classifiers[0].task.metric
     for name, entrant in zip(names, entrants, strict=True):
         scored, probabilities, targets = entrant.scored(split, set(entrant.columns))
         task, *common = entrant.on_shared(split, shared)
-        hits.append(task.hits(*common)[None].astype(float))
+        shared_count = len(common[1])
+        if task.scores_decisions:
+            evidence.append(task.hits(*common)[None].astype(float))
+        else:
+            evidence.append({shared_count: [resampling.resample(task, common[0], common[1])]})
         rows.append(
             {"model": name, **entrant.classifier.task.score(probabilities, targets)}
             | {"missing_classes": [dataset.class_names[label] for label in sorted(present - set(entrant.columns))]}
@@ -97,8 +101,8 @@ def compare(
         )
     best = max(range(len(rows)), key=lambda index: rows[index]["shared"][metric])
     for index, row in enumerate(rows):
-        row["against_best"] = None if index == best else _tested(hits[best], hits[index], len(rows) - 1)
-    counts = {"count": len(split), "shared_count": hits[0].shape[1]}
+        row["against_best"] = None if index == best else _tested(task, evidence[best], evidence[index], len(rows) - 1)
+    counts = {"count": len(split), "shared_count": shared_count}
     return {"models": rows, "best": names[best], "task": tasks[0], "split": part, **counts, "left_out": left_out}
 
 
@@ -126,7 +130,7 @@ def _predict(classifier: Classifier, split: Split) -> np.ndarray:
                 raise UnreadableImage(f"{name}: {row}")
             rows.append(row)
             bar.update()
-    return np.array(rows, float)
+    return classifier.task.collect(rows)
 
 
 def _trained_on(classifier: Classifier, split: Split) -> int | None:
@@ -142,11 +146,14 @@ def _latency_ms(classifier: Classifier) -> float:
     return median_ms(lambda: classifier.probabilities(views))
 
 
-def _tested(best: np.ndarray, other: np.ndarray, rivals: int) -> dict[str, Any]:
-    test = paired_test(best, other, rivals)
-    return {
-        "only_best_right": test["only_winner_right"],
-        "only_this_right": test["only_this_right"],
+def _tested(task: Task, best: Any, other: Any, rivals: int) -> dict[str, Any]:
+    if task.scores_decisions:
+        test = comparison.paired_test(best, other, rivals)
+        found = {"only_best_right": test["only_winner_right"], "only_this_right": test["only_this_right"]}
+    else:
+        test = resampling.paired_test(best, other, rivals)
+        found = {"difference": test["difference"]}
+    return found | {
         # Two-sided, since either model might have come out best.
         "p_value": min(1.0, 2 * test["p_value"]),
         "tied": test["tied"],

@@ -7,8 +7,19 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from keras_resnet.config.search import TrialResult
+
 SIGNIFICANCE = 0.05
 RESAMPLES = 500
+CORRECTED = "corrected_accuracy"
+
+
+def evidence(results: Sequence[TrialResult]) -> np.ndarray:
+    return np.vstack(on_shared_images(*(np.array([list(result.hits)], float) for result in results)))
+
+
+def shared_scores(candidates: Sequence[np.ndarray]) -> list[float]:
+    return [float(each.mean()) for each in on_shared_images(*candidates)]
 
 
 def on_shared_images(*hits: np.ndarray) -> list[np.ndarray]:
@@ -31,12 +42,16 @@ def paired_test(winner: np.ndarray, rival: np.ndarray, rivals: int) -> dict[str,
         "only_winner_right": better,
         "only_this_right": worse,
         "p_value": float(p_value),
-        # The best of many beats some by luck, so the rivals share the level.
-        "tied": bool(p_value >= SIGNIFICANCE / max(2, rivals)),
+        "tied": is_tied(float(p_value), rivals),
     }
 
 
-def corrected_accuracy(candidates: Sequence[np.ndarray]) -> float:
+def is_tied(p_value: float, rivals: int) -> bool:
+    # The best of many beats some by luck, so the rivals share the level.
+    return p_value >= SIGNIFICANCE / max(2, rivals)
+
+
+def corrected(candidates: Sequence[np.ndarray]) -> float:
     """What picking the best achieves on new images: pick on a bootstrap sample, and score on the images left out."""
     hits = np.array([each.mean(0) for each in on_shared_images(*candidates)])
     generator, count, found = np.random.default_rng(0), hits.shape[1], []

@@ -44,6 +44,7 @@ def point_row(point: Point, settings: SearchSettings, store: SearchStore, key: s
     if not results:
         return row | {"status": "out_of_time" if store.run_folder(TrialSpec(point.name)).exists() else "not_tried"}
     intervals = [each.val_interval or wilson_interval(each.hits.count("1"), len(each.hits)) for each in results]
+    losses = [each.val_loss for each in results if each.val_loss is not None]
     return row | {
         "status": "completed" if percent == 100 else "stopped",
         "percent_trained": percent,
@@ -52,7 +53,7 @@ def point_row(point: Point, settings: SearchSettings, store: SearchStore, key: s
         f"{key}_by_seed": [each.val_score for each in results],
         "val_images": min(len(each.hits) for each in results),
         "out_of_fold": all(each.out_of_fold for each in results),
-        "val_loss": float(np.mean([each.val_loss for each in results])),
+        "val_loss": float(np.mean(losses)) if losses else None,
         "steps": sum(each.steps for each in results),
         "train_seconds": round(sum(each.train_seconds for each in results), 2),
     }
@@ -62,5 +63,5 @@ def ranked(rows: Sequence[Row], key: str) -> list[Row]:
     """Those with a score. Trials that trained longer, then those with more seeds, rank first, as more reliable."""
     return sorted(
         (row for row in rows if row[key] is not None),
-        key=lambda row: (-row["percent_trained"], -len(row[f"{key}_by_seed"]), -row[key], row["val_loss"]),
+        key=lambda row: (-row["percent_trained"], -len(row[f"{key}_by_seed"]), -row[key], row["val_loss"] or 0),
     )

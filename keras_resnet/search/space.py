@@ -10,7 +10,6 @@ from typing import Any
 
 from keras_resnet.config.architecture import family_of
 from keras_resnet.config.defaults import (
-    PRETRAINED_SEARCH_DEPTHS,
     PRETRAINED_SEARCH_SHORTCUTS,
     SEARCH_DEPTHS,
     default_family,
@@ -128,7 +127,7 @@ def _axes(settings: SearchSettings, data: Dataset, shortcuts: Sequence[str]) -> 
     weights = settings.starting_weights(photos=data.photos)
     family = default_family(settings, photos=data.photos, large=data.is_large)
     defaults: dict[str, Sequence[Any]] = {
-        "depth": PRETRAINED_SEARCH_DEPTHS if (weights, family) == ("imagenet", "imagenet") else SEARCH_DEPTHS[family],
+        "depth": TASKS[data.task].search_depths if weights == family == "imagenet" else SEARCH_DEPTHS[family],
         "shortcut": ("A", "B", "C") if weights == "none" else shortcuts,
     }
     if settings.stages:

@@ -71,7 +71,7 @@ class Strategy:
 
     def _ranked(self, specs: Sequence[TrialSpec]) -> list[str]:
         done = {spec.point: found for spec in specs if (found := self.store.result(spec)) and not found.failure}
-        return sorted(done, key=lambda name: (-done[name].val_score, done[name].val_loss))
+        return sorted(done, key=lambda name: (-done[name].val_score, done[name].val_loss or 0))
 
     def _begun(self, under_way: Sequence[TrialSpec] = ()) -> list[str]:
         return [

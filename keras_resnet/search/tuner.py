@@ -22,8 +22,6 @@ from keras_resnet.search.store import SearchStore, TrialSpec
 from keras_resnet.search.trials import PROJECT, search_space
 from keras_resnet.tasks import TASKS, task_of
 
-LOSSES = {"softmax": "sparse_categorical_crossentropy", "sigmoid": "binary_crossentropy"}
-
 
 def load_tuner(folder: str | os.PathLike[str]) -> keras_tuner.Tuner:
     """Open the folder of a search, finished or not, for `results_summary`, `get_best_models` and the like.
@@ -59,8 +57,7 @@ def recorded_oracle(store: SearchStore) -> ResultsOracle:
 def _compiled(model: keras.Model, record: RunRecord) -> keras.Model:
     """Keras Tuner's models come ready for `fit` and `evaluate`."""
     optimizer = keras.optimizers.Adam(default_learning_rate(pretrained=bool(record.settings.weights)))
-    loss = LOSSES[task_of(record).activation]
-    model.compile(optimizer, loss, metrics=["binary_accuracy" if loss.startswith("binary") else "accuracy"])
+    model.compile(optimizer, **task_of(record).compile_arguments())
     return model
 
 

@@ -1,13 +1,14 @@
 """Choose the winner, and say why it won and which trials can't be told from it."""
 
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from keras_resnet.config.search import SearchSettings
+from keras_resnet.config.search import SearchSettings, TrialResult
 from keras_resnet.errors import UserError
-from keras_resnet.search.comparison import corrected_accuracy, on_shared_images, paired_test
+from keras_resnet.search import comparison, resampling
 from keras_resnet.search.results import Row, furthest_results, point_row, ranked
 from keras_resnet.search.space import Point
 from keras_resnet.search.store import SearchStore
@@ -26,20 +27,22 @@ def summarise(points: Sequence[Point], settings: SearchSettings, store: SearchSt
         raise UserError(f"No trial gave a model. {' | '.join(causes[:6])}")
 
     furthest = [row for row in scored if row["percent_trained"] == scored[0]["percent_trained"]]
-    hits = {row["name"]: _hits(row["name"], settings, store) for row in furthest}
-    best = _choose(furthest, hits, key)
-    own, rivals = hits[best["name"]], [row for row in furthest if row is not best]
+    results = {row["name"]: furthest_results(row["name"], settings, store)[1] for row in furthest}
+    method = _method([result for each in results.values() for result in each])
+    evidence = {name: method.evidence(each) for name, each in results.items()}
+    best = _choose(furthest, method, evidence, key)
+    own, rivals = evidence[best["name"]], [row for row in furthest if row is not best]
     for row in rivals:
-        row["against_winner"] = paired_test(own, hits[row["name"]], len(rivals))
+        row["against_winner"] = method.paired_test(own, evidence[row["name"]], len(rivals))
     tied = [row for row in rivals if row["against_winner"]["tied"]]
     cheaper = sorted((r for r in tied if r["multiply_adds"] < best["multiply_adds"]), key=lambda r: r["multiply_adds"])
-    comparable = [each for each in hits.values() if each.shape[1] >= own.shape[1]]
+    comparable = [evidence[row["name"]] for row in furthest if row["val_images"] >= best["val_images"]]
     verdict = {
         "reason": _reason(best, rivals, len(scored), key),
         "tied_with": [row["name"] for row in tied],
         "cheaper_and_as_good": [row["name"] for row in cheaper],
         "picked_from": len(scored),
-        "corrected_accuracy": corrected_accuracy(comparable) if len(comparable) > 1 else None,
+        method.CORRECTED: method.corrected(comparable) if len(comparable) > 1 else None,
     }
 
     notes = [_tie_note(best, tied, cheaper)] if tied else []
@@ -51,18 +54,17 @@ def summarise(points: Sequence[Point], settings: SearchSettings, store: SearchSt
     return {"trials": rows, "best": best | verdict, "notes": notes}
 
 
-def _hits(name: str, settings: SearchSettings, store: SearchStore) -> np.ndarray:
-    seeds = (np.array([list(result.hits)], float) for result in furthest_results(name, settings, store)[1])
-    return np.vstack(on_shared_images(*seeds))
+def _method(results: Sequence[TrialResult]) -> ModuleType:
+    """Both modules have `evidence`, `shared_scores`, `paired_test` and `corrected`."""
+    return resampling if all(result.resampled for result in results) else comparison
 
 
-def _choose(furthest: Sequence[Row], hits: dict[str, np.ndarray], key: str) -> Row:
+def _choose(furthest: Sequence[Row], method: ModuleType, evidence: dict[str, Any], key: str) -> Row:
     """Scores on different images don't compare, so the best of each kind meet on the images that they share."""
     seeds = len(furthest[0][f"{key}_by_seed"])
     leaders = {row["val_images"]: row for row in reversed(furthest) if len(row[f"{key}_by_seed"]) == seeds}
     finalists = [leaders[count] for count in sorted(leaders, reverse=True)]
-    shared = on_shared_images(*(hits[row["name"]] for row in finalists))
-    return finalists[int(np.argmax([each.mean() for each in shared]))]
+    return finalists[int(np.argmax(method.shared_scores([evidence[row["name"]] for row in finalists])))]
 
 
 def _reason(best: Row, rivals: Sequence[Row], scored: int, key: str) -> str:
@@ -75,7 +77,7 @@ def _reason(best: Row, rivals: Sequence[Row], scored: int, key: str) -> str:
     alike = [row for row in peers if row["val_images"] == best["val_images"]]
     sentences = []
     if equal := [row for row in alike if row[key] == best[key]]:
-        loss, next_loss = best["val_loss"], equal[0]["val_loss"]
+        loss, next_loss = best["val_loss"] or 0, equal[0]["val_loss"] or 0
         why = f"has the lowest loss: {loss:.4f} against {next_loss:.4f}" if loss < next_loss else "is listed first"
         sentences.append(f"{name} ties with {_names(equal)} at {best[key]:.1%} on {images}, and wins because it {why}.")
     elif alike:
@@ -87,10 +89,13 @@ def _reason(best: Row, rivals: Sequence[Row], scored: int, key: str) -> str:
         sentences.append(f"{name} is the only trial that was scored on {seeds} seeds.")
     if other := next((row for row in peers if row not in alike), None):
         test = other["against_winner"]
-        sentences.append(
-            f"{other['name']} was scored on other images. Of the {test['images']:,} that they share, {name} alone gets "
-            f"{test['only_winner_right']} right, and {other['name']} alone {test['only_this_right']}."
+        lead = (
+            f"On the {test['images']:,} that they share, {name} leads by {100 * abs(test['difference']):.1f} points."
+            if "difference" in test
+            else f"Of the {test['images']:,} that they share, {name} alone gets {test['only_winner_right']} right, "
+            f"and {other['name']} alone {test['only_this_right']}."
         )
+        sentences.append(f"{other['name']} was scored on other images. {lead}")
     if not any(row["against_winner"]["tied"] for row in rivals):
         sentences.append("A paired test on the same images tells it from every other trial that got as far.")
     return " ".join(sentences)

@@ -50,7 +50,9 @@ def prune(
         raise UserError("Give a limit to prune to: --max-params or --max-latency-ms.")
     if not is_run(model):
         raise UserError(f"{model} is not a run. Pruning needs a run's validation split: train with --weights first.")
-    parent, weights = Run.open(model), open_weights(model)
+    parent = Run.open(model)
+    task_of(parent.record).require_labels("prune")
+    weights = open_weights(model)
     removable_blocks(weights)
     dataset = run_data(parent, data)
     if "val" not in dataset.splits:

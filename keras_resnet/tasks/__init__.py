@@ -25,8 +25,6 @@ def task_of_ensemble(members: Sequence[Task]) -> Task:
     """The first member's classes, with the mean of the members' thresholds."""
     first = members[0]
     for other in members[1:]:
-        for each in first, other:
-            each.require_labels("An ensemble")
         if odd := set(first.class_names) ^ set(other.class_names):
             raise UserError(f"An ensemble's models need the same classes, but only some have {min(odd)!r}.")
         if other.name != first.name:

@@ -7,18 +7,19 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from keras_resnet.config.defaults import PHOTO_NETWORK
+from keras_resnet.config.defaults import PHOTO_NETWORK, PRETRAINED_SEARCH_DEPTHS
 from keras_resnet.config.model import ModelRecord
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.config.settings import RecipeName
 from keras_resnet.data.boxes import Boxes
 from keras_resnet.data.labels import multi_hot
 from keras_resnet.errors import UserError
+from keras_resnet.files import PREDICTION_COLUMNS
 
 if TYPE_CHECKING:
     import keras
 
-    from keras_resnet.data.dataset import Dataset
+    from keras_resnet.data.dataset import Dataset, Split
     from keras_resnet.models.heads import Head
     from keras_resnet.models.pretrained.weights import Weights
 
@@ -85,8 +86,12 @@ class Task(ABC):
     dense_output: ClassVar[bool] = False
     # The keys that `serve` gives. A client tells the task by them, so each task needs a set of its own.
     served_outputs: ClassVar[frozenset[str]]
-    # This task's part of a run's report.
+    csv_columns: ClassVar[tuple[str, ...]] = PREDICTION_COLUMNS
+    # This task's part of a run's report, and whether mistakes with Grad-CAM and suspect labels follow it.
     template: ClassVar[str]
+    reports_labels: ClassVar[bool] = True
+    # The depths that a search tries with ImageNet weights, where the user names none.
+    search_depths: ClassVar[tuple[int, ...]] = PRETRAINED_SEARCH_DEPTHS
     # The recipe that the task needs, if it has its own, and its pretrained network where the user names none.
     recipe: ClassVar[RecipeName | None] = None
     pretrained_network: ClassVar[tuple[tuple[str, Any], ...]] = tuple(PHOTO_NETWORK.items())
@@ -108,6 +113,11 @@ class Task(ABC):
 
     def require_labels(self, what: str) -> None:  # noqa: B027
         """Refuse `what` unless the task labels whole images."""
+
+    @classmethod
+    def require_boxes(cls, what: str) -> None:
+        """Refuse `what` unless the task finds objects."""
+        raise UserError(f"{what} needs a detector, and this model labels whole images.")
 
     def _only_for_labels(self) -> UserError:
         return UserError(f"This is for models that label whole images, and this model's task is {self.name!r}.")
@@ -161,6 +171,10 @@ class Task(ABC):
     @abstractmethod
     def loss(self, label_smoothing: float = 0) -> "keras.losses.Loss":
         """On logits: a loss on clipped probabilities has no gradient where it is most wrong."""
+
+    @abstractmethod
+    def compile_arguments(self) -> dict[str, Any]:
+        """The loss and metrics of a finished model, whose output is probabilities, for a user's own `fit`."""
 
     def accuracy_metric(self) -> "keras.metrics.Metric":
         """On logits, and named "accuracy"."""
@@ -221,6 +235,13 @@ class Task(ABC):
     def score(self, probabilities: np.ndarray, targets: np.ndarray) -> Scores:
         """For `evaluate`: at least "count", the `metric`, and its 95% interval as f"{metric}_interval"."""
 
+    def resampled_metric(self, probabilities: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """The `metric` under each row of `counts`, which says how often each image is counted.
+
+        A search needs this unless the task `scores_decisions`.
+        """
+        raise NotImplementedError
+
     @classmethod
     def describe(cls, scores: Scores, key: str | None = None) -> str:
         low, high = scores[f"{key or cls.metric}_interval"]
@@ -243,9 +264,15 @@ class Task(ABC):
         """One image's line of `predict --json`, with "labels" and "scores", best first."""
 
     @classmethod
-    def csv_cells(cls, prediction: Prediction) -> tuple[Any, Any, Any]:
-        """The label, index and score columns of `predict --csv`."""
-        raise NotImplementedError
+    def in_words(cls, prediction: Prediction) -> str:
+        """What `predict` prints of an image."""
+        pairs = zip(prediction["labels"], prediction["scores"], strict=True)
+        return "; ".join(f"{label} {score:.1%}" for label, score in pairs) or "no label"
+
+    @classmethod
+    @abstractmethod
+    def csv_rows(cls, prediction: Prediction) -> list[dict[str, Any]]:
+        """An image's rows in `predict --csv`, each with the `csv_columns` that the prediction itself lacks."""
 
     # Exports
 
@@ -301,7 +328,7 @@ class Task(ABC):
         """For each image, the class whose Grad-CAM explains its prediction."""
         raise self._only_for_labels()
 
-    def report_values(self, probabilities: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
+    def report_values(self, probabilities: np.ndarray, targets: np.ndarray, split: "Split") -> dict[str, Any]:
         """What the `template` needs beside the scores."""
         return {}
 

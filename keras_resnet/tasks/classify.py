@@ -13,6 +13,8 @@ from keras_resnet.tasks.base import Mistake, Prediction, Scores, Sizes, Suspect,
 if TYPE_CHECKING:
     import keras
 
+    from keras_resnet.data.dataset import Split
+
 TOP = 5
 # A report lists the commonest confusions where a matrix is hard to scan, and leaves out one that would not fit.
 SCANNABLE_CLASSES, MAX_MATRIX_CLASSES, SHOWN_CONFUSIONS = 10, 40, 15
@@ -47,6 +49,9 @@ class Classify(Task):
         import keras
 
         return keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=label_smoothing, dtype="float32")
+
+    def compile_arguments(self) -> dict[str, Any]:
+        return {"loss": "sparse_categorical_crossentropy", "metrics": ["accuracy"]}
 
     def accuracy_metric(self) -> "keras.metrics.Metric":
         import keras
@@ -123,8 +128,8 @@ class Classify(Task):
         return {"labels": labels, "indices": best, "scores": probabilities[best].tolist()}
 
     @classmethod
-    def csv_cells(cls, prediction: Prediction) -> tuple[Any, Any, Any]:
-        return prediction["labels"][0], prediction["indices"][0], prediction["scores"][0]
+    def csv_rows(cls, prediction: Prediction) -> list[dict[str, Any]]:
+        return [{"label": prediction["labels"][0], "index": prediction["indices"][0], "score": prediction["scores"][0]}]
 
     def serve(self, probabilities: Any, ok: Any, sizes: Sizes) -> dict[str, Any]:
         import tensorflow as tf
@@ -160,7 +165,7 @@ class Classify(Task):
     def explained_class(self, probabilities: np.ndarray) -> np.ndarray:
         return probabilities.argmax(1)
 
-    def report_values(self, probabilities: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
+    def report_values(self, probabilities: np.ndarray, targets: np.ndarray, split: "Split") -> dict[str, Any]:
         pairs = list(zip(targets.argmax(1).tolist(), probabilities.argmax(1).tolist(), strict=True))
         classes, errors = len(self.class_names), Counter(pair for pair in pairs if pair[0] != pair[1])
         confused = errors.most_common(SHOWN_CONFUSIONS) if classes > SCANNABLE_CLASSES else []

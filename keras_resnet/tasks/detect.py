@@ -12,13 +12,14 @@ from keras_resnet.config.model import ModelRecord
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.data.boxes import PLAIN, Boxes, most_boxes, placement
 from keras_resnet.errors import UserError
+from keras_resnet.files import PREDICTION_COLUMNS
 from keras_resnet.tasks.base import Prediction, Scores, Sizes, Table, Task, percent
 from keras_resnet.tasks.coco_scores import Scored, mean_of
 
 if TYPE_CHECKING:
     import keras
 
-    from keras_resnet.data.dataset import Dataset
+    from keras_resnet.data.dataset import Dataset, Split
     from keras_resnet.models.heads import Head
 
 # Of boxes of one class that overlap by more than this IoU, only the best stays.
@@ -26,6 +27,7 @@ NMS_IOU = 0.6
 MIN_SCORE, MAX_DETECTIONS = 0.02, 300
 # The input's longer side grows past the usual one until nearly all boxes are two of the finest cells wide.
 USUAL_SIDE, LARGEST_SIDE, SMALL_BOX, STRIDE = 320, 640, 16, 32
+SIDES = ("left", "top", "right", "bottom")
 
 
 class Detect(Task):
@@ -33,13 +35,20 @@ class Detect(Task):
     metric, metric_title, history_column, class_metric = "map", "mAP", "map", "map"
     served_outputs = frozenset({"boxes", "labels", "scores", "count", "confident"})
     dense_output = True
-    template = "detect.html"
+    csv_columns = (*PREDICTION_COLUMNS[:5], *SIDES)
+    template, reports_labels = "detect.html", False
+    # Each trial trains most of its layers, which is slow on a CPU at depth 50.
+    search_depths = (18, 34)
     recipe, pretrained_network = "detect", (("depth", DEPTH["imagenet"]), ("shortcut", "B"))
     # These fine-tune to a higher mAP, although they classify less well.
     better_weights: ClassVar = {f"timm/resnet{n}.a1_in1k": f"timm/resnet{n}.tv_in1k" for n in (18, 34, 50)}
 
     def require_labels(self, what: str) -> None:
         raise UserError(f"{what} doesn't apply to a detector: it is for models that label whole images.")
+
+    @classmethod
+    def require_boxes(cls, what: str) -> None:
+        pass
 
     # The model
 
@@ -95,6 +104,11 @@ class Detect(Task):
 
         return DetectionLoss(from_logits=True)
 
+    def compile_arguments(self) -> dict[str, Any]:
+        from keras_resnet.models.detection_loss import DetectionLoss
+
+        return {"loss": DetectionLoss()}
+
     def training_metrics(self) -> list["keras.metrics.Metric"]:
         return []
 
@@ -142,6 +156,14 @@ class Detect(Task):
         ]
         return means(scored.precision) | {"map_interval": scored.interval(), "count": len(targets), "classes": classes}
 
+    def resampled_metric(self, probabilities: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        scored, images = self._scored(probabilities, targets), np.arange(len(targets))
+        return np.array([mean_of(scored.precision_on(np.repeat(images, row.astype(int)).tolist())) for row in counts])
+
+    def scorable(self, has_unknown: np.ndarray) -> np.ndarray:
+        # An image's other boxes can still be scored.
+        return np.ones(len(has_unknown), bool)
+
     def _scored(self, probabilities: np.ndarray, targets: np.ndarray) -> Scored:
         return Scored(list(probabilities), list(targets), len(self.class_names))
 
@@ -165,6 +187,17 @@ class Detect(Task):
         boxes = self.confident(probabilities)
         labels = [self.class_names[label] for label in boxes.classes]
         return {"boxes": boxes.pixels.round(2).tolist(), "labels": labels, "scores": boxes.scores.tolist()}
+
+    @classmethod
+    def in_words(cls, prediction: Prediction) -> str:
+        rows = zip(prediction["labels"], prediction["scores"], prediction["boxes"], strict=True)
+        return "; ".join(f"{label} {score:.1%} {list(map(round, box))}" for label, score, box in rows) or "no object"
+
+    @classmethod
+    def csv_rows(cls, prediction: Prediction) -> list[dict[str, Any]]:
+        """A row for each box. An image with none still gets one, which shows that it was read."""
+        rows = zip(prediction["labels"], prediction["scores"], prediction["boxes"], strict=True)
+        return [dict(zip(SIDES, box, strict=True), label=label, score=score) for label, score, box in rows] or [{}]
 
     # Exports
 
@@ -246,5 +279,7 @@ class Detect(Task):
 
     # Reports
 
-    def mistakes(self, probabilities: np.ndarray, targets: np.ndarray, count: int) -> list[Any]:
-        return []
+    def report_values(self, probabilities: np.ndarray, targets: np.ndarray, split: "Split") -> dict[str, Any]:
+        from keras_resnet.tasks.detect_report import report_values
+
+        return report_values(self, probabilities, targets, split)

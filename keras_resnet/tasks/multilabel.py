@@ -28,6 +28,9 @@ class MultiLabel(Task):
         smoothing = label_smoothing / max(1, len(self.class_names) / 2)
         return keras.losses.BinaryCrossentropy(from_logits=True, label_smoothing=smoothing, dtype="float32")
 
+    def compile_arguments(self) -> dict[str, Any]:
+        return {"loss": "binary_crossentropy", "metrics": ["binary_accuracy"]}
+
     def accuracy_metric(self) -> "keras.metrics.Metric":
         import keras
 
@@ -111,6 +114,9 @@ class MultiLabel(Task):
             "classes": labels,
         }
 
+    def resampled_metric(self, probabilities: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        return np.array([_mean(row) for row in _average_precisions(probabilities, targets, counts)])
+
     @classmethod
     def summary(cls, scores: Scores) -> list[str]:
         return [f"mAP: {cls.describe(scores)}", f"F1: {scores['micro_f1']:.2%} micro, {scores['macro_f1']:.2%} macro"]
@@ -128,8 +134,9 @@ class MultiLabel(Task):
         return {"labels": [self.class_names[index] for index in best], "scores": probabilities[best].tolist()}
 
     @classmethod
-    def csv_cells(cls, prediction: Prediction) -> tuple[Any, Any, Any]:
-        return ";".join(prediction["labels"]), None, ";".join(f"{score:.4f}" for score in prediction["scores"])
+    def csv_rows(cls, prediction: Prediction) -> list[dict[str, Any]]:
+        scores = ";".join(f"{score:.4f}" for score in prediction["scores"])
+        return [{"label": ";".join(prediction["labels"]), "score": scores}]
 
     def serve(self, probabilities: Any, ok: Any, sizes: Sizes) -> dict[str, Any]:
         import tensorflow as tf

@@ -98,6 +98,9 @@ def scored_values(
     from keras_resnet.reports.run_report import Picture
 
     scored, shown = (probabilities, task.targets(split.labels)), []
+    values = task.report_values(*scored, split)
+    if not task.reports_labels:
+        return values
     if mistakes := task.mistakes(*scored, SHOWN_MISTAKES):
         views = np.stack([classifier.view(split.image(each.index)) for each in mistakes])
         heats = grad_cam(model, views, np.array([each.label for each in mistakes]))
@@ -105,4 +108,4 @@ def scored_values(
             (each, Picture(split.names[each.index], view, heat))
             for each, view, heat in zip(mistakes, views, heats, strict=True)
         ]
-    return task.report_values(*scored) | {"mistakes": shown}
+    return values | {"mistakes": shown}

@@ -51,7 +51,9 @@ def review(
     if not is_run(folder):
         raise UserError(f"{folder} is not a run or a search. Give the folder that train or tune wrote.")
     opened = Run.open(folder)
-    task, dataset = task_of(opened.record), run_data(opened, data)
+    task = task_of(opened.record)
+    task.require_labels("review")
+    dataset = run_data(opened, data)
     train = signed(dataset.splits["train"])
     images = signed(dataset.splits["val"]).followed_by(train) if "val" in dataset.splits else train
     if len(images) < 2:

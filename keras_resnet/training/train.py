@@ -77,17 +77,17 @@ def run_job(job: Job, folder: Path, cache: Path) -> Run:
     return Run(folder, record)
 
 
-def run_trial(job: Job, folder: Path, cache: Path, fraction: float = 1) -> tuple[dict[str, Any], np.ndarray]:
-    """Train a fraction of the schedule, without test data. Give the metrics and which validation images were right."""
+def run_trial(
+    job: Job, folder: Path, cache: Path, fraction: float = 1
+) -> tuple[dict[str, Any], np.ndarray, np.ndarray]:
+    """Train a fraction of the schedule, without test data. Give the metrics, and validation's outputs and targets."""
     job, record = start_run(job, folder)
     stop = max(1, round(fraction * job.plan.recipe.steps))
     trainer, record, probabilities = _train_and_score(job, record, folder, cache, ("val",), stop)
     if fraction == 1:
         results.save_model(trainer, record)
         record.write(folder / RUN_FILE)
-    return record.metrics | {"steps": stop}, trainer.task.hits(
-        probabilities["val"], trainer.task.targets(trainer.scored["val"].labels)
-    )
+    return record.metrics | {"steps": stop}, probabilities["val"], trainer.task.targets(trainer.scored["val"].labels)
 
 
 def _train_and_score(

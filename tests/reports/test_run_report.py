@@ -15,7 +15,7 @@ def report(folder, run, labels, predicted, classes):
     record = run.record.replace(class_names=[f"<c{n}>" for n in range(classes)])
     task, scored = task_of(record), (np.eye(classes)[predicted], np.eye(classes)[labels])
     record = record.replace(metrics={"test": task.score(*scored)})
-    values = {"part": "test", "mistakes": [], "won_search": False, **task.report_values(*scored)}
+    values = {"part": "test", "mistakes": [], "won_search": False, **task.report_values(*scored, split=None)}
     write_run_report(folder, record, [HEAD], task=task, **values)
     return (folder / "report.html").read_text()
 

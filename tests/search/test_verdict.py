@@ -6,7 +6,9 @@ from scipy import stats
 
 from keras_resnet.config.search import TrialResult
 from keras_resnet.reports.search_report import trade_off, winners_scores
-from keras_resnet.search.comparison import corrected_accuracy, paired_test
+from keras_resnet.search import resampling
+from keras_resnet.search.comparison import corrected as corrected_accuracy
+from keras_resnet.search.comparison import paired_test
 from keras_resnet.search.store import TrialSpec
 from keras_resnet.search.verdict import summarise
 from keras_resnet.tasks import TASKS
@@ -65,3 +67,37 @@ def test_the_picked_score_is_marked_and_never_alone(tmp_path):
     best = verdict(tmp_path, {8: "1" * 90 + "0" * 10, 14: "0" * 11 + "1" * 89})["best"]
     expected, picked = winners_scores(best | {"test_top1": None}, TASKS["classify"])
     assert (picked.value, picked.remark) == (0.9, "picked as the best of 2, so optimistic") and expected.value < 0.89
+
+
+def by_map(generator, targets, skill):
+    """A multi-label trial's evidence. No image is wholly right, since every probability is under the threshold."""
+    task, noisy = TASKS["multilabel"]("abc"), skill * targets + generator.normal(size=targets.shape)
+    return resampling.resample(task, 0.4 * stats.norm.cdf(noisy / 3), targets)
+
+
+def test_trials_that_map_ranks_are_told_apart_by_map(tmp_path):
+    generator, search = np.random.default_rng(0), Simulated(tmp_path, depths=[8, 14, 20], shortcuts="A")
+    targets = (generator.random((150, 3)) < 0.4).astype(float)
+    found = {depth: by_map(generator, targets, skill) for depth, skill in ((8, 1.45), (14, 1.5), (20, 0.3))}
+    for depth, own in found.items():
+        result = TrialResult(val_score=own.score, hits="0" * 150, val_loss=None, resampled={150: own})
+        result.write(search.store.result_file(TrialSpec(f"d{depth}-A")))
+    result = summarise([*search.points.values()], search.settings, search.store, "val_map")
+    best, worst = result["best"], result["trials"][2]["against_winner"]
+    assert {best["name"], *best["tied_with"]} == {"d8-A", "d14-A"} and best["val_images"] == 150
+    assert worst["difference"] == pytest.approx(found[20].score - best["val_map"]) and worst["p_value"] < 1e-4
+    assert min(found[8].score, found[14].score) - 0.02 < best["corrected_map"] < best["val_map"]
+
+
+def test_among_equal_trials_the_test_of_map_holds_its_level_and_the_corrected_map_is_not_flattered():
+    generator, means, picked, corrected, p_values = np.random.default_rng(0), [], [], [], []
+    for _ in range(40):
+        targets = (generator.random((80, 3)) < 0.4).astype(float)
+        trials = [{80: [by_map(generator, targets, 1)]} for _ in range(6)]
+        scores = resampling.shared_scores(trials)
+        means.append(np.mean(scores))
+        picked.append(max(scores))
+        corrected.append(resampling.corrected(trials))
+        p_values += [resampling.paired_test(*trials[n : n + 2], 1)["p_value"] for n in (0, 2, 4)]
+    assert np.mean(picked) > np.mean(means) + 0.03 and np.mean(corrected) == pytest.approx(np.mean(means), abs=0.012)
+    assert stats.kstest(p_values, "uniform").pvalue > 0.05

@@ -28,6 +28,7 @@ class FineTuning(keras.callbacks.Callback):
         super().__init__()
         if not isinstance(data, Splits) or data.val is None:
             raise UserError("FineTuning takes what kr.dataset gives, with a validation split.")
+        data.job.task.require_labels("FineTuning")
         self.data, self.task, self.val = data, data.job.task, data.val.split
         self.kept: bool | None = None
 

@@ -33,6 +33,7 @@ def fit_head(
     """
     if not isinstance(data, Splits):
         raise UserError("fit_head takes what kr.dataset gives: kr.fit_head(model, kr.dataset(DATA)).")
+    data.job.task.require_labels("fit_head")
     data.check_fits(model)
     task, interface, dense = data.job.task, data.class_names.interface, final_dense(model)[0]
 
