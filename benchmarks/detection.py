@@ -29,7 +29,7 @@ def main() -> None:
         for seed in range(arguments.seeds):
             out = Path(arguments.keep or scratch, str(seed))
             result, seconds, memory = ours("train", arguments.data, "--out", out, "--seed", seed, *flags)
-            results.append((result["test_map"], result["test_map50"], seconds, memory))
+            results.append((result["test_map"], result["test"]["map50"], seconds, memory))
             print(line(f"keras-resnet, seed {seed}", *results[-1]), flush=True)
     mean_ap, mean_ap50, seconds, memory = map(statistics.mean, zip(*results, strict=True))
     print(line("keras-resnet, mean", mean_ap, mean_ap50, seconds, memory), flush=True)
