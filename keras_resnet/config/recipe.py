@@ -39,7 +39,7 @@ FINE_TUNING = (HEAD, Phase(name="fine-tuning", frozen_batch_norm=True, must_impr
 # The stem and the first stage take a third of a step's time, and know nothing that is particular to ImageNet.
 DETECTION = (Phase(name="training", first_stage=2, frozen_batch_norm=True),)
 # How many images a detector is shown by default, over all its epochs.
-DETECTION_IMAGES = 3000
+DETECTION_IMAGES = 2500
 NOT_FOR_BOXES = ("mixup", "cutmix", "randaugment", "small_steps", "label_smoothing", "balance_classes", "head_start")
 # Whoever sets one of these wants gradient descent, whatever it promises.
 DESCENT_OPTIONS = RecipeOptions.model_fields.keys() - {"recipe", "flip", "balance_classes", "head_start"}

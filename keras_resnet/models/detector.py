@@ -11,7 +11,7 @@ from keras_resnet.models.blocks import LAYOUT, Tensor, conv, norm, norm_relu
 from keras_resnet.models.heads import LOGITS, PREDICTIONS, Head
 from keras_resnet.models.layers import DirectConv2D, register
 
-LEVELS, CHANNELS = 3, 96
+LEVELS, CHANNELS = 4, 64
 # The output's columns. Corners and the cell's centre are fractions of the input, and a column for each class follows.
 CORNERS, CENTRE, CLASSES = slice(0, 4), slice(4, 6), slice(6, None)
 # Nearly all cells are background, so each class starts this improbable.

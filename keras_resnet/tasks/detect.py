@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 # Of boxes of one class that overlap by more than this IoU, only the best stays.
 NMS_IOU = 0.6
 MIN_SCORE, MAX_DETECTIONS = 0.02, 300
-# The input's longer side grows past the usual one until nearly all boxes are two of the finest cells wide.
+# The input's longer side grows past the usual one until nearly all boxes are four of the finest cells wide.
 USUAL_SIDE, LARGEST_SIDE, SMALL_BOX, STRIDE = 320, 640, 16, 32
 SIDES = ("left", "top", "right", "bottom")
 
