@@ -67,23 +67,22 @@ class Boxes:
         start, extent = _start_and_extent(region)
         moved = start + self.corners * extent
         hidden = _areas(moved.clip(0, 1)) < LEAST_VISIBLE * _areas(moved)
-        return replace(self, marks=np.where(hidden & (self.marks == PLAIN), DIFFICULT, self.marks))._clipped(
-            moved, size
-        )
+        marks = np.where(hidden & (self.marks == PLAIN), DIFFICULT, self.marks)
+        return self._clipped(moved, marks, size)
 
     def out_of(self, region: Region, size: tuple[int, int]) -> Self:
         """The inverse of `into`: from a view back to its picture, which has this size."""
         start, extent = _start_and_extent(region)
-        return self._clipped((self.corners - start) / extent, size)
+        return self._clipped((self.corners - start) / extent, self.marks, size)
 
     def packed(self, slots: int) -> np.ndarray:
         """A row for each slot: the corners, the class, and 1 for a plain box, -1 for a marked one or 0 for none."""
         rows = np.column_stack([self.corners, self.classes, np.where(self.marks == PLAIN, 1, -1)])
         return np.pad(rows, [(0, slots - len(rows)), (0, 0)]).astype(np.float32)
 
-    def _clipped(self, corners: np.ndarray, size: tuple[int, int]) -> Self:
+    def _clipped(self, corners: np.ndarray, marks: np.ndarray, size: tuple[int, int]) -> Self:
         inside = corners.clip(0, 1)
-        return replace(self, corners=inside, size=size).take(_areas(inside) > 0)
+        return replace(self, corners=inside, marks=marks, size=size).take(_areas(inside) > 0)
 
 
 def placement(size: tuple[int, int], preprocessing: Preprocessing) -> Region:

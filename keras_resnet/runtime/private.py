@@ -110,3 +110,8 @@ def write_event(file: Any, **fields: Any) -> None:
     from tensorboard.summary.writer.record_writer import RecordWriter
 
     RecordWriter(file).write(Event(**fields).SerializeToString())
+
+
+def take_as_evaluated(coco_eval: Any) -> None:
+    """Have pycocotools accumulate its `evalImgs` as those of its present `params`, without matching boxes again."""
+    coco_eval._paramsEval = coco_eval.params

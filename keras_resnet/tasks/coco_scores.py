@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from keras_resnet.data.boxes import CROWD, PLAIN, Boxes
+from keras_resnet.runtime.private import take_as_evaluated
 
 COCO_DETECTIONS = 100
 RESAMPLES, RESAMPLED_IMAGES = 40, 300
@@ -35,7 +36,8 @@ class Scored:
         coco, count = copy.copy(self._coco), len(self.truth)
         coco.evalImgs = [self._coco.evalImgs[label * count + n] for label in range(self.classes) for n in images]
         coco.params = copy.copy(coco.params)
-        coco.params.imgIds, coco._paramsEval = list(range(len(images))), coco.params
+        coco.params.imgIds = list(range(len(images)))
+        take_as_evaluated(coco)
         with contextlib.redirect_stdout(io.StringIO()):
             coco.accumulate()
         return coco.eval["precision"][..., 0, 0]

@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from keras_resnet.data.boxes import Boxes
 from keras_resnet.runtime import private
+from keras_resnet.tasks.coco_scores import Scored
 from tests.helpers import ROOT, python
 
 
@@ -145,3 +147,10 @@ def test_write_event(tmp_path):
     (tmp_path / "events").write_bytes(content.getvalue())
     (event,) = tf.compat.v1.train.summary_iterator(str(tmp_path / "events"))
     assert (event.step, event.summary.value[0].simple_value) == (3, pytest.approx(0.5))
+
+
+def test_take_as_evaluated():
+    truth = [Boxes.from_pixels([0, 0, 10, 10], [0], (50, 50))] * 2
+    predicted = [truth[0], Boxes.from_pixels([20, 20, 30, 30], [0], (50, 50), scores=2)]
+    scored, again = Scored(predicted, truth, 1), Scored([predicted[n] for n in (0, 0, 1)], truth[:1] * 3, 1)
+    np.testing.assert_array_equal(scored.precision_on([0, 0, 1]), again.precision)
