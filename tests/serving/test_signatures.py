@@ -140,7 +140,13 @@ def test_a_users_mixed_precision_model_on_our_backbone(tmp_path, capsys):
         (tf.function(lambda x: x + 1, jit_compile=True), "needs XLA"),
         (lambda x: tf.numpy_function(np.abs, [x], tf.float32), "calls Python"),
         (lambda x: tf.cast(tf.cast(x, tf.bfloat16) * 2, tf.float32), "half precision"),
-        (lambda x: tf.raw_ops.DecodeJxl(contents=tf.strings.as_string(x[0])), "newer than TF Serving"),
+        pytest.param(
+            lambda x: tf.raw_ops.DecodeJxl(contents=tf.strings.as_string(x[0])),
+            "newer than TF Serving",
+            marks=pytest.mark.skipif(
+                not hasattr(tf.raw_ops, "DecodeJxl"), reason="this TensorFlow is as old as the server"
+            ),
+        ),
     ],
 )
 def test_what_the_server_cannot_run_is_refused(function, message, tmp_path):
