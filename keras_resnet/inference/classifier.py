@@ -155,7 +155,11 @@ class Classifier(ABC):
         """
         if top < 1:
             raise UserError(f"top must be 1 or more, not {top}.")
-        items, read = self._readable(images)
+        return self.predict_all(images, "Predicting", top if labels else None)
+
+    def predict_all(self, images: Images, title: str, top: int | None = None) -> Any:
+        """`predict` under a progress bar with this title. With `top`, it gives labels."""
+        (items, read), labels = self._readable(images), top is not None
         indices, rows = range(len(items)), list[Any]()
         if isinstance(items, np.ndarray | Split) and _are_small_pixels(items):
             # Handing such an image to a thread takes longer than its view.
@@ -163,10 +167,10 @@ class Classifier(ABC):
         else:
             stream = self.stream(read, indices, flagged=labels)
         names = items.names if isinstance(items, Split) else items
-        for index, row in enumerate(tracked("Predicting", stream, len(indices))):
+        for index, row in enumerate(tracked(title, stream, len(indices))):
             if isinstance(row, UnreadableImage):
                 raise UnreadableImage(f"{names[index]}: {row}")
-            rows.append(answer(file_of(names[index]), self.task, row, top)[0] if labels else row)
+            rows.append(row if top is None else answer(file_of(names[index]), self.task, row, top)[0])
         return rows if labels else self.task.collect(rows)
 
     def embed(self, images: Images) -> np.ndarray:

@@ -6,9 +6,8 @@ import keras
 import numpy as np
 
 from keras_resnet.config.model import ModelInterface
-from keras_resnet.console import progress
 from keras_resnet.data.dataset import Split
-from keras_resnet.errors import UnreadableImage, UserError
+from keras_resnet.errors import UserError
 from keras_resnet.inference.classifier import Engine, KerasClassifier
 from keras_resnet.inference.tracing import last_dense, recording
 from keras_resnet.models.heads import FEATURES, LOGITS
@@ -27,15 +26,9 @@ def pooled_features(model: keras.Model, interface: ModelInterface, images: Split
     """`bfloat16` applies where the network is folded."""
     body = keras.Model(model.inputs[0], final_dense(model)[1])
     body.jit_compile = model.jit_compile
-    extractor, rows = _Features(body, interface), []
+    extractor = _Features(body, interface)
     extractor.precision = "bfloat16" if bfloat16 else "float32"
-    with progress("Computing features", len(images)) as bar:
-        for name, row in zip(images.names, extractor.stream(images.source, range(len(images))), strict=True):
-            if isinstance(row, UnreadableImage):
-                raise UnreadableImage(f"{name}: {row}")
-            rows.append(row)
-            bar.update()
-    return np.stack(rows)
+    return extractor.predict_all(images, "Computing features")
 
 
 def predict_quickly(classifier: KerasClassifier, images: Split) -> np.ndarray:

@@ -9,14 +9,14 @@ import numpy as np
 
 from keras_resnet.config.arguments import DataArguments
 from keras_resnet.config.data import DataOptions
-from keras_resnet.console import note, progress
+from keras_resnet.console import note
 from keras_resnet.data.class_names import model_positions
 from keras_resnet.data.copies import has_copy_in
 from keras_resnet.data.dataset import Dataset, Split
 from keras_resnet.data.decoded import signed
 from keras_resnet.data.labels import classes_in, only, renumbered
 from keras_resnet.data.sources import DataLike, open_data
-from keras_resnet.errors import UnreadableImage, UserError
+from keras_resnet.errors import UserError
 from keras_resnet.inference.classifier import Classifier, KerasClassifier
 from keras_resnet.inference.evaluate import scored_split
 from keras_resnet.inference.load import ModelLike, load
@@ -81,7 +81,10 @@ def compare(
         raise UserError(f"No class of {dataset.source} is known to all these models, so they can't be compared.")
     # Refuses data of another task before any model runs.
     type(classifiers[0].task)(dataset.class_names).targets(split.labels)
-    entrants = [_Entrant(each, own, _predict(each, split)) for each, own in zip(classifiers, columns, strict=True)]
+    entrants = [
+        _Entrant(each, own, each.predict_all(split, "Evaluating"))
+        for each, own in zip(classifiers, columns, strict=True)
+    ]
 
     rows, evidence, metric = list[dict[str, Any]](), list[Any](), classifiers[0].task.metric
     for name, entrant in zip(names, entrants, strict=True):
@@ -120,17 +123,6 @@ def _readable(dataset: Dataset) -> tuple[str, Split, dict[str, str]]:
     if not len(split):
         raise UserError(f"No image of {dataset.source} could be decoded.")
     return part, split, left_out
-
-
-def _predict(classifier: Classifier, split: Split) -> np.ndarray:
-    rows = []
-    with progress("Evaluating", len(split)) as bar:
-        for name, row in zip(split.names, classifier.stream(split.source, range(len(split))), strict=True):
-            if isinstance(row, UnreadableImage):
-                raise UnreadableImage(f"{name}: {row}")
-            rows.append(row)
-            bar.update()
-    return classifier.task.collect(rows)
 
 
 def _trained_on(classifier: Classifier, split: Split) -> int | None:

@@ -128,8 +128,7 @@ class Detect(Task):
     # Scores
 
     def epoch_metrics(self, probabilities: np.ndarray, targets: np.ndarray) -> dict[str, float]:
-        precision = self._scored(probabilities, targets).precision
-        return {"map": mean_of(precision), "map50": mean_of(precision[0])}
+        return _means(self._scored(probabilities, targets).precision)
 
     def hits(self, probabilities: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """True for each image whose confident boxes find all its objects, and nothing else."""
@@ -142,19 +141,15 @@ class Detect(Task):
         """A class that no scored image has a box of is in neither mean."""
         scored = self._scored(probabilities, targets)
         counts = np.bincount(np.concatenate([b.classes[b.marks == PLAIN] for b in targets]), minlength=scored.classes)
-
-        def means(precision: np.ndarray) -> dict[str, float]:
-            return {"map": mean_of(precision), "map50": mean_of(precision[0])}
-
         classes = [
             {
                 "name": name,
-                **(means(scored.precision[..., n]) if count else {"map": None, "map50": None}),
+                **(_means(scored.precision[..., n]) if count else {"map": None, "map50": None}),
                 "count": count,
             }
             for n, (name, count) in enumerate(zip(self.class_names, counts.tolist(), strict=True))
         ]
-        return means(scored.precision) | {"map_interval": scored.interval(), "count": len(targets), "classes": classes}
+        return _means(scored.precision) | {"map_interval": scored.interval(), "count": len(targets), "classes": classes}
 
     def resampled_metric(self, probabilities: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> np.ndarray:
         scored, images = self._scored(probabilities, targets), np.arange(len(targets))
@@ -283,3 +278,7 @@ class Detect(Task):
         from keras_resnet.tasks.detect_report import report_values
 
         return report_values(self, probabilities, targets, split)
+
+
+def _means(precision: np.ndarray) -> dict[str, float]:
+    return {"map": mean_of(precision), "map50": mean_of(precision[0])}
