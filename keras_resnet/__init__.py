@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import wrapt as _wrapt
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Saved models need our layers and optimizer registered, but `--help` must not wait for Keras.
 _wrapt.register_post_import_hook(lambda _: _import_module("keras_resnet.models.layers"), "keras")

@@ -17,7 +17,7 @@ from keras_resnet.config.runtime import Runtime
 from keras_resnet.errors import UserError
 from keras_resnet.files import write_text
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 ExportFormat = Literal["savedmodel", "onnx", "litert"]
 Precision = Literal["float32", "bfloat16"]
 
