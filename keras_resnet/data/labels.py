@@ -8,22 +8,44 @@ import numpy as np
 from keras_resnet.data.boxes import Boxes
 
 
+class PartlyKnown(tuple[int, ...]):
+    """The classes that apply to an image, where nobody could tell whether those in `unsure` do."""
+
+    unsure: tuple[int, ...]
+
+    def __new__(cls, present: Iterable[int], unsure: Iterable[int] = ()) -> "PartlyKnown":
+        row = super().__new__(cls, map(int, present))
+        row.unsure = tuple(map(int, unsure))
+        return row
+
+
+def unsure_of(row: Iterable[int]) -> tuple[int, ...]:
+    return row.unsure if isinstance(row, PartlyKnown) else ()
+
+
 def as_labels(rows: Iterable[int | Iterable[int]]) -> np.ndarray:
     """From one class number for each image, or several, or its boxes."""
     listed = (row if isinstance(row, Iterable) else [row] for row in rows)
-    return np.fromiter((row if isinstance(row, Boxes) else tuple(map(int, row)) for row in listed), object)
+    kept = (row if isinstance(row, Boxes) or unsure_of(row) else tuple(map(int, row)) for row in listed)
+    return np.fromiter(kept, object)
 
 
 def renumbered(labels: np.ndarray, position: Mapping[int, int]) -> np.ndarray:
+    """`position` need not hold a class that is only ever unsure."""
     return as_labels(
-        row.renumbered(position) if isinstance(row, Boxes) else [position[n] for n in row] for row in labels
+        row.renumbered(position)
+        if isinstance(row, Boxes)
+        else PartlyKnown([position[n] for n in row], [position[n] for n in unsure_of(row) if n in position])
+        for row in labels
     )
 
 
 def only(labels: np.ndarray, classes: Collection[int]) -> np.ndarray:
     """Without the labels and boxes of other classes."""
     return as_labels(
-        row.take(np.isin(row.classes, list(classes))) if isinstance(row, Boxes) else [n for n in row if n in classes]
+        row.take(np.isin(row.classes, list(classes)))
+        if isinstance(row, Boxes)
+        else PartlyKnown([n for n in row if n in classes], [n for n in unsure_of(row) if n in classes])
         for row in labels
     )
 
