@@ -20,7 +20,7 @@ RNG = np.random.default_rng(0)
 SCENES = [Image.fromarray(image) for image in load_sample_images().images]
 PHOTOS = [
     SCENES[n % 2].crop((left, top, left + 240, top + 180))
-    for n, (left, top) in enumerate(RNG.integers(60, 240, (40, 2)))
+    for n, (left, top) in enumerate(RNG.integers(60, 240, (40, 2)).tolist())
 ]
 
 
