@@ -6,7 +6,10 @@ JAX_VERSIONS = ">=0.7.2"
 JAX = [f"jax{JAX_VERSIONS}"]
 ONNX = ["onnx>=1.19,<2", "onnxruntime>=1.22,<2", "tf2onnx>=1.17,<2"]
 LITERT = ["ai-edge-litert>=2.1,<3"]
+# Not a requirement, because its wheels bundle x265, which is under the GPL.
+HEIC = ["pillow-heif>=1.0,<2"]
 TEST = [
+    *HEIC,
     *JAX,
     *ONNX,
     *LITERT,
@@ -48,7 +51,6 @@ setup(
         # TensorFlow 2.22 fails to import beside NumPy 2.6.
         "numpy>=2.0.2,<2.6",
         "opencv-python-headless>=4.10.0.84",
-        "pi-heif>=1.0,<2",
         "pillow>=11.3,<14",
         "pycocotools>=2.0.8,<3",
         "pydantic>=2.11,<3",
@@ -72,6 +74,7 @@ setup(
         "jax": JAX,
         # CUDA 12 is also TensorFlow's, so both GPU extras fit in one environment.
         "jax-gpu": [f"jax[cuda12]{JAX_VERSIONS}"],
+        "heic": HEIC,
         "onnx": ONNX,
         "litert": LITERT,
         "test": TEST,

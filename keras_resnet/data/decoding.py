@@ -11,11 +11,14 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, JpegImagePlugin, UnidentifiedImageError
 
 from keras_resnet.config.preprocessing import MAX_JPEG_PIXELS, MAX_PIXELS, JpegDct
-from keras_resnet.errors import UnreadableImage
+from keras_resnet.errors import UnreadableImage, UserError
 
 FORMATS = ("PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")
 JPEG_START, TIFF_STARTS = b"\xff\xd8\xff", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 PNG_BIT_DEPTH_AT = 24
+# The JPEG markers that start a frame header, and all that are followed by a length.
+JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+JPEG_SEGMENTS = set(range(0xC0, 0xFF)) - set(range(0xD0, 0xDA))
 UPRIGHT = {
     2: lambda x: x[:, ::-1],
     3: lambda x: x[::-1, ::-1],
@@ -68,7 +71,7 @@ def opened(file: Path | bytes) -> Iterator[Image.Image]:
             if image.format == "PPM":
                 _refuse_deep_ppm(image)
             yield image
-    except UnreadableImage:
+    except UserError:
         raise
     except Image.DecompressionBombError:
         raise UnreadableImage(_past(MAX_PIXELS)) from None
@@ -135,17 +138,14 @@ def pixels_of(image: Any, jpeg_dct: JpegDct = "accurate") -> np.ndarray:
 
 
 def _open(stream: IO[bytes]) -> Image.Image:
-    start = stream.read(12)
+    start = stream.read(64)
     stream.seek(0)
     if start.startswith(JPEG_START):
-        # `Image.open` would refuse the largest phone photos before they can be scaled down.
-        return JpegImagePlugin.JpegImageFile(stream)
-    if start[4:8] == b"ftyp" and start[8:10] in (b"he", b"mi", b"ms"):
-        from pi_heif import HeifImageFile
-
-        # AVIF files can carry the same brands.
-        with suppress(SyntaxError):
-            return HeifImageFile(stream)
+        return _JpegFile(stream)
+    # AVIF files can have the same major brand, and then list their own after it.
+    brands = start[8 : int.from_bytes(start[:4])] if start[4:8] == b"ftyp" else b""
+    if brands[:2] in (b"he", b"mi", b"ms") and b"avif" not in brands and b"avis" not in brands:
+        return _open_heic(stream)
     try:
         return Image.open(stream, formats=FORMATS)
     except UnidentifiedImageError:
@@ -153,6 +153,49 @@ def _open(stream: IO[bytes]) -> Image.Image:
             raise UnreadableImage(f"a TIFF that is damaged, or has bands beside grey or RGB; {SAVE_BANDS}") from None
         known = "not a JPEG, PNG, WebP, HEIC, BMP, GIF, TIFF, AVIF or PPM image"
         raise UnreadableImage(known if start else "empty file") from None
+
+
+def _open_heic(stream: IO[bytes]) -> Image.Image:
+    try:
+        from pillow_heif import HeifImageFile
+    except ImportError:
+        # Not an `UnreadableImage`: the file is sound, and training would go on without it.
+        name = getattr(stream, "name", "An image")
+        raise UserError(
+            f"{name} is a HEIC photo. To read it, install keras-resnet-kit with its `heic` extra."
+        ) from None
+    return HeifImageFile(stream)
+
+
+class _JpegFile(JpegImagePlugin.JpegImageFile):
+    """Pillow's global limit refuses the largest phone photos by their header, before `draft` can scale them down."""
+
+    def _open(self) -> None:
+        stream: Any = self.fp
+        stored = _read_jpeg_size(stream)
+        (height, width), end = struct.unpack(">HH", stored), stream.tell()
+        stream.seek(0)
+        if width * height <= MAX_PIXELS:
+            super()._open()
+            return
+        # Pillow parses a copy that claims one pixel, and later decodes the file itself.
+        self.fp = io.BytesIO(stream.read(end - len(stored)) + b"\0\1\0\1" + stream.read()[len(stored) :])
+        super()._open()
+        self.fp, self._size = stream, (width, height)
+        # Older releases of Pillow repeat the size here.
+        self.tile = [tile._replace(extents=tile.extents and (0, 0, width, height)) for tile in self.tile]
+
+
+def _read_jpeg_size(stream: IO[bytes]) -> bytes:
+    """Read up to the four bytes of the frame's height and width. Like libjpeg, this skips junk between segments."""
+    previous = b""
+    while byte := stream.read(1):
+        if previous == b"\xff" and byte[0] in JPEG_FRAMES:
+            return stream.read(7)[3:]
+        if previous == b"\xff" and byte[0] in JPEG_SEGMENTS:
+            stream.seek(max(0, int.from_bytes(stream.read(2)) - 2), io.SEEK_CUR)
+        previous = byte
+    raise SyntaxError("no frame header")
 
 
 def _past(limit: int) -> str:
