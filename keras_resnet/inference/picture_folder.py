@@ -1,5 +1,6 @@
 """A folder of pictures drawn on the user's photos. No file is replaced, except an earlier drawing of the same photo."""
 
+import io
 import itertools
 import os
 from collections.abc import Iterator, Sequence
@@ -31,9 +32,12 @@ class PictureFolder:
     def save(self, picture: Image.Image, photo: Path) -> Path:
         mark = self.mark + digest(os.fsencode(photo.resolve())).encode()
         path = next(each for each in self._names(photo) if not os.path.lexists(each) or _comment(each) == mark)
+        # Given a real file, Pillow takes the short write of a full disk for success.
+        content = io.BytesIO()
+        # Thin lines keep their colour only without subsampling.
+        picture.save(content, "JPEG", quality=90, subsampling=0, comment=mark)
         with replacing(path) as scratch:
-            # Thin lines keep their colour only without subsampling.
-            picture.save(scratch, "JPEG", quality=90, subsampling=0, comment=mark)
+            scratch.write_bytes(content.getvalue())
         return path
 
     def _is_ours(self, path: Path) -> bool:

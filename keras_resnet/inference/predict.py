@@ -16,6 +16,12 @@ if TYPE_CHECKING:
 
 # A line of `predict --json`, with the task that made it. A file that failed has an "error", and no task.
 Result = tuple[Prediction, type[Task] | None]
+NOT_FINITE = "the model's scores for it are NaN or infinite"
+
+
+def is_finite(output: Any) -> bool:
+    """Of one image's output. An exported detector's is `Boxes` already, unless it failed."""
+    return not isinstance(output, np.ndarray | float) or bool(np.isfinite(output).all())
 
 
 def image_files(paths: Sequence[Path]) -> list[Path]:
