@@ -9,7 +9,7 @@ from keras_resnet.reports.page import render
 from keras_resnet.reports.run_report import weakest_first
 from keras_resnet.reports.search_report import against_winner, winners_scores
 from keras_resnet.runs import CURVES_FILE, Run
-from keras_resnet.tasks import TASKS, task_of
+from keras_resnet.tasks import scoring_of, task_of
 
 
 def run_card(run: Run) -> str:
@@ -26,9 +26,8 @@ def run_card(run: Run) -> str:
 
 
 def search_card(folder: Path, result: Mapping[str, Any]) -> str:
-    # The results of format version 1 name no task.
-    task, best = TASKS[result.get("task", "classify")], result["best"]
-    key = f"val_{task.metric}"
+    (task, metric), best = scoring_of(result), result["best"]
+    key = f"val_{metric}"
 
     def rank(row: Mapping[str, Any]) -> tuple[bool, int, float]:
         return bool(best) and row["name"] == best["name"], row.get("percent_trained") or 0, row.get(key) or 0
@@ -38,8 +37,9 @@ def search_card(folder: Path, result: Mapping[str, Any]) -> str:
         result=result,
         task=task,
         key=key,
+        metric_title=task.metrics[metric],
         trials=sorted(result["trials"], key=rank, reverse=True),
-        scores=winners_scores(best, task) if best else [],
+        scores=winners_scores(best, task, metric) if best else [],
         against_winner=against_winner,
         report=_report(folder) if best else None,
     )

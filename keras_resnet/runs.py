@@ -90,7 +90,9 @@ class Run(os.PathLike[str]):
         return str(self.folder)
 
     def __repr__(self) -> str:
-        scores = (f", {key}={value:.4f}" for key, value in self.metrics.items() if key.startswith(("val_", "test_")))
+        ranking = self.metrics.get("metric", "")
+        shown = (key for key in self.metrics if key.startswith(("val_", "test_")) and key.endswith(ranking))
+        scores = (f", {key}={self.metrics[key]:.4f}" for key in shown)
         return f"Run({str(self.folder)!r}{''.join(scores)})"
 
     def _repr_html_(self) -> str:

@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import Any
 
-from keras_resnet.cli.evaluate import SPLITS
+from keras_resnet.cli.evaluate import SPLITS, counted
 from keras_resnet.cli.options import (
     DATA_HELP,
     MODEL_HELP,
@@ -17,6 +17,7 @@ from keras_resnet.cli.options import (
     say,
 )
 from keras_resnet.config.data import DataOptions
+from keras_resnet.config.settings import METRIC_HELP
 from keras_resnet.runtime.startup import load_backend_quietly
 
 NAMED_CLASSES = 5
@@ -25,6 +26,7 @@ NAMED_CLASSES = 5
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("models", metavar="MODEL", nargs="+", help=f"two or more, each {MODEL_HELP}")
     parser.add_argument("--data", required=True, metavar="DATA", help=DATA_HELP)
+    parser.add_argument("--metric", metavar="NAME", help=METRIC_HELP)
     add_own_model(parser)
     add_settings(parser, DataOptions)
     add_json(parser)
@@ -41,26 +43,29 @@ def run(arguments: argparse.Namespace) -> None:
         load(name) if (own := own_model(name)) is None else load(own, **own_model_options(arguments))
         for name in arguments.models
     ]
-    result = compare(opened, arguments.data, names=arguments.models, **given(arguments, DataOptions))
+    result = compare(
+        opened, arguments.data, names=arguments.models, metric=arguments.metric, **given(arguments, DataOptions)
+    )
     if arguments.json:
         print(json.dumps(result))
         return
-    task, models = TASKS[result["task"]], result["models"]
+    task, metric, models = TASKS[result["task"]], result["metric"], result["models"]
     columns = {
         "model": [each["model"] for each in models],
         "images": [each["count"] for each in models],
-        task.metric_title: [task.describe(each) for each in models],
+        task.metrics[metric]: [task.describe(each, metric) for each in models],
+        **{title: [f"{each[key]:.2%}" for each in models] for key, title in task.metrics.items() if key != metric},
     }
     if any(each["missing_classes"] for each in models):
-        columns["on shared classes"] = [f"{each['shared'][task.metric]:.2%}" for each in models]
+        columns["on shared classes"] = [f"{each['shared'][metric]:.2%}" for each in models]
     columns["ms an image"] = [f"{each['latency_ms']:.2f}" for each in models]
-    columns["against the best"] = [_verdict(each["against_best"]) for each in models]
+    columns["against the best"] = [_verdict(each["against_best"], metric) for each in models]
     say(f"Scored {SPLITS[result['split']]}: {result['count']} images")
     print_table(list(columns), zip(*columns.values(), strict=True))
-    if task.scores_decisions:
-        say(f"The paired test counts which of {result['shared_count']} images each model gets right.")
-    else:
-        say(f"The paired test scores all models on the same bootstrap samples of {result['shared_count']} images.")
+    shared = counted({"count": result["shared_count"], "groups": result["shared_groups"]})
+    say(f"{task.ranking_note(metric, bool(arguments.metric))} The paired test scores all models on the same {shared}.")
+    if baseline := task.baseline(next(each for each in models if each["against_best"] is None), "the best model"):
+        say(baseline)
     for each in models:
         if missing := each["missing_classes"]:
             more = f" and {len(missing) - NAMED_CLASSES} more" if missing[NAMED_CLASSES:] else ""
@@ -69,10 +74,10 @@ def run(arguments: argparse.Namespace) -> None:
             say(f"{each['model']} trained on {each['trained_on']} of these images, so its score is too high.")
 
 
-def _verdict(test: dict[str, Any] | None) -> str:
+def _verdict(test: dict[str, Any] | None, metric: str) -> str:
     if test is None:
         return "best"
-    if "difference" in test:
+    if metric != "top1":
         gap = f"{100 * test['difference']:+.1f} points"
     else:
         gap = f"{test['only_this_right']} won, {test['only_best_right']} lost"

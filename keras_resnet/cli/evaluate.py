@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from typing import Any
 
 from keras_resnet.cli.options import (
     DATA_HELP,
@@ -23,6 +24,11 @@ SPLITS = {
     "val": "the validation split",
     "all": "all images, as the data has no splits",
 }
+
+
+def counted(scores: dict[str, Any]) -> str:
+    images, groups = scores["count"], scores.get("groups", scores["count"])
+    return f"{images} images" + (f" in {groups} group{'s' * (groups > 1)}" if groups < images else "")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,7 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps(result))
         return
-    say(f"Scored {SPLITS[result['split']]}: {result['count']} images")
+    say(f"Scored {SPLITS[result['split']]}: {counted(result)}")
     task = TASKS[result["task"]]
     for line in task.summary(result):
         say(line)

@@ -54,14 +54,18 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _print_result(result: dict[str, Any], folder: Path) -> None:
-    from keras_resnet.reports.search_report import against_winner, winners_scores
-    from keras_resnet.tasks import TASKS
+    from keras_resnet.reports.search_report import against_winner, winners_baseline, winners_scores
+    from keras_resnet.tasks import scoring_of
 
-    # The results of format version 1 name no task.
-    trials, best, task = result["trials"], result["best"], TASKS[result.get("task", "classify")]
-    metric, title = task.metric, task.metric_title
+    trials, best, (task, metric) = result["trials"], result["best"], scoring_of(result)
     trials = [row | {"against_winner": against_winner(row)} for row in trials]
-    named = [(key.format(metric=metric), heading.format(title=title), style) for key, heading, style in COLUMNS]
+    named = [
+        (key.format(metric=metric), heading.format(title=task.metrics[metric]), style)
+        for key, heading, style in COLUMNS
+    ]
+    # The other scores follow the ranking score's interval.
+    after = 1 + [key for key, *_ in named].index(f"val_{metric}_interval")
+    named[after:after] = [(f"val_{key}", title, "{:.2%}") for key, title in task.metrics.items() if key != metric]
     if columns := [column for column in named if any(row.get(column[0]) for row in trials)]:
         print_table(
             [heading for _, heading, _ in columns],
@@ -71,8 +75,10 @@ def _print_result(result: dict[str, Any], folder: Path) -> None:
         say(f"About {result['estimated_seconds'] / 60:.1f} minutes of training steps, plus each trial's start-up.")
     if best:
         say(f"Winner: {best['name']}, kept in {best['run']}")
-        for score in winners_scores(best, task):
+        for score in winners_scores(best, task, metric):
             say(f"  {score.title}: {score.value:.2%}" + (f" ({score.remark})" if score.remark else ""))
+        if baseline := winners_baseline(best, task):
+            say(f"  {baseline}")
         say(f"Report: {folder / 'report.html'}")
     for line in [*([best["reason"]] if best and "reason" in best else []), *result["notes"]]:
         say(line)

@@ -55,6 +55,7 @@ class DatasetArguments(DataArguments, total=False):
 class TrainArguments(VariantArguments, DatasetArguments, total=False):
     depth: int | None
     weights: PathLike | None
+    metric: str | None
     epochs: int | None
     learning_rate: float | None
     weight_decay: float | None

@@ -28,6 +28,8 @@ class Phase(Record):
     rate_factor: float = 1
     # Discard its weights unless validation loss falls.
     must_improve: bool = False
+    # Judge that by the plan's metric, and by the loss only in a draw.
+    judged_by_metric: bool = False
     # Skip it unless the head's mistakes promise a gain. Format version 2 had the other name.
     needs_promise: bool = Field(default=False, validation_alias=AliasChoices("needs_promise", "needs_clear_gain"))
 

@@ -97,19 +97,25 @@ class Cost(Fallible):
 
 
 class Resampled(Record):
-    """A score on some images, on each of a fixed set of bootstrap samples of them, and on what each leaves out."""
+    """A score on some images, on each of a fixed set of bootstrap samples of their groups, and on what each omits."""
 
     score: float
     drawn: list[float]
     left_out: list[float]
+    # Up to format version 3, each image counted as a group.
+    groups: int | None = None
+    # What each group adds to the score, if that is a sum.
+    credits: list[float] = []
 
 
 class TrialResult(Fallible):
     """How a trial ended, at one percentage of its schedule."""
 
-    # Validation accuracy or mAP. Format version 1 had only accuracy, and no interval.
+    # The validation score that ranks. Format version 1 had only accuracy, and no interval.
     val_score: float = Field(default=0, validation_alias=AliasChoices("val_score", "val_top1"))
     val_interval: tuple[float, float] | None = None
+    # The task's other validation scores, with their intervals.
+    scores: dict[str, Any] = {}
     # A detector has none.
     val_loss: float | None = 0
     steps: int = 0
@@ -118,7 +124,8 @@ class TrialResult(Fallible):
     hits: str = ""
     # Whether the training images were scored too, each by a head that was fitted without it. They follow in `hits`.
     out_of_fold: bool = False
-    # What is compared where mAP ranks, by the number of images: all that were scored, and the held-out ones alone.
+    # What is compared, by the number of images: all that were scored, and the held-out ones alone.
+    # Up to format version 3, a trial that accuracy ranked had only its `hits`.
     resampled: dict[int, Resampled] = {}
 
 
@@ -129,6 +136,8 @@ class SearchRecord(Stored):
     data: dict[str, Any]
     # The shortcuts that ImageNet weights are searched over by default. Up to format version 2 there was one.
     pretrained_shortcuts: tuple[str, ...] = ("B",)
+    # The key of the score that ranks. Up to format version 3 it was the task's usual one, and tests counted images.
+    metric: str | None = None
     # Seconds since 1970 at which trials stop.
     deadline: float | None = None
     result: dict[str, Any] | None = None

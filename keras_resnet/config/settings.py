@@ -18,6 +18,10 @@ RecipeName = Annotated[Literal["fast", "paper", "finetune", "detect"], AnyCase]
 Precision = Annotated[Literal["float32", "mixed", "mixed_bfloat16", "mixed_float16"], AnyCase]
 PathText = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value)]
 Side = Annotated[int, Field(ge=4, le=2048)]
+METRIC_HELP = (
+    "the score that ranks: accuracy, balanced_accuracy or macro_f1; map, micro_f1 or macro_f1 for several labels; "
+    "map or map50 for boxes (default: the first, or balanced_accuracy for imbalanced classes)"
+)
 
 
 def _sides(value: Any) -> Any:
@@ -89,6 +93,7 @@ class TrainSettings(SplitOptions, RecipeOptions, NetworkOptions):
         default=None,
         description="crop, stretch or pad (default: stretch for fine-tuning, or where a crop would lose much)",
     )
+    metric: Annotated[str, AnyCase] | None = Field(default=None, description=METRIC_HELP)
     seed: int = Field(default=0, ge=0, lt=2**31, description="seed of the split, the first weights and the data order")
     precision: Precision | None = Field(
         default=None,

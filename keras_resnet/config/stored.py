@@ -60,12 +60,15 @@ class Plan(Record):
     preprocessing: Preprocessing
     weights: str | None
     seed: int
+    # The key of the score that ranks. Up to format version 3 it was always the task's usual one.
+    metric: str | None = None
 
     def as_settings(self) -> dict[str, Any]:
         """Each setting of `train` that the plan shows, with the value that it got."""
         preprocessing, recipe = self.preprocessing, self.recipe
         values = {"depth": self.architecture.depth, **dict(self.architecture), **dict(recipe)}
         values |= {"recipe": recipe.name, "epochs": recipe.epochs, "weights": self.weights or "none", "seed": self.seed}
+        values |= {"metric": self.metric}
         return values | {"size": f"{preprocessing.height}x{preprocessing.width}", "resize": preprocessing.resize}
 
 

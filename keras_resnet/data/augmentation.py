@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from keras_resnet.config.preprocessing import PAD_GREY, Preprocessing
 from keras_resnet.config.recipe import Recipe
 from keras_resnet.data.boxes import Boxes, placement
+from keras_resnet.data.labels import UNSURE
 from keras_resnet.data.views import bilinear
 
 # The paper draws the shorter side from 256 to 480 for a crop of 224.
@@ -58,8 +59,12 @@ def keras_layers(samples: Samples, recipe: Recipe, rng: np.random.Generator) -> 
     mixers = [(keras.layers.MixUp, recipe.mixup), (keras.layers.CutMix, recipe.cutmix)]
     if mixers := [(kind, strength) for kind, strength in mixers if strength]:
         kind, strength = mixers[rng.integers(len(mixers))]
-        mixed = kind(strength, **options)({"images": images.astype(np.float32), "labels": targets})
-        images, targets = (keras.ops.convert_to_numpy(mixed[key]) for key in ("images", "labels"))
+        # A blend's label is unsure if that of either image is.
+        labels = np.hstack([np.maximum(targets, 0), targets == UNSURE])
+        mixed = kind(strength, **options)({"images": images.astype(np.float32), "labels": labels})
+        images, labels = (keras.ops.convert_to_numpy(mixed[key]) for key in ("images", "labels"))
+        known, unsure = np.hsplit(labels, 2)
+        targets = np.where(unsure > 0, UNSURE, known)
     return Samples(images, targets)
 
 

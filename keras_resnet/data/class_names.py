@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from keras_resnet.data.dataset import Dataset, Split
-from keras_resnet.data.labels import classes_in, renumbered
+from keras_resnet.data.labels import classes_in, renumbered, unsure_classes_in
 from keras_resnet.errors import UserError
 
 
@@ -45,7 +45,7 @@ def model_positions(dataset: Dataset, labels: Iterable[int], names: Sequence[str
 def model_labels(dataset: Dataset, split: Split, names: Sequence[str]) -> np.ndarray:
     """The split's labels as positions among the model's classes."""
     present = classes_in(split.labels)
-    position = model_positions(dataset, present, names)
+    position = model_positions(dataset, present | unsure_classes_in(split.labels), names)
     if missing := present - position.keys():
         name = dataset.class_names[min(missing)]
         some = ", ".join(map(repr, names[:10])) + (", ..." if len(names) > 10 else "")

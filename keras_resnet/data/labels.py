@@ -7,6 +7,9 @@ import numpy as np
 
 from keras_resnet.data.boxes import Boxes
 
+# In targets, a label of which nobody could tell whether it applies. It is neither learnt nor scored.
+UNSURE = -1
+
 
 class PartlyKnown(tuple[int, ...]):
     """The classes that apply to an image, where nobody could tell whether those in `unsure` do."""
@@ -17,6 +20,9 @@ class PartlyKnown(tuple[int, ...]):
         row = super().__new__(cls, map(int, present))
         row.unsure = tuple(map(int, unsure))
         return row
+
+    def __repr__(self) -> str:
+        return f"PartlyKnown({tuple(self)}, {self.unsure})"
 
 
 def unsure_of(row: Iterable[int]) -> tuple[int, ...]:
@@ -58,6 +64,10 @@ def classes_in(labels: np.ndarray) -> set[int]:
     return set(itertools.chain.from_iterable(labels))
 
 
+def unsure_classes_in(labels: np.ndarray) -> set[int]:
+    return {label for row in labels for label in unsure_of(row)}
+
+
 def images_by_class(labels: np.ndarray) -> dict[int, list[int]]:
     found: dict[int, list[int]] = {}
     for index, row in enumerate(labels):
@@ -67,14 +77,21 @@ def images_by_class(labels: np.ndarray) -> dict[int, list[int]]:
 
 
 def multi_hot(labels: np.ndarray, classes: int) -> np.ndarray:
+    """1 where a label applies, 0 where it doesn't, or `UNSURE`."""
     rows = np.zeros((len(labels), classes), np.float32)
-    rows[np.repeat(np.arange(len(labels)), [len(row) for row in labels]), _flat(labels)] = 1
+    for value, listed in (UNSURE, np.fromiter(map(unsure_of, labels), object)), (1, labels):
+        rows[np.repeat(np.arange(len(listed)), [len(row) for row in listed]), _flat(listed)] = value
     return rows
 
 
-def balancing_weights(targets: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """For each image, a weight that gives each class the same total: the mean of its classes', or 1 if it has none."""
-    per_class = counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
+def balancing_weights(targets: np.ndarray, counts: np.ndarray | None = None) -> np.ndarray:
+    """For each image, a weight that gives each class the same total: the mean of its classes', or 1 if it has none.
+
+    `counts` has each class's images, if there are more than these.
+    """
+    targets = np.maximum(targets, 0)
+    counts = targets.sum(0) if counts is None else counts
+    per_class = counts.sum() / (max(1, np.count_nonzero(counts)) * np.maximum(counts, 1))
     mass = targets.sum(1)
     return np.where(mass > 0, targets @ per_class / np.maximum(mass, 1e-9), 1).astype(np.float32)
 

@@ -142,4 +142,4 @@ class Loader:
     @cached_property
     def _counts(self) -> np.ndarray:
         parts = np.array_split(self.split.labels, len(self.split) // 10_000 + 1)
-        return np.sum([self.encode(part).sum(0) for part in parts], 0)
+        return np.sum([(self.encode(part) > 0).sum(0, dtype=np.float32) for part in parts], 0)

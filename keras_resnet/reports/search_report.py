@@ -32,31 +32,34 @@ class Score:
     interval: Sequence[float] | None = None
 
 
-def winners_scores(best: Row, task: Any) -> list[Score]:
+def winners_scores(best: Row, task: Any, metric: str) -> list[Score]:
     """The scores that had no part in the choice come first. The one that was picked is marked."""
-    scores, title, count = [], task.metric_title, best.get("picked_from")
-    kind = "Out-of-fold" if best.get("out_of_fold") else "Validation"
-    if (test := best.get(f"test_{task.metric}")) is not None:
-        scores.append(
-            Score(f"Test {title}", test, "scored once, after the choice", best.get(f"test_{task.metric}_interval"))
-        )
-    if (corrected := best.get("corrected_accuracy")) is not None:
-        name = title if task.history_column == "accuracy" else "share of images wholly right"
-        scores.append(Score(f"{kind} {name}", corrected, "corrected for the choice"))
-    if (corrected := best.get("corrected_map")) is not None:
-        scores.append(Score(f"{kind} {title}", corrected, "corrected for the choice"))
+    scores, count = [], best.get("picked_from")
+    for key in sorted(task.metrics, key=lambda key: key != metric):
+        if (test := best.get(f"test_{key}")) is not None:
+            remark = "scored once, after the choice"
+            scores.append(Score(f"Test {task.metrics[key]}", test, remark, best.get(f"test_{key}_interval")))
+    if (corrected := best.get(f"corrected_{metric.replace('top1', 'accuracy')}")) is not None:
+        kind = "Out-of-fold" if best.get("out_of_fold") else "Validation"
+        scores.append(Score(f"{kind} {task.metrics[metric]}", corrected, "corrected for the choice"))
     remark = "" if count == 1 else f"picked as the best{f' of {count}' if count else ''}, so optimistic"
-    return [*scores, Score("Ranking score", best[f"val_{task.metric}"], remark, best[f"val_{task.metric}_interval"])]
+    return [*scores, Score("Ranking score", best[f"val_{metric}"], remark, best[f"val_{metric}_interval"])]
+
+
+def winners_baseline(best: Row, task: Any) -> str | None:
+    """On the test split, or else on the validation images."""
+    prefix = "val_" if best.get(f"test_{task.metric}") is None else "test_"
+    return task.baseline({key.removeprefix(prefix): best[key] for key in best if key.startswith(prefix)}, "the winner")
 
 
 def against_winner(row: Row) -> str | None:
-    """The verdict, with the difference in mAP, or the images that only this trial and only the winner get right."""
+    """The verdict, with the images that only this trial and only the winner get right, or else the difference."""
     if not (test := row.get("against_winner")):
         return None
     verdict = "tied" if test["tied"] else "worse"
-    if "difference" in test:
-        return f"{verdict}, {100 * test['difference']:+.1f} points"
-    return f"{verdict}, {test['only_this_right']} to {test['only_winner_right']}"
+    if "only_this_right" in test:
+        return f"{verdict}, {test['only_this_right']} to {test['only_winner_right']}"
+    return f"{verdict}, {100 * test['difference']:+.1f} points"
 
 
 def pareto_front(rows: Sequence[Row], key: str) -> list[Row]:
@@ -71,7 +74,8 @@ def pareto_front(rows: Sequence[Row], key: str) -> list[Row]:
 def write_search_report(
     path: Path, result: Row, histories: Mapping[str, History], winner: RunRecord, task: Any
 ) -> None:
-    key, title, best = f"val_{task.metric}", f"validation {task.metric_title}, %", result["best"]
+    metric, best = result["metric"], result["best"]
+    key, title = f"val_{metric}", f"validation {task.metrics[metric]}, %"
     scored = [row for row in result["trials"] if row[key] is not None]
     cells: dict[tuple[Any, Any], Row] = {}
     for row in sorted(result["trials"], key=lambda row: (row.get("percent_trained", 0), row[key] or 0)):
@@ -79,7 +83,10 @@ def write_search_report(
     furthest = [row for row in scored if row["percent_trained"] == result["best"]["percent_trained"]]
     panels = [
         Panel("epoch", label, {name: series(history, column, factor) for name, history in histories.items() if history})
-        for label, column, factor in (("training loss", "loss", 1), (title, f"val_{task.history_column}", 100))
+        for label, column, factor in (
+            ("training loss", "loss", 1),
+            (f"validation {task.metric_title}, %", f"val_{task.history_column}", 100),
+        )
     ]
     write_page(
         path,
@@ -89,7 +96,9 @@ def write_search_report(
         key=key,
         winner=winner,
         winners_report=f"{Path(best['run']).name}/report.html",
-        scores=winners_scores(best, task),
+        scores=winners_scores(best, task, metric),
+        baseline=winners_baseline(best, task),
+        metric_title=task.metrics[metric],
         against_winner=against_winner,
         cells=cells,
         depths=sorted({depth for depth, _ in cells}),

@@ -8,6 +8,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from keras_resnet.config.search import Cost, Fallible, TrialResult
 from keras_resnet.console import note, tracked
 from keras_resnet.errors import Busy, Diverged, UserError, is_disk_full
@@ -74,8 +76,9 @@ def _measure_costs(space: "Space", store: "SearchStore", *, timed: bool) -> None
 
 
 def _train(space: "Space", store: "SearchStore", spec: "TrialSpec") -> None:
+    from keras_resnet.search.comparison import resample
     from keras_resnet.search.preparation import drop_unused_features, reuse_features
-    from keras_resnet.search.resampling import resample
+    from keras_resnet.search.results import headline
     from keras_resnet.training.train import run_trial
 
     folder, fraction = store.run_folder(spec), spec.percent / 100
@@ -88,17 +91,23 @@ def _train(space: "Space", store: "SearchStore", spec: "TrialSpec") -> None:
     ):
         job = space.job(space.point(spec.point), spec.repeat)
         reuse_features(space, store, space.point(spec.point), folder)
-        metrics, predicted, targets = run_trial(job, folder, cache, fraction)
-        counts = () if job.task.scores_decisions else {len(targets), len(job.data.splits["val"])}
+        metrics, predicted, images = run_trial(job, folder, cache, fraction)
+        # A search from before format version 4 goes on counting images, as its finished trials did.
+        targets, groups = job.task.targets(images.labels), images.groups if space.metric else np.full(len(images), "")
+        task = job.task.for_validation(predicted, targets, images.groups)
         TrialResult(
-            val_score=metrics["val"][job.task.metric],
-            val_interval=metrics["val"][f"{job.task.metric}_interval"],
+            val_score=metrics["val"][job.metric],
+            val_interval=metrics["val"][f"{job.metric}_interval"],
+            scores=headline(task, metrics["val"]),
             val_loss=metrics["val"].get("loss"),
             out_of_fold=metrics.get("out_of_fold", False),
             steps=metrics["steps"],
             train_seconds=metrics["train_seconds"],
-            hits="".join(map(str, job.task.hits(predicted, targets).astype(int))),
-            resampled={count: resample(job.task, predicted[:count], targets[:count]) for count in counts},
+            hits="".join(map(str, task.hits(predicted, targets).astype(int))),
+            resampled={
+                count: resample(task, job.metric, predicted[:count], targets[:count], groups[:count])
+                for count in {len(images), len(job.data.splits["val"])}
+            },
         ).write(store.result_file(spec))
 
 

@@ -14,7 +14,7 @@ from keras_resnet.data.class_names import model_positions
 from keras_resnet.data.copies import has_copy_in
 from keras_resnet.data.dataset import Dataset, Split
 from keras_resnet.data.decoded import signed
-from keras_resnet.data.labels import classes_in, only, renumbered
+from keras_resnet.data.labels import classes_in, only, renumbered, unsure_classes_in
 from keras_resnet.data.sources import DataLike, open_data
 from keras_resnet.errors import UserError
 from keras_resnet.inference.classifier import Classifier, KerasClassifier
@@ -24,7 +24,7 @@ from keras_resnet.inference.own_model import with_classes_of
 from keras_resnet.inference.run_data import training_images
 from keras_resnet.left_out import describe_left_out
 from keras_resnet.runtime.seeds import own_random_state
-from keras_resnet.search import comparison, resampling
+from keras_resnet.search import comparison
 from keras_resnet.serving.latency import median_ms, serving_latency_ms
 from keras_resnet.tasks import Task
 
@@ -43,20 +43,27 @@ class _Entrant:
         labels = renumbered(only(split.labels[rows], classes), self.columns)
         return rows, self.probabilities[rows], task.targets(labels)
 
-    def on_shared(self, split: Split, classes: set[int]) -> tuple[Task, np.ndarray, np.ndarray]:
-        _, probabilities, targets = self.scored(split, classes)
-        return self.classifier.task.limited_to([self.columns[n] for n in sorted(classes)], probabilities, targets)
+    def on_shared(self, split: Split, classes: set[int]) -> tuple[Task, np.ndarray, np.ndarray, np.ndarray]:
+        """The task, probabilities, targets and groups."""
+        rows, *scored = self.scored(split, classes)
+        return *self.classifier.task.limited_to([self.columns[n] for n in sorted(classes)], *scored), split.groups[rows]
 
 
 @own_random_state()
 def compare(
-    models: Sequence[ModelLike], data: DataLike, *, names: Sequence[str] | None = None, **options: Unpack[DataArguments]
+    models: Sequence[ModelLike],
+    data: DataLike,
+    *,
+    names: Sequence[str] | None = None,
+    metric: str | None = None,
+    **options: Unpack[DataArguments],
 ) -> dict[str, Any]:
     """Score each model as `evaluate` does, time it, and test it against the best. "models" keeps their order.
 
     A model that lacks some of the data's classes is scored on the rest, and names them under "missing_classes".
     The best is chosen, and the others are tested against it, on the classes that all have.
     `names` stand for the models in the result. By default those are their paths.
+    `metric` is the score that ranks, as for `train`.
     """
     if not isinstance(models, Sequence) or isinstance(models, str) or len(models) < 2:
         raise UserError("Give two or more models to compare. `evaluate` scores one.")
@@ -72,7 +79,7 @@ def compare(
         raise UserError(f"Models need the same task to be compared, but these have {' and '.join(tasks)}.")
     part, split, left_out = _readable(dataset)
 
-    present = classes_in(split.labels)
+    present = classes_in(split.labels) | unsure_classes_in(split.labels)
     columns = [model_positions(dataset, present, each.class_names) for each in classifiers]
     for name, own in zip(names, columns, strict=True):
         if not own:
@@ -81,32 +88,36 @@ def compare(
         raise UserError(f"No class of {dataset.source} is known to all these models, so they can't be compared.")
     # Refuses data of another task before any model runs.
     type(classifiers[0].task)(dataset.class_names).targets(split.labels)
+    ranking = classifiers[0].task.ranking_metric(metric and metric.strip().lower(), only(split.labels, shared))
     entrants = [
         _Entrant(each, own, each.predict_all(split, "Evaluating"))
         for each, own in zip(classifiers, columns, strict=True)
     ]
 
-    rows, evidence, metric = list[dict[str, Any]](), list[Any](), classifiers[0].task.metric
+    rows, evidence, hits = list[dict[str, Any]](), list[comparison.Evidence](), list[np.ndarray]()
     for name, entrant in zip(names, entrants, strict=True):
         scored, probabilities, targets = entrant.scored(split, set(entrant.columns))
-        task, *common = entrant.on_shared(split, shared)
-        shared_count = len(common[1])
-        if task.scores_decisions:
-            evidence.append(task.hits(*common)[None].astype(float))
-        else:
-            evidence.append({shared_count: [resampling.resample(task, common[0], common[1])]})
+        task, answers, truth, groups = entrant.on_shared(split, shared)
+        evidence.append({len(truth): [comparison.resample(task, ranking, answers, truth, groups)]})
+        hits += [task.hits(answers, truth)] if task.scores_decisions else []
         rows.append(
-            {"model": name, **entrant.classifier.task.score(probabilities, targets)}
+            {"model": name, **entrant.classifier.task.score(probabilities, targets, split.groups[scored])}
             | {"missing_classes": [dataset.class_names[label] for label in sorted(present - set(entrant.columns))]}
-            | {"shared": {metric: task.score(*common)[metric]}}
+            | {"shared": {key: task.measure(answers, truth, key) for key in task.metrics}}
             | {"trained_on": _trained_on(entrant.classifier, split.take(scored))}
             | {"latency_ms": round(_latency_ms(entrant.classifier), 3)}
         )
-    best = max(range(len(rows)), key=lambda index: rows[index]["shared"][metric])
+    best = max(range(len(rows)), key=lambda index: rows[index]["shared"][ranking])
     for index, row in enumerate(rows):
-        row["against_best"] = None if index == best else _tested(task, evidence[best], evidence[index], len(rows) - 1)
-    counts = {"count": len(split), "shared_count": shared_count}
-    return {"models": rows, "best": names[best], "task": tasks[0], "split": part, **counts, "left_out": left_out}
+        test = comparison.paired_test(evidence[best], evidence[index], len(rows) - 1)
+        # Two-sided, since either model might have come out best.
+        found = {"difference": test["difference"], "p_value": min(1.0, 2 * test["p_value"]), "tied": test["tied"]}
+        if hits:
+            found["only_best_right"], found["only_this_right"] = comparison.only_right(hits[best], hits[index])
+        row["against_best"] = None if index == best else found
+    counts = {"count": len(split), "shared_count": test["images"], "shared_groups": test["groups"]}
+    result = {"models": rows, "best": names[best], "task": tasks[0], "metric": ranking, "split": part}
+    return result | counts | {"left_out": left_out}
 
 
 def _name(model: ModelLike, number: int) -> str:
@@ -136,17 +147,3 @@ def _latency_ms(classifier: Classifier) -> float:
         return serving_latency_ms(classifier.model, classifier.preprocessing.shape)
     views = [np.zeros(classifier.preprocessing.shape, np.uint8)]
     return median_ms(lambda: classifier.probabilities(views))
-
-
-def _tested(task: Task, best: Any, other: Any, rivals: int) -> dict[str, Any]:
-    if task.scores_decisions:
-        test = comparison.paired_test(best, other, rivals)
-        found = {"only_best_right": test["only_winner_right"], "only_this_right": test["only_this_right"]}
-    else:
-        test = resampling.paired_test(best, other, rivals)
-        found = {"difference": test["difference"]}
-    return found | {
-        # Two-sided, since either model might have come out best.
-        "p_value": min(1.0, 2 * test["p_value"]),
-        "tied": test["tied"],
-    }

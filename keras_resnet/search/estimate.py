@@ -45,4 +45,4 @@ def estimate(space: Space, settings: SearchSettings, store: SearchStore) -> dict
             row |= {"status": "planned", "estimated_seconds": round(cost.step_seconds * steps[point.pretrained], 1)}
         rows.append(row)
     total = sum(row.get("estimated_seconds", 0) for row in rows) * strategy.expected_share()
-    return {"task": space.data.task, "trials": rows, "best": None, "estimated_seconds": round(total, 1), "notes": []}
+    return space.scoring | {"trials": rows, "best": None, "estimated_seconds": round(total, 1), "notes": []}

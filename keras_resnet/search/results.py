@@ -8,9 +8,16 @@ import numpy as np
 from keras_resnet.config.search import HALVING_ROUNDS, SearchSettings, TrialResult
 from keras_resnet.search.space import Point
 from keras_resnet.search.store import SearchStore, TrialSpec
-from keras_resnet.tasks.classify import wilson_interval
+from keras_resnet.tasks import Task
+from keras_resnet.tasks.intervals import wilson_interval
 
 Row = dict[str, Any]
+
+
+def headline(task: Task, scores: dict[str, Any]) -> dict[str, Any]:
+    """Of a split's scores, those that a search shows: the task's metrics with their intervals, and the baseline."""
+    shown = {key: scores.get(key) for metric in task.metrics for key in (metric, f"{metric}_interval")}
+    return shown | {key: scores[key] for key in ("majority", "majority_class", "groups") if key in scores}
 
 
 def ruled_out(point: Point, settings: SearchSettings, store: SearchStore) -> str | None:
@@ -43,8 +50,11 @@ def point_row(point: Point, settings: SearchSettings, store: SearchStore, key: s
         return row | {"status": "ruled_out", "cause": reason}
     if not results:
         return row | {"status": "out_of_time" if store.run_folder(TrialSpec(point.name)).exists() else "not_tried"}
-    intervals = [each.val_interval or wilson_interval(each.hits.count("1"), len(each.hits)) for each in results]
+    intervals = [each.val_interval or wilson_interval(each.val_score, len(each.hits)) for each in results]
     losses = [each.val_loss for each in results if each.val_loss is not None]
+    for name, first in results[0].scores.items():
+        by_seed = [each.scores.get(name, first) for each in results]
+        row[f"val_{name}"] = first if isinstance(first, str | int) else np.mean(by_seed, 0).tolist()
     return row | {
         "status": "completed" if percent == 100 else "stopped",
         "percent_trained": percent,

@@ -24,7 +24,7 @@ from keras_resnet.errors import UserError
 from keras_resnet.models.pretrained.sources import has_imagenet_weights, imagenet_name, open_weights
 from keras_resnet.models.pretrained.weights import Weights
 from keras_resnet.tasks import TASKS
-from keras_resnet.training.job import Job, make_job, recipe_name, starting_weights
+from keras_resnet.training.job import Job, make_job, ranking_metric, recipe_name, starting_weights
 
 MAX_POINTS = 5000
 # These leave the network to the other settings. All other weights bring their own.
@@ -60,10 +60,17 @@ class Space:
     # All views have its images and splits.
     data: Dataset
     prepared: dict[View, Dataset] = field(default_factory=dict)
+    # As in the search's record.
+    metric: str | None = None
+
+    @property
+    def scoring(self) -> dict[str, Any]:
+        """What a result says of how it was scored."""
+        return {"task": self.data.task, "metric": self.metric or TASKS[self.data.task].metric}
 
     @property
     def score_key(self) -> str:
-        return f"val_{TASKS[self.data.task].metric}"
+        return f"val_{self.scoring['metric']}"
 
     def point(self, name: str) -> Point:
         return next(point for point in self.points if point.name == name)
@@ -71,7 +78,8 @@ class Space:
     def job(self, point: Point, repeat: int = 0, **changes: Any) -> Job:
         settings = point.settings.replace(seed=point.settings.seed + repeat, **changes)
         data = self.prepared.get(point.view, self.data)
-        return make_job(starting_weights(settings, data), data, settings)
+        job = make_job(starting_weights(settings, data), data, settings)
+        return replace(job, plan=job.plan.replace(metric=self.metric))
 
 
 def make_space(
@@ -87,7 +95,7 @@ def make_space(
     recipes = {recipe_name(settings, weights, data) for weights in references.values()}
     if settings.strategy == "halving" and any(len(usual_phases(name)) > 1 for name in recipes):
         raise UserError("Halving needs one long schedule, and fine-tuning has none. Use the grid strategy.")
-    return Space(points, references, data)
+    return Space(points, references, data, metric=ranking_metric(settings, data))
 
 
 def _points(settings: SearchSettings, data: Dataset, shortcuts: Sequence[str]) -> list[Point]:

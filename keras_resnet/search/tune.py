@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -28,6 +28,7 @@ from keras_resnet.search.estimate import estimate
 from keras_resnet.search.launcher import Launcher
 from keras_resnet.search.oracle import StatelessOracle, chief_address, cluster_role, oracle_server
 from keras_resnet.search.preparation import with_prepared_data
+from keras_resnet.search.results import headline
 from keras_resnet.search.space import Space, make_space
 from keras_resnet.search.store import SearchStore, TrialSpec
 from keras_resnet.search.strategy import Strategy
@@ -88,10 +89,11 @@ def tune(
     # What would fail every trial stops the search here.
     choose_runtime(chosen.precision, chosen.xla)
     role = cluster_role()
-    # A search that resumes keeps the default space that it began with.
-    begun = (folder / SEARCH_FILE).is_file()
-    shortcuts = SearchStore(folder).read().pretrained_shortcuts if begun else PRETRAINED_SEARCH_SHORTCUTS
+    # A search that resumes keeps the default space and the metric that it began with.
+    begun = SearchStore(folder).read() if (folder / SEARCH_FILE).is_file() else None
+    shortcuts = begun.pretrained_shortcuts if begun else PRETRAINED_SEARCH_SHORTCUTS
     space = make_space(chosen, open_training_data(folder, data, chosen), shortcuts)
+    space = replace(space, metric=begun.metric) if begun else space
     if dry_run:
         with (
             tempfile.TemporaryDirectory() as temporary,
@@ -143,6 +145,7 @@ def _checked_record(space: Space, settings: SearchSettings, store: SearchStore) 
         settings=settings.identity(),
         data=space.data.record().identity(),
         pretrained_shortcuts=PRETRAINED_SEARCH_SHORTCUTS,
+        metric=space.metric,
         versions=library_versions(),
     )
     if not (store.folder / SEARCH_FILE).exists():
@@ -168,14 +171,14 @@ def _search(launcher: Launcher, settings: SearchSettings, record: SearchRecord, 
                 time.sleep(POLL_SECONDS)
         elif record.status == "running":
             run_workers(oracle, launcher, settings.workers, "worker")
-        result = {"task": space.data.task, **summarise(space.points, settings, store, space.score_key)}
+        result = space.scoring | summarise(space.points, settings, store, space.score_key)
         store.write(record.replace(status="choosing"))
         winner = launcher.finish_winner(result["best"]["name"])
 
     task = task_of(winner.record)
-    test = {
-        f"test_{name}": winner.metrics.get("test", {}).get(name) for name in (task.metric, f"{task.metric}_interval")
-    }
+    if result["metric"] != task.metric:
+        result["notes"].insert(0, task.ranking_note(result["metric"], bool(settings.metric)))
+    test = {f"test_{name}": value for name, value in headline(task, winner.metrics.get("test", {})).items()}
     result["best"] |= {"run": str(winner.folder), **test}
     histories = {row["name"]: read_history(store.run_folder(TrialSpec(row["name"]))) for row in result["trials"]}
     write_search_report(store.folder / "report.html", result, histories, winner.record, task)

@@ -20,7 +20,7 @@ from keras_resnet.search.results import point_row
 from keras_resnet.search.space import recorded_point
 from keras_resnet.search.store import SearchStore, TrialSpec
 from keras_resnet.search.trials import PROJECT, search_space
-from keras_resnet.tasks import TASKS, task_of
+from keras_resnet.tasks import scoring_of, task_of
 
 
 def load_tuner(folder: str | os.PathLike[str]) -> keras_tuner.Tuner:
@@ -37,15 +37,14 @@ def load_tuner(folder: str | os.PathLike[str]) -> keras_tuner.Tuner:
 def recorded_oracle(store: SearchStore) -> ResultsOracle:
     record = store.read()
     if record.result:
-        # The results of format version 1 name no task.
-        rows, task, winner = record.result["trials"], record.result.get("task", "classify"), record.result["best"]
-        oracle = ResultsOracle(search_space(rows), f"val_{TASKS[task].metric}", store, winner["name"])
+        rows, winner = record.result["trials"], record.result["best"]
+        oracle = ResultsOracle(search_space(rows), f"val_{scoring_of(record.result)[1]}", store, winner["name"])
     else:
         settings = SearchSettings.of({name: value for name, value in record.settings.items() if value is not None})
         runs = {path.parent.name: RunRecord.read(path) for path in sorted(store.folder.glob(f"trials/*/{RUN_FILE}"))}
         if not runs:
             raise UserError(f"The search in {store.folder} has begun no trial yet.")
-        key = f"val_{task_of(next(iter(runs.values()))).metric}"
+        key = f"val_{record.metric or task_of(next(iter(runs.values()))).metric}"
         points = [recorded_point(name, run.settings, settings) for name, run in runs.items() if "-repeat" not in name]
         rows = [point_row(point, settings, store, key) for point in points]
         oracle = ResultsOracle(search_space(rows), key, store)

@@ -1,14 +1,14 @@
 """Choose the winner, and say why it won and which trials can't be told from it."""
 
+import math
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from keras_resnet.config.search import SearchSettings, TrialResult
+from keras_resnet.config.search import SearchSettings
 from keras_resnet.errors import UserError
-from keras_resnet.search import comparison, resampling
+from keras_resnet.search import comparison
 from keras_resnet.search.results import Row, furthest_results, point_row, ranked
 from keras_resnet.search.space import Point
 from keras_resnet.search.store import SearchStore
@@ -28,12 +28,15 @@ def summarise(points: Sequence[Point], settings: SearchSettings, store: SearchSt
 
     furthest = [row for row in scored if row["percent_trained"] == scored[0]["percent_trained"]]
     results = {row["name"]: furthest_results(row["name"], settings, store)[1] for row in furthest}
-    method = _method([result for each in results.values() for result in each])
-    evidence = {name: method.evidence(each) for name, each in results.items()}
-    best = _choose(furthest, method, evidence, key)
+    lengths = {len(result.hits) for each in results.values() for result in each}
+    evidence = {name: comparison.evidence(each, lengths) for name, each in results.items()}
+    best = _choose(furthest, evidence, key)
     own, rivals = evidence[best["name"]], [row for row in furthest if row is not best]
     for row in rivals:
-        row["against_winner"] = method.paired_test(own, evidence[row["name"]], len(rivals))
+        test = row["against_winner"] = comparison.paired_test(own, evidence[row["name"]], len(rivals))
+        if key == "val_top1":
+            hits = (comparison.mean_hits(results[each["name"]], test["images"]) for each in (best, row))
+            test["only_winner_right"], test["only_this_right"] = comparison.only_right(*hits)
     tied = [row for row in rivals if row["against_winner"]["tied"]]
     cheaper = sorted((r for r in tied if r["multiply_adds"] < best["multiply_adds"]), key=lambda r: r["multiply_adds"])
     comparable = [evidence[row["name"]] for row in furthest if row["val_images"] >= best["val_images"]]
@@ -42,7 +45,9 @@ def summarise(points: Sequence[Point], settings: SearchSettings, store: SearchSt
         "tied_with": [row["name"] for row in tied],
         "cheaper_and_as_good": [row["name"] for row in cheaper],
         "picked_from": len(scored),
-        method.CORRECTED: method.corrected(comparable) if len(comparable) > 1 else None,
+        f"corrected_{key.removeprefix('val_').replace('top1', 'accuracy')}": comparison.corrected(comparable)
+        if len(comparable) > 1
+        else None,
     }
 
     notes = [_tie_note(best, tied, cheaper)] if tied else []
@@ -54,17 +59,12 @@ def summarise(points: Sequence[Point], settings: SearchSettings, store: SearchSt
     return {"trials": rows, "best": best | verdict, "notes": notes}
 
 
-def _method(results: Sequence[TrialResult]) -> ModuleType:
-    """Both modules have `evidence`, `shared_scores`, `paired_test` and `corrected`."""
-    return resampling if all(result.resampled for result in results) else comparison
-
-
-def _choose(furthest: Sequence[Row], method: ModuleType, evidence: dict[str, Any], key: str) -> Row:
+def _choose(furthest: Sequence[Row], evidence: dict[str, Any], key: str) -> Row:
     """Scores on different images don't compare, so the best of each kind meet on the images that they share."""
     seeds = len(furthest[0][f"{key}_by_seed"])
     leaders = {row["val_images"]: row for row in reversed(furthest) if len(row[f"{key}_by_seed"]) == seeds}
     finalists = [leaders[count] for count in sorted(leaders, reverse=True)]
-    return finalists[int(np.argmax(method.shared_scores([evidence[row["name"]] for row in finalists])))]
+    return finalists[int(np.argmax(comparison.shared_scores([evidence[row["name"]] for row in finalists])))]
 
 
 def _reason(best: Row, rivals: Sequence[Row], scored: int, key: str) -> str:
@@ -72,6 +72,7 @@ def _reason(best: Row, rivals: Sequence[Row], scored: int, key: str) -> str:
     if not rivals:
         return f"{name} is the only trial " + ("with a score." if scored == 1 else "that was trained this far.")
     images = f"{best['val_images']:,} " + ("images, out of fold" if best["out_of_fold"] else "validation images")
+    images += f", in {best['val_groups']:,} groups" if best.get("val_groups", math.inf) < best["val_images"] else ""
     images += f", as the mean of {seeds} seeds" if seeds > 1 else ""
     peers = [row for row in rivals if len(row[f"{key}_by_seed"]) == seeds]
     alike = [row for row in peers if row["val_images"] == best["val_images"]]
@@ -91,7 +92,7 @@ def _reason(best: Row, rivals: Sequence[Row], scored: int, key: str) -> str:
         test = other["against_winner"]
         lead = (
             f"On the {test['images']:,} that they share, {name} leads by {100 * abs(test['difference']):.1f} points."
-            if "difference" in test
+            if "only_this_right" not in test
             else f"Of the {test['images']:,} that they share, {name} alone gets {test['only_winner_right']} right, "
             f"and {other['name']} alone {test['only_this_right']}."
         )

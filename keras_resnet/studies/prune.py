@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from keras_resnet.config.arguments import PruneArguments
-from keras_resnet.config.recipe import ALL_AT_ONCE, Recipe, resolve_recipe
+from keras_resnet.config.recipe import Phase, Recipe, resolve_recipe
 from keras_resnet.config.settings import RecipeName, TrainSettings
 from keras_resnet.config.study import PruneSettings
 from keras_resnet.console import note, tracked
@@ -34,6 +34,7 @@ from keras_resnet.training.train import run_job
 
 PRUNING_FILE = "pruning.json"
 RANKING_IMAGES = 500
+RECOVERY = (Phase(name="fine-tuning", must_improve=False, judged_by_metric=True),)
 
 
 @own_random_state()
@@ -131,5 +132,5 @@ def _recovery_recipe(before: Recipe, pruned: Weights, images: int, epochs: int) 
     )
     rate = recipe.learning_rate / (1 if recipe.optimizer == "adamw" else 4)
     return recipe.replace(
-        name="fast", phases=ALL_AT_ONCE, learning_rate=rate, shift=before.shift, min_area=before.min_area
+        name="fast", phases=RECOVERY, learning_rate=rate, shift=before.shift, min_area=before.min_area
     )

@@ -21,6 +21,12 @@ def task_of(interface: ModelInterface) -> Task:
     return TASKS[interface.task](interface.class_names, interface.thresholds, interface.preprocessing)
 
 
+def scoring_of(result: Mapping[str, Any]) -> tuple[type[Task], str]:
+    """A search's task, and the key of the score that ranked. Results of older formats may name neither."""
+    task = TASKS[result.get("task", "classify")]
+    return task, result.get("metric", task.metric)
+
+
 def task_of_ensemble(members: Sequence[Task]) -> Task:
     """The first member's classes, with the mean of the members' thresholds."""
     first = members[0]

@@ -12,9 +12,10 @@ from keras_resnet.config.model import ModelRecord
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.config.settings import RecipeName
 from keras_resnet.data.boxes import Boxes
-from keras_resnet.data.labels import multi_hot
+from keras_resnet.data.labels import UNSURE, multi_hot
 from keras_resnet.errors import UserError
 from keras_resnet.files import PREDICTION_COLUMNS
+from keras_resnet.tasks.intervals import Groups
 
 if TYPE_CHECKING:
     import keras
@@ -70,7 +71,9 @@ class Task(ABC):
     name: ClassVar[str]
     # The Keras name of the output's activation.
     activation: ClassVar[str]
-    # The key of the score that ranks models, its name in messages, and its column in a run's history.
+    # The scores that can rank models: each one's key, and its name in messages.
+    metrics: ClassVar[Mapping[str, str]]
+    # The usual one of them: its key, its name, and its column in a run's history.
     metric: ClassVar[str]
     metric_title: ClassVar[str]
     history_column: ClassVar[str]
@@ -214,8 +217,8 @@ class Task(ABC):
         raise self._only_for_labels()
 
     def hits(self, probabilities: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """True for each image whose prediction is wholly right."""
-        return (self.decisions(probabilities) == (targets > 0)).all(1)
+        """True for each image whose prediction is right in all that is known."""
+        return ((self.decisions(probabilities) == (targets > 0)) | (targets == UNSURE)).all(1)
 
     def scorable(self, has_unknown: np.ndarray) -> np.ndarray:
         """True for each image that can be scored, given which have a label that the model lacks."""
@@ -232,25 +235,55 @@ class Task(ABC):
         """For a run's history: at least the `history_column`."""
 
     @abstractmethod
-    def score(self, probabilities: np.ndarray, targets: np.ndarray) -> Scores:
-        """For `evaluate`: at least "count", the `metric`, and its 95% interval as f"{metric}_interval"."""
+    def score(self, probabilities: np.ndarray, targets: np.ndarray, groups: Groups = None) -> Scores:
+        """For `evaluate`: at least "count", and each of the `metrics` with its 95% interval as f"{key}_interval"."""
 
-    def resampled_metric(self, probabilities: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """The `metric` under each row of `counts`, which says how often each image is counted.
+    def for_validation(self, probabilities: np.ndarray, targets: np.ndarray, groups: Groups) -> "Task":
+        """What scores these images without the advantage that the thresholds were chosen on them."""
+        return self
 
-        A search needs this unless the task `scores_decisions`.
-        """
-        raise NotImplementedError
+    @abstractmethod
+    def resampled(self, probabilities: np.ndarray, targets: np.ndarray, counts: np.ndarray, metric: str) -> np.ndarray:
+        """One of the `metrics` under each row of `counts`, which says how often each image is counted."""
+
+    def measure(self, probabilities: np.ndarray, targets: np.ndarray, metric: str) -> float:
+        return float(self.resampled(probabilities, targets, np.ones((1, len(targets)), int), metric)[0])
+
+    def credits(self, probabilities: np.ndarray, targets: np.ndarray, metric: str) -> np.ndarray | None:
+        """What each image adds to the metric, if that is a sum over images. It allows an exact paired test."""
+        return None
+
+    @classmethod
+    def ranking_metric(cls, asked: str | None, labels: np.ndarray) -> str:
+        """The key of the score that ranks models on data with these labels. `asked` is its key or its name."""
+        if asked is None:
+            return cls.metric
+        names = {title.lower().replace(" ", "_"): key for key, title in cls.metrics.items()}
+        if not (key := (names | {key: key for key in cls.metrics}).get(asked.replace("-", "_").replace(" ", "_"))):
+            choices = ", ".join(key.replace("top1", "accuracy") for key in cls.metrics)
+            raise UserError(f"--metric {asked} is no score of the task {cls.name}. Choose one of: {choices}.")
+        return key
+
+    @classmethod
+    def ranking_note(cls, metric: str, asked: bool) -> str:
+        why = "" if asked or metric == cls.metric else ", since the classes are imbalanced. --metric chooses another"
+        return f"The score that ranks is {cls.metrics[metric]}{why}."
 
     @classmethod
     def describe(cls, scores: Scores, key: str | None = None) -> str:
-        low, high = scores[f"{key or cls.metric}_interval"]
-        return f"{scores[key or cls.metric]:.2%} (95% interval {low:.1%} to {high:.1%})"
+        value, interval = scores[key or cls.metric], scores.get(f"{key or cls.metric}_interval")
+        return f"{value:.2%}" + (f" (95% interval {span(interval)})" if interval else "")
 
     @classmethod
-    @abstractmethod
     def summary(cls, scores: Scores) -> list[str]:
         """The lines that `evaluate` prints."""
+        lines = [f"{title}: {cls.describe(scores, key)}" for key, title in cls.metrics.items()]
+        return [line if line.startswith("mAP") else line[0].upper() + line[1:] for line in lines]
+
+    @classmethod
+    def baseline(cls, scores: Scores, model: str = "the model") -> str | None:
+        """A sentence on what a model that ignores the image would score."""
+        return None
 
     @classmethod
     @abstractmethod
@@ -335,6 +368,15 @@ class Task(ABC):
 
 def percent(value: float | None) -> str | None:
     return None if value is None else f"{value:.1%}"
+
+
+def span(interval: Sequence[float] | None) -> str | None:
+    return f"{interval[0]:.1%} to {interval[1]:.1%}" if interval else None
+
+
+def class_means(rows: np.ndarray) -> np.ndarray:
+    """Each row's mean over the classes that have a score, or 0 where none has."""
+    return np.nansum(rows, 1) / np.maximum(np.isfinite(rows).sum(1), 1)
 
 
 def none_if_nan(value: float) -> float | None:

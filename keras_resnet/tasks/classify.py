@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from scipy import special
 
+from keras_resnet.data.labels import class_counts
 from keras_resnet.errors import UserError
-from keras_resnet.tasks.base import Mistake, Prediction, Scores, Sizes, Suspect, Table, Task, none_if_nan, percent
+from keras_resnet.tasks.base import Mistake, Prediction, Scores, Sizes, Suspect, Table, Task, percent, span
+from keras_resnet.tasks.intervals import Bootstrap, Groups, group_numbers, proportion_interval
 
 if TYPE_CHECKING:
     import keras
@@ -18,18 +20,14 @@ if TYPE_CHECKING:
 TOP = 5
 # A report lists the commonest confusions where a matrix is hard to scan, and leaves out one that would not fit.
 SCANNABLE_CLASSES, MAX_MATRIX_CLASSES, SHOWN_CONFUSIONS = 10, 40, 15
-
-
-def wilson_interval(correct: int, count: int) -> list[float]:
-    """The 95% interval of a proportion, which holds for small counts and for accuracy near one."""
-    from scipy import stats
-
-    return list(map(float, stats.binomtest(correct, count).proportion_ci(method="wilson")))
+# Where one class has this many times the images of another, accuracy hides how the rare one fares.
+IMBALANCE = 3
 
 
 class Classify(Task):
     name, activation = "classify", "softmax"
     metric, metric_title, history_column = "top1", "accuracy", "accuracy"
+    metrics: ClassVar = {"top1": "accuracy", "balanced_accuracy": "balanced accuracy", "macro_f1": "macro F1"}
     scores_decisions = flags_unfamiliar = True
     has_sparse_targets = True
     served_outputs = frozenset({"probabilities", "labels", "scores"})
@@ -37,7 +35,7 @@ class Classify(Task):
     template = "classify.html"
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
-        targets = super().targets(labels)
+        targets = np.maximum(super().targets(labels), 0)
         if any(len(row) != 1 for row in labels):
             raise UserError("The model gives one class an image, but the data has several labels an image, or none.")
         return targets
@@ -64,8 +62,10 @@ class Classify(Task):
         # As Platt's, the targets allow for one mistake more, so that a faultless set gives no infinite slope.
         doubt = 1 / (len(targets) + 2)
         soft = targets * (1 - doubt) + doubt / targets.shape[1]
+        # A regression's scores shrink as classes grow many, so the steepest slope goes by their range.
+        steepest = np.log(1000 / np.clip(np.ptp(scores, axis=1).mean(), 1e-6, 1))
         best = optimize.minimize_scalar(
-            lambda log: -(soft * special.log_softmax(np.exp(log) * scores, 1)).sum(), bounds=(-2, 5)
+            lambda log: -(soft * special.log_softmax(np.exp(log) * scores, 1)).sum(), bounds=(-2, steepest)
         )
         return float(np.exp(best.x)), np.zeros(targets.shape[1])
 
@@ -91,36 +91,92 @@ class Classify(Task):
         loss, accuracy = self.losses(probabilities, targets).mean(), self.hits(probabilities, targets).mean()
         return {"loss": float(loss), "accuracy": float(accuracy)}
 
-    def score(self, probabilities: np.ndarray, targets: np.ndarray) -> Scores:
-        from sklearn.metrics import precision_recall_fscore_support
-
+    def score(self, probabilities: np.ndarray, targets: np.ndarray, groups: Groups = None) -> Scores:
+        """A class that no scored image has is in neither mean."""
         labels, ranked = targets.argmax(1), np.argsort(-probabilities, axis=1, kind="stable")[:, :TOP]
-        hits, count = ranked == labels[:, None], len(labels)
-        scores: Scores = {}
-        for name, correct in ("top1", int(hits[:, 0].sum())), ("top5", int(hits.sum())):
-            scores |= {name: correct / count, f"{name}_interval": wilson_interval(correct, count)}
-        per_class = precision_recall_fscore_support(labels, ranked[:, 0], average=None, zero_division=np.nan)
+        hits, numbers = ranked == labels[:, None], group_numbers(groups, len(labels))
+
+        def proportion(key: str, right: np.ndarray, rows: Any = slice(None)) -> Scores:
+            if not len(right := right[rows]):
+                return {key: None, f"{key}_interval": None}
+            return {key: float(right.mean()), f"{key}_interval": proportion_interval(right, numbers[rows])}
+
         classes = [
-            {
-                "name": self.class_names[index],
-                "precision": none_if_nan(precision),
-                "recall": none_if_nan(recall),
-                "count": int(n),
-            }
-            for index, precision, recall, _, n in zip(np.union1d(labels, ranked[:, 0]), *per_class, strict=True)
+            {"name": self.class_names[n]}
+            | proportion("precision", hits[:, 0], ranked[:, 0] == n)
+            | proportion("recall", hits[:, 0], labels == n)
+            | {"count": int((labels == n).sum())}
+            for n in np.union1d(labels, ranked[:, 0])
         ]
-        return scores | {"count": count, "loss": float(self.losses(probabilities, targets).mean()), "classes": classes}
+        scores, bootstrap = proportion("top1", hits[:, 0]) | proportion("top5", hits.any(1)), Bootstrap(numbers)
+        # A bootstrap sees no doubt in a rare class whose images are all right or all wrong. Wilson's intervals do,
+        # and their margins add up in squares (Newcombe).
+        margins = np.array([np.subtract(row["recall_interval"], row["recall"]) for row in classes if row["count"]])
+        least = np.linalg.norm(margins, axis=0) / len(margins)
+        for key in "balanced_accuracy", "macro_f1":
+            values = self.resampled(probabilities, targets, bootstrap.counts, key)
+            low, high = bootstrap.interval(values)
+            if key == "balanced_accuracy":
+                low, high = min(low, float(values[0] - least[0])), max(high, float(values[0] + least[1]))
+            scores |= {key: float(values[0]), f"{key}_interval": [low, high]}
+        commonest = max(classes, key=lambda row: row["count"])
+        return scores | {
+            "majority": commonest["count"] / len(labels),
+            "majority_class": commonest["name"],
+            "count": len(labels),
+            "groups": bootstrap.groups,
+            "loss": float(self.losses(probabilities, targets).mean()),
+            "classes": classes,
+        }
+
+    def resampled(self, probabilities: np.ndarray, targets: np.ndarray, counts: np.ndarray, metric: str) -> np.ndarray:
+        labels, predicted, classes = targets.argmax(1), probabilities.argmax(1), targets.shape[1]
+        true, answered, right = (
+            np.array([np.bincount(column, row * weight, classes) for row in counts])
+            for column, weight in ((labels, 1), (predicted, 1), (labels, labels == predicted))
+        )
+        if metric == "top1":
+            return right.sum(1) / np.maximum(true.sum(1), 1)
+        by_class = right / np.maximum(true if metric == "balanced_accuracy" else (true + answered) / 2, 1)
+        return by_class.sum(1) / np.maximum((true > 0).sum(1), 1)
+
+    def credits(self, probabilities: np.ndarray, targets: np.ndarray, metric: str) -> np.ndarray | None:
+        counts = targets.sum(0, dtype=float)
+        images = {"top1": len(targets), "balanced_accuracy": counts[targets.argmax(1)] * np.count_nonzero(counts)}
+        return self.hits(probabilities, targets) / images[metric] if metric in images else None
+
+    @classmethod
+    def ranking_metric(cls, asked: str | None, labels: np.ndarray) -> str:
+        counts = class_counts(labels, 0)
+        if asked is None and counts.any() and counts.max() >= IMBALANCE * counts[counts > 0].min():
+            return "balanced_accuracy"
+        return super().ranking_metric(asked, labels)
 
     @classmethod
     def summary(cls, scores: Scores) -> list[str]:
-        return [f"Top-1: {cls.describe(scores)}", f"Top-5: {cls.describe(scores, 'top5')}"]
+        top = [f"Top-1: {cls.describe(scores)}", f"Top-5: {cls.describe(scores, 'top5')}"]
+        return [*top, *super().summary(scores)[1:], *filter(None, [cls.baseline(scores)])]
+
+    @classmethod
+    def baseline(cls, scores: Scores, model: str = "the model") -> str | None:
+        if "majority" not in scores:
+            return None
+        majority, own = scores["majority"], scores["top1"]
+        verdict = "" if majority < own else f": {'more accurate than' if majority > own else 'as accurate as'} {model}"
+        return f"Majority baseline: always answering {scores['majority_class']!r} is {majority:.2%} accurate{verdict}."
 
     @classmethod
     def class_table(cls, scores: Scores) -> Table:
-        rows = [
-            (row["name"], percent(row["precision"]), percent(row["recall"]), row["count"]) for row in scores["classes"]
+        rows: list[Any] = [
+            (
+                row["name"],
+                *map(percent, (row["precision"], row["recall"])),
+                span(row.get("recall_interval")),
+                row["count"],
+            )
+            for row in scores["classes"]
         ]
-        return ("class", "precision", "recall", "images"), list(rows)
+        return ("class", "precision", "recall", "recall's 95% interval", "images"), rows
 
     def prediction(self, probabilities: np.ndarray, top: int) -> Prediction:
         best = np.argsort(-probabilities, kind="stable")[:top].tolist()

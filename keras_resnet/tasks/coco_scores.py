@@ -12,7 +12,6 @@ from keras_resnet.data.boxes import CROWD, PLAIN, Boxes
 from keras_resnet.runtime.private import take_as_evaluated
 
 COCO_DETECTIONS = 100
-RESAMPLES, RESAMPLED_IMAGES = 40, 300
 
 
 class Scored:
@@ -42,12 +41,12 @@ class Scored:
             coco.accumulate()
         return coco.eval["precision"][..., 0, 0]
 
-    def interval(self) -> list[float]:
-        """mAP's 95% interval, from its spread over bootstrap samples of the images."""
-        count, rng = len(self.truth), np.random.default_rng(0)
-        samples = rng.integers(count, size=(RESAMPLES, min(count, RESAMPLED_IMAGES)))
-        error = np.std([mean_of(self.precision_on(each)) for each in samples]) * np.sqrt(samples.shape[1] / count)
-        return np.clip(mean_of(self.precision) + np.array([-1.96, 1.96]) * error, 0, 1).tolist()
+    def average_precisions(self, counts: np.ndarray) -> dict[str, np.ndarray]:
+        """Each class's, under each row of image counts, over all IoUs and at 0.5. NaN where it has no boxes."""
+        images = np.arange(len(self.truth))
+        found = np.array([self.precision_on(np.repeat(images, row).tolist()).mean(1) for row in counts.astype(int)])
+        found[found < 0] = np.nan
+        return {"map": found.mean(1), "map50": found[:, 0]}
 
     def matches(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """At IoU 0.5: each prediction's 1 (right), 0 (false) or -1 (ignored), and each true box's finder or -1."""

@@ -13,8 +13,9 @@ from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.data.boxes import PLAIN, Boxes, most_boxes, placement
 from keras_resnet.errors import UserError
 from keras_resnet.files import PREDICTION_COLUMNS
-from keras_resnet.tasks.base import Prediction, Scores, Sizes, Table, Task, percent
+from keras_resnet.tasks.base import Prediction, Scores, Sizes, Table, Task, class_means, none_if_nan, percent, span
 from keras_resnet.tasks.coco_scores import Scored, mean_of
+from keras_resnet.tasks.intervals import Bootstrap, Groups, group_numbers
 
 if TYPE_CHECKING:
     import keras
@@ -27,12 +28,15 @@ NMS_IOU = 0.6
 MIN_SCORE, MAX_DETECTIONS = 0.02, 300
 # The input's longer side grows past the usual one until nearly all boxes are four of the finest cells wide.
 USUAL_SIDE, LARGEST_SIDE, SMALL_BOX, STRIDE = 320, 640, 16, 32
+# pycocotools is slow, so an interval comes from few and small bootstrap samples.
+RESAMPLES, RESAMPLED_IMAGES = 40, 300
 SIDES = ("left", "top", "right", "bottom")
 
 
 class Detect(Task):
     name, activation = "detect", "none"
     metric, metric_title, history_column, class_metric = "map", "mAP", "map", "map"
+    metrics: ClassVar = {"map": "mAP", "map50": "mAP at IoU 0.5"}
     served_outputs = frozenset({"boxes", "labels", "scores", "count", "confident"})
     dense_output = True
     csv_columns = (*PREDICTION_COLUMNS[:5], *SIDES)
@@ -128,7 +132,8 @@ class Detect(Task):
     # Scores
 
     def epoch_metrics(self, probabilities: np.ndarray, targets: np.ndarray) -> dict[str, float]:
-        return _means(self._scored(probabilities, targets).precision)
+        precision = self._scored(probabilities, targets).precision
+        return {"map": mean_of(precision), "map50": mean_of(precision[0])}
 
     def hits(self, probabilities: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """True for each image whose confident boxes find all its objects, and nothing else."""
@@ -137,23 +142,24 @@ class Detect(Task):
         pairs = zip(matches, targets, strict=True)
         return np.array([outcomes.all() and (finders[b.marks == PLAIN] >= 0).all() for (outcomes, finders), b in pairs])
 
-    def score(self, probabilities: np.ndarray, targets: np.ndarray) -> Scores:
+    def score(self, probabilities: np.ndarray, targets: np.ndarray, groups: Groups = None) -> Scores:
         """A class that no scored image has a box of is in neither mean."""
-        scored = self._scored(probabilities, targets)
-        counts = np.bincount(np.concatenate([b.classes[b.marks == PLAIN] for b in targets]), minlength=scored.classes)
+        bootstrap = Bootstrap(group_numbers(groups, len(targets)), RESAMPLES, RESAMPLED_IMAGES)
+        found, scores = self._scored(probabilities, targets).average_precisions(bootstrap.counts), Scores()
+        for key in self.metrics:
+            values = class_means(found[key])
+            scores |= {key: float(values[0]), f"{key}_interval": bootstrap.interval(values)}
+        boxes = np.concatenate([b.classes[b.marks == PLAIN] for b in targets])
+        counts = np.bincount(boxes, minlength=len(self.class_names)).tolist()
         classes = [
-            {
-                "name": name,
-                **(_means(scored.precision[..., n]) if count else {"map": None, "map50": None}),
-                "count": count,
-            }
-            for n, (name, count) in enumerate(zip(self.class_names, counts.tolist(), strict=True))
+            {"name": name, **{key: none_if_nan(found[key][0, n]) if count else None for key in self.metrics}}
+            | {"map_interval": bootstrap.interval(found["map"][:, n], count) if count else None, "count": count}
+            for n, (name, count) in enumerate(zip(self.class_names, counts, strict=True))
         ]
-        return _means(scored.precision) | {"map_interval": scored.interval(), "count": len(targets), "classes": classes}
+        return scores | {"count": len(targets), "groups": bootstrap.groups, "classes": classes}
 
-    def resampled_metric(self, probabilities: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        scored, images = self._scored(probabilities, targets), np.arange(len(targets))
-        return np.array([mean_of(scored.precision_on(np.repeat(images, row.astype(int)).tolist())) for row in counts])
+    def resampled(self, probabilities: np.ndarray, targets: np.ndarray, counts: np.ndarray, metric: str) -> np.ndarray:
+        return class_means(self._scored(probabilities, targets).average_precisions(counts)[metric])
 
     def scorable(self, has_unknown: np.ndarray) -> np.ndarray:
         # An image's other boxes can still be scored.
@@ -163,13 +169,12 @@ class Detect(Task):
         return Scored(list(probabilities), list(targets), len(self.class_names))
 
     @classmethod
-    def summary(cls, scores: Scores) -> list[str]:
-        return [f"mAP: {cls.describe(scores)}", f"mAP at IoU 0.5: {scores['map50']:.2%}"]
-
-    @classmethod
     def class_table(cls, scores: Scores) -> Table:
-        rows = [(row["name"], percent(row["map"]), percent(row["map50"]), row["count"]) for row in scores["classes"]]
-        return ("class", "average precision", "at IoU 0.5", "boxes"), list(rows)
+        rows: list[Any] = [
+            (row["name"], percent(row["map"]), span(row.get("map_interval")), percent(row["map50"]), row["count"])
+            for row in scores["classes"]
+        ]
+        return ("class", "average precision", "95% interval", "at IoU 0.5", "boxes"), rows
 
     # Predictions
 
@@ -278,7 +283,3 @@ class Detect(Task):
         from keras_resnet.tasks.detect_report import report_values
 
         return report_values(self, probabilities, targets, split)
-
-
-def _means(precision: np.ndarray) -> dict[str, float]:
-    return {"map": mean_of(precision), "map50": mean_of(precision[0])}

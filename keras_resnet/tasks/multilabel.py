@@ -1,32 +1,49 @@
 """Several labels an image, or none."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from scipy import special
 
-from keras_resnet.tasks.base import Mistake, Prediction, Scores, Sizes, Suspect, Table, Task, none_if_nan, percent
+from keras_resnet.data.labels import UNSURE
+from keras_resnet.tasks.base import (
+    Mistake,
+    Prediction,
+    Scores,
+    Sizes,
+    Suspect,
+    Table,
+    Task,
+    class_means,
+    none_if_nan,
+    percent,
+    span,
+)
+from keras_resnet.tasks.intervals import Bootstrap, Groups, group_numbers
 
 if TYPE_CHECKING:
     import keras
 
-RESAMPLES = 200
+FOLDS = 5
 
 
 class MultiLabel(Task):
     name, activation = "multilabel", "sigmoid"
     metric, metric_title, history_column = "map", "mAP", "map"
+    metrics: ClassVar = {"map": "mAP", "micro_f1": "micro F1", "macro_f1": "macro F1"}
     served_outputs = frozenset({"probabilities", "labels", "scores", "count"})
     class_metric = "average_precision"
     template = "multilabel.html"
+    # A row of thresholds for each validation image, which were chosen without it.
+    _fold_thresholds: np.ndarray | None = None
 
     def loss(self, label_smoothing: float = 0) -> "keras.losses.Loss":
-        import keras
+        from keras_resnet.models.label_loss import MaskedBinaryCrossentropy
 
         # Smoothing moves each label towards one half. With many labels, that would swamp the few that apply.
         smoothing = label_smoothing / max(1, len(self.class_names) / 2)
-        return keras.losses.BinaryCrossentropy(from_logits=True, label_smoothing=smoothing, dtype="float32")
+        return MaskedBinaryCrossentropy(from_logits=True, label_smoothing=smoothing)
 
     def compile_arguments(self) -> dict[str, Any]:
         return {"loss": "binary_crossentropy", "metrics": ["binary_accuracy"]}
@@ -34,26 +51,33 @@ class MultiLabel(Task):
     def accuracy_metric(self) -> "keras.metrics.Metric":
         import keras
 
-        # Mixup leaves targets between 0 and 1.
-        return keras.metrics.MeanMetricWrapper(
-            lambda targets, logits: keras.ops.mean(keras.ops.equal(targets > 0.5, logits > 0), -1), name="accuracy"
-        )
+        class KnownAccuracy(keras.metrics.Mean):
+            def update_state(self, targets: Any, logits: Any, sample_weight: Any = None) -> None:
+                # Mixup leaves targets between 0 and 1.
+                right, known = keras.ops.equal(targets > 0.5, logits > 0), keras.ops.not_equal(targets, UNSURE)
+                super().update_state(*(keras.ops.ravel(keras.ops.cast(each, "float32")) for each in (right, known)))
+
+        return KnownAccuracy("accuracy")
 
     def calibration(self, scores: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
         """Platt scaling. The labels share the slope, because a rare one has too few images for its own."""
         from scipy import optimize
 
-        positives = targets.sum(0)
-        soft = np.where(targets > 0, (positives + 1) / (positives + 2), 1 / (len(targets) - positives + 2))
+        known, positives, negatives = targets != UNSURE, (targets > 0).sum(0), (targets == 0).sum(0)
+        soft = np.where(targets > 0, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+        # A regression's scores shrink as labels grow many and rare, so the slope is sought in units of their spread.
+        spread = float(np.clip(scores.std(0).mean(), 1e-6, 1))
+        scores = scores / spread
 
         def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
             logits = values[0] * scores + values[1:]
-            errors = special.expit(logits) - soft
-            return (np.logaddexp(0, logits) - soft * logits).sum(), np.r_[(errors * scores).sum(), errors.sum(0)]
+            errors, losses = known * (special.expit(logits) - soft), known * (np.logaddexp(0, logits) - soft * logits)
+            return losses.sum(), np.r_[(errors * scores).sum(), errors.sum(0)]
 
-        start, bounds = np.r_[8, np.full(len(positives), -4)], [(0.1, 150), *[(None, None)] * len(positives)]
+        start = np.r_[8 * spread, special.logit((positives + 1) / (known.sum(0) + 2))]
+        bounds = [(0.1 * spread, 150), *[(None, None)] * len(positives)]
         best = optimize.minimize(loss_and_gradient, start, jac=True, bounds=bounds).x
-        return float(best[0]), best[1:]
+        return float(best[0] / spread), best[1:]
 
     def activate(self, logits: np.ndarray) -> np.ndarray:
         return special.expit(logits)
@@ -64,12 +88,24 @@ class MultiLabel(Task):
     def choose_thresholds(self, probabilities: np.ndarray, targets: np.ndarray) -> tuple[float, ...]:
         return tuple(map(_best_threshold, probabilities.T, targets.T))
 
+    def for_validation(self, probabilities: np.ndarray, targets: np.ndarray, groups: Groups) -> Task:
+        task, folds = (
+            MultiLabel(self.class_names, self.thresholds.tolist()),
+            group_numbers(groups, len(targets)) % FOLDS,
+        )
+        chosen = [self.choose_thresholds(probabilities[folds != n], targets[folds != n]) for n in range(FOLDS)]
+        task._fold_thresholds = np.array(chosen)[folds]
+        return task
+
     def decisions(self, probabilities: np.ndarray) -> np.ndarray:
+        thresholds = self.thresholds if self._fold_thresholds is None else self._fold_thresholds[: len(probabilities)]
         # In float32, as an export compares them.
-        return probabilities.astype(np.float32) >= self.thresholds.astype(np.float32)
+        return probabilities.astype(np.float32) >= thresholds.astype(np.float32)
 
     def losses(self, probabilities: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        return -np.log(np.maximum(np.where(targets > 0, probabilities, 1 - probabilities), 1e-7)).mean(1)
+        """Their mean is that of the known labels."""
+        known, likelihoods = targets != UNSURE, np.where(targets > 0, probabilities, 1 - probabilities)
+        return -(known * np.log(np.maximum(likelihoods, 1e-7))).mean(1) / (known.mean() or 1)
 
     def scorable(self, has_unknown: np.ndarray) -> np.ndarray:
         # An image's other labels can still be scored.
@@ -84,48 +120,70 @@ class MultiLabel(Task):
     def epoch_metrics(self, probabilities: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         return {
             "loss": float(self.losses(probabilities, targets).mean()),
-            "accuracy": float(((probabilities > 0.5) == (targets > 0)).mean()),
-            "map": _mean(_average_precisions(probabilities, targets, np.ones((1, len(targets))))[0]),
+            "accuracy": float(((probabilities > 0.5) == targets).sum() / max(1, (targets != UNSURE).sum())),
+            "map": self.measure(probabilities, targets, "map"),
         }
 
-    def score(self, probabilities: np.ndarray, targets: np.ndarray) -> Scores:
+    def score(self, probabilities: np.ndarray, targets: np.ndarray, groups: Groups = None) -> Scores:
         """A label that no scored image has counts in micro F1, but in neither mean."""
-        from sklearn.metrics import f1_score, precision_recall_fscore_support
-
-        count, truth, predicted = len(targets), targets > 0, self.decisions(probabilities)
-        # The first row counts each image once. The others are bootstrap samples, for the interval.
-        resampled = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
-        precisions = _average_precisions(probabilities, targets, np.vstack([np.ones(count), resampled]))
-        per_label = precision_recall_fscore_support(truth, predicted, average=None, zero_division=np.nan)
-        keys = ("average_precision", "precision", "recall", "f1", "threshold")
-        labels = [
-            {"name": name, **dict(zip(keys, map(none_if_nan, values), strict=True)), "count": int(images)}
-            for name, images, *values in zip(
-                self.class_names, truth.sum(0), precisions[0], *per_label[:3], self.thresholds, strict=True
+        numbers = group_numbers(groups, len(targets))
+        bootstrap, scores = Bootstrap(numbers), Scores()
+        precisions = _average_precisions(probabilities, targets, bootstrap.counts)
+        for key in self.metrics:
+            values = (
+                class_means(precisions)
+                if key == "map"
+                else self.resampled(probabilities, targets, bootstrap.counts, key)
             )
-        ]
-        return {
-            "map": _mean(precisions[0]),
-            "map_interval": np.quantile([_mean(row) for row in precisions[1:]], (0.025, 0.975)).tolist(),
-            "micro_f1": float(f1_score(truth, predicted, average="micro", zero_division=0)),
-            "macro_f1": _mean(per_label[2][truth.any(0)]),
-            "count": count,
-            "loss": float(self.losses(probabilities, targets).mean()),
-            "classes": labels,
+            scores |= {key: float(values[0]), f"{key}_interval": bootstrap.interval(values)}
+        true, answered, right = (each[0] for each in self._tallies(probabilities, targets, bootstrap.counts[:1]))
+        columns = {
+            "average_precision": precisions[0],
+            "precision": _ratio(right, answered),
+            "recall": _ratio(right, true),
+            "f1": _ratio(2 * right, true + answered),
+            "threshold": self.thresholds,
         }
+        labels = []
+        for n, name in enumerate(self.class_names):
+            having = len(set(numbers[targets[:, n] > 0]))
+            labels.append(
+                {"name": name, **{key: none_if_nan(values[n]) for key, values in columns.items()}}
+                | {"average_precision_interval": bootstrap.interval(precisions[:, n], having) if having else None}
+                | {"count": int(true[n]), "unsure": int((targets[:, n] == UNSURE).sum())}
+            )
+        loss = float(self.losses(probabilities, targets).mean())
+        return scores | {"count": len(targets), "groups": bootstrap.groups, "loss": loss, "classes": labels}
 
-    def resampled_metric(self, probabilities: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        return np.array([_mean(row) for row in _average_precisions(probabilities, targets, counts)])
+    def resampled(self, probabilities: np.ndarray, targets: np.ndarray, counts: np.ndarray, metric: str) -> np.ndarray:
+        if metric == "map":
+            return class_means(_average_precisions(probabilities, targets, counts))
+        true, answered, right = self._tallies(probabilities, targets, counts)
+        if metric == "micro_f1":
+            return 2 * right.sum(1) / np.maximum((true + answered).sum(1), 1)
+        return class_means(_ratio(2 * right, (true + answered) * (true > 0)))
 
-    @classmethod
-    def summary(cls, scores: Scores) -> list[str]:
-        return [f"mAP: {cls.describe(scores)}", f"F1: {scores['micro_f1']:.2%} micro, {scores['macro_f1']:.2%} macro"]
+    def _tallies(self, probabilities: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
+        """Under each row of `counts`: how often each label applies, is predicted, and both."""
+        true, answered = targets > 0, self.decisions(probabilities) & (targets != UNSURE)
+        return [counts @ each.astype(float) for each in (true, answered, true & answered)]
 
     @classmethod
     def class_table(cls, scores: Scores) -> Table:
-        keys = ("average_precision", "precision", "recall", "f1", "threshold")
-        rows = [(row["name"], *(percent(row[key]) for key in keys), row["count"]) for row in scores["classes"]]
-        return ("label", "average precision", "precision", "recall", "F1", "threshold", "images"), list(rows)
+        rows, interval = scores["classes"], "average_precision_interval"
+        columns = {
+            "label": [row["name"] for row in rows],
+            "average precision": [percent(row["average_precision"]) for row in rows],
+            "95% interval": [span(row.get(interval)) for row in rows],
+            **{
+                title: [percent(row[title.lower()]) for row in rows]
+                for title in ("precision", "recall", "F1", "threshold")
+            },
+            "images": [row["count"] for row in rows],
+        }
+        if any(row.get("unsure") for row in rows):
+            columns["unsure"] = [row["unsure"] for row in rows]
+        return list(columns), list(zip(*columns.values(), strict=True))
 
     def prediction(self, probabilities: np.ndarray, top: int) -> Prediction:
         """All the labels that apply, however many."""
@@ -155,7 +213,8 @@ class MultiLabel(Task):
         return {key: row[key][: row["count"]] for key in ("labels", "scores")}
 
     def mistakes(self, probabilities: np.ndarray, targets: np.ndarray, count: int) -> list[Mistake]:
-        errors = np.where(self.decisions(probabilities) != (targets > 0), np.abs(probabilities - targets), -1)
+        wrong = (self.decisions(probabilities) != (targets > 0)) & (targets != UNSURE)
+        errors = np.where(wrong, np.abs(probabilities - targets), -1)
         worst = [i for i in np.argsort(-errors.max(1), kind="stable")[:count].tolist() if errors[i].max() >= 0]
         return [
             Mistake(
@@ -166,6 +225,7 @@ class MultiLabel(Task):
 
     def suspects(self, logits: np.ndarray, targets: np.ndarray) -> list[Suspect]:
         """An image ranks by its most doubtful label. The thresholds belong to another head, so 50% decides."""
+        logits = np.where(targets == UNSURE, -np.inf, logits)
         names, margins = np.array(self.class_names, object), np.where(targets > 0, -logits, logits).max(1)
         return [
             Suspect(i, names[targets[i] > 0].tolist(), names[logits[i] > 0].tolist(), float(special.expit(margins[i])))
@@ -182,6 +242,7 @@ def _best_threshold(scores: np.ndarray, targets: np.ndarray) -> float:
     """The one with the best F1, midway between the two scores that it separates."""
     from sklearn.metrics import precision_recall_curve
 
+    scores, targets = scores[targets != UNSURE], targets[targets != UNSURE]
     if not 0 < targets.sum() < len(targets):
         return 0.5
     precision, recall, cuts = precision_recall_curve(targets, scores)
@@ -196,11 +257,11 @@ def _average_precisions(probabilities: np.ndarray, targets: np.ndarray, counts: 
         order = np.argsort(-scores)
         # Images with one score are passed together.
         ends = np.flatnonzero(np.diff(scores[order], append=-np.inf))
-        seen, hits = (np.cumsum(each, 1)[:, ends] for each in (counts[:, order], counts[:, order] * truth[order]))
+        seen, hits = (np.cumsum(counts[:, order] * each[order], 1)[:, ends] for each in (truth != UNSURE, truth > 0))
         area = (np.diff(hits, prepend=0) * hits / np.maximum(seen, 1)).sum(1)
         found.append(np.where(hits[:, -1] > 0, area / np.maximum(hits[:, -1], 1), np.nan))
     return np.transpose(found)
 
 
-def _mean(values: np.ndarray) -> float:
-    return float(np.nanmean(values)) if np.isfinite(values).any() else 0.0
+def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    return np.where(whole > 0, part / np.maximum(whole, 1), np.nan)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import keras
+import numpy as np
 
 from keras_resnet.config.architecture import SMALL_IMAGE, NetworkOptions
 from keras_resnet.config.defaults import DEPTH, PHOTO_PREPROCESSING, default_family
@@ -46,6 +47,11 @@ class Job:
         return task_of(self.record)
 
     @property
+    def metric(self) -> str:
+        """The key of the score that ranks."""
+        return self.plan.metric or self.task.metric
+
+    @property
     def kept_head(self) -> KeptHead | None:
         return KeptHead.of(self.weights, self.data) if self.plan.carries_head else None
 
@@ -74,6 +80,9 @@ def same_classifier(weights: Weights, data: Dataset) -> bool:
 def starting_weights(settings: TrainSettings, data: Dataset, earlier: Plan | None = None) -> Weights:
     """Photos start from ImageNet and arrays from scratch. The record has the preprocessing that fits this data."""
     check_recipe(settings, data)
+    if settings.metric:
+        # A wrong name is refused before any image is decoded.
+        ranking_metric(settings, data)
     name = settings.starting_weights(photos=data.photos)
     if name == "imagenet" and settings.depth is None and settings.stages is None:
         # A run that resumes keeps the network that was the default when it began.
@@ -129,6 +138,11 @@ def check_recipe(settings: TrainSettings, data: Dataset) -> None:
         raise UserError("A crop would hide objects from a detector. Give --resize pad or stretch.")
 
 
+def ranking_metric(settings: TrainSettings, data: Dataset) -> str:
+    labels = [split.labels for part, split in data.splits.items() if part != "test"]
+    return TASKS[data.task].ranking_metric(settings.metric, np.concatenate([np.empty(0, object), *labels]))
+
+
 def recipe_name(settings: TrainSettings, weights: Weights, data: Dataset) -> RecipeName:
     # A run that has grown, or a small net that goes on with its own classes, trains all its layers.
     continues = same_classifier(weights, data) and weights.record.architecture.family == "cifar"
@@ -168,7 +182,11 @@ def make_job(weights: Weights, data: Dataset, settings: TrainSettings) -> Job:
         preprocessing=preprocessing,
         weights=weights.source,
         seed=settings.seed,
+        metric=ranking_metric(settings, data),
     )
+    if settings.metric:
+        phases = [phase.replace(judged_by_metric=phase.must_improve) for phase in plan.recipe.phases]
+        plan = plan.replace(recipe=plan.recipe.replace(phases=phases))
     return Job(plan, data, weights, settings)
 
 

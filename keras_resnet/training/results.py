@@ -38,8 +38,11 @@ def score(
     if "val" in probabilities:
         record = record.replace(thresholds=trainer.task.choose_thresholds(probabilities["val"], targets["val"]))
     task = trainer.task = task_of(record)
-    metrics: dict[str, Any] = {part: task.score(p, targets[part]) for part, p in probabilities.items()}
-    metrics |= {f"{part}_{task.metric}": metrics[part][task.metric] for part in probabilities}
+    metrics: dict[str, Any] = {"metric": trainer.job.metric}
+    for part, each in probabilities.items():
+        scored = each, targets[part], trainer.scored[part].groups
+        metrics[part] = (task.for_validation(*scored) if part == "val" else task).score(*scored)
+        metrics |= {f"{part}_{key}": metrics[part][key] for key in task.metrics}
     metrics |= {} if trainer.out_of_fold is None else {"out_of_fold": True}
     cost = total(trainer.model)
     metrics |= {"parameters": cost.parameters, "multiply_adds": cost.multiply_adds, "train_seconds": round(seconds, 2)}

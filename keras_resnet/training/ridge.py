@@ -7,6 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from keras_resnet.console import working
+from keras_resnet.data.labels import UNSURE
 from keras_resnet.tasks import Task
 
 # For features with a mean squared length of one.
@@ -42,12 +43,37 @@ def fit_ridge(
 
     The penalty pulls the kernel towards `prior`, or else towards zero.
     """
-    units = np.arange(len(features)) if units is None else np.unique(units, return_inverse=True)[1]
-    centre, root = features.mean(0, dtype=float), np.sqrt(weights.astype(float))[:, None]
-    scale = _scales(features, widths or [features.shape[1]])
-    known = 0 if prior is None else (features - centre) @ prior
-    # The column of ones is the bias. Rows times the root of their weights make it a weighted regression.
-    x, y = np.column_stack([(features - centre) / scale, np.ones(len(features))]) * root, (targets - known) * root
+    units = np.arange(len(features)) if units is None else units
+    centre, scale = features.mean(0, dtype=float), _scales(features, widths or [features.shape[1]])
+    from_prior = 0 if prior is None else (features - centre) @ prior
+    # The column of ones is the bias.
+    x, y = np.column_stack([(features - centre) / scale, np.ones(len(features))]), targets - from_prior
+    solution, scores = np.zeros((x.shape[1], y.shape[1])), np.zeros(y.shape)
+    # A label is fitted without the images that are unsure of it. Labels with the same such images share a regression.
+    alike: dict[bytes, list[int]] = {}
+    for label, unsure in enumerate(targets.T == UNSURE):
+        alike.setdefault(unsure.tobytes(), []).append(label)
+    for labels in alike.values():
+        if (rows := targets[:, labels[0]] != UNSURE).any():
+            cells = np.ix_(rows, labels)
+            solution[:, labels], scores[cells] = _regress(x[rows], y[cells], weights[rows], units[rows], penalties)
+            scores[np.ix_(~rows, labels)] = x[~rows] @ solution[:, labels]
+    scores += from_prior
+
+    slope, offset = task.calibration(scores, targets)
+    kernel = slope * (solution[:-1] / scale[:, None] + (0 if prior is None else prior))
+    bias = slope * solution[-1] + offset - centre @ kernel
+    return RidgeHead(kernel.astype(np.float32), bias.astype(np.float32), slope * scores + offset)
+
+
+def _regress(
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray, units: np.ndarray, penalties: Sequence[float]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients under the best penalty, and each row's prediction without its unit. `x` is overwritten."""
+    units, root = np.unique(units, return_inverse=True)[1], np.sqrt(weights.astype(float))[:, None]
+    # Rows times the root of their weights make it a weighted regression.
+    x *= root
+    y = y * root
     values, vectors = _spectrum(x)
     projected = vectors.T @ y
 
@@ -55,13 +81,8 @@ def fit_ridge(
     errors = np.array([np.bincount(units, (each**2).sum(1)) for each in residuals])
     # A unit has no say in the penalty under which it is scored, so no score is the best of several.
     chosen = (errors.sum(1, keepdims=True) - errors).argmin(0)[units]
-    scores = known + (y - np.array([residuals[index][row] for row, index in enumerate(chosen)])) / root
-
-    solution = x.T @ (vectors @ (projected / (values + penalties[int(errors.sum(1).argmin())])[:, None]))
-    slope, offset = task.calibration(scores, targets)
-    kernel = slope * (solution[:-1] / scale[:, None] + (0 if prior is None else prior))
-    bias = slope * solution[-1] + offset - centre @ kernel
-    return RidgeHead(kernel.astype(np.float32), bias.astype(np.float32), slope * scores + offset)
+    scores = (y - np.array([residuals[index][row] for row, index in enumerate(chosen)])) / root
+    return x.T @ (vectors @ (projected / (values + penalties[int(errors.sum(1).argmin())])[:, None])), scores
 
 
 def _scales(features: np.ndarray, widths: Sequence[int]) -> np.ndarray:

@@ -13,6 +13,7 @@ from keras_resnet.config.arguments import TrainArguments
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.config.stored import RunRecord
 from keras_resnet.console import note
+from keras_resnet.data.dataset import Split
 from keras_resnet.data.sources import DataLike
 from keras_resnet.errors import Diverged
 from keras_resnet.runs import RUN_FILE, Run, claimed, scratch
@@ -77,17 +78,15 @@ def run_job(job: Job, folder: Path, cache: Path) -> Run:
     return Run(folder, record)
 
 
-def run_trial(
-    job: Job, folder: Path, cache: Path, fraction: float = 1
-) -> tuple[dict[str, Any], np.ndarray, np.ndarray]:
-    """Train a fraction of the schedule, without test data. Give the metrics, and validation's outputs and targets."""
+def run_trial(job: Job, folder: Path, cache: Path, fraction: float = 1) -> tuple[dict[str, Any], np.ndarray, Split]:
+    """Train a fraction of the schedule, without test data. Give the metrics, and validation's outputs and images."""
     job, record = start_run(job, folder)
     stop = max(1, round(fraction * job.plan.recipe.steps))
     trainer, record, probabilities = _train_and_score(job, record, folder, cache, ("val",), stop)
     if fraction == 1:
         results.save_model(trainer, record)
         record.write(folder / RUN_FILE)
-    return record.metrics | {"steps": stop}, probabilities["val"], trainer.task.targets(trainer.scored["val"].labels)
+    return record.metrics | {"steps": stop}, probabilities["val"], trainer.scored["val"]
 
 
 def _train_and_score(

@@ -41,7 +41,8 @@ def test_a_thousand_classes_show_the_weakest_and_the_commonest_confusions(photo_
     labels = np.repeat(np.arange(1000), 2)
     page = report(tmp_path, photo_run, labels, np.where(labels == 700, 3, labels), 1000)
     shown = re.findall(r"&lt;c(\d+)&gt;", re.sub(r"<details.*?</details>", "", page, flags=re.S))
-    assert shown[0] == "700" and shown[20:] == ["700", "3"]
+    # The first is the majority baseline's.
+    assert shown[:2] == ["0", "700"] and shown[21:] == ["700", "3"]
     assert "&lt;c999&gt;" in page and "<c700>" not in page and "Confusion matrix" not in page
 
 

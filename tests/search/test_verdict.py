@@ -6,9 +6,7 @@ from scipy import stats
 
 from keras_resnet.config.search import TrialResult
 from keras_resnet.reports.search_report import trade_off, winners_scores
-from keras_resnet.search import resampling
-from keras_resnet.search.comparison import corrected as corrected_accuracy
-from keras_resnet.search.comparison import paired_test
+from keras_resnet.search import comparison
 from keras_resnet.search.store import TrialSpec
 from keras_resnet.search.verdict import summarise
 from keras_resnet.tasks import TASKS
@@ -58,21 +56,22 @@ def test_among_equal_candidates_none_is_called_best_and_the_corrected_score_is_n
     for _ in range(40):
         hits = sorted((generator.random((8, 1, 200)) < 0.7).astype(float), key=np.mean, reverse=True)
         picked.append(hits[0].mean())
-        corrected.append(corrected_accuracy(hits))
-        separated += not any(paired_test(hits[0], rival, 7)["tied"] for rival in hits[1:])
+        trials = [comparison.evidence([TrialResult(hits="".join(map(str, own[0].astype(int))))]) for own in hits]
+        corrected.append(comparison.corrected(trials))
+        separated += not any(comparison.paired_test(trials[0], rival, 7)["tied"] for rival in trials[1:])
     assert np.mean(picked) > 0.735 and np.mean(corrected) == pytest.approx(0.7, abs=0.012) and not separated
 
 
 def test_the_picked_score_is_marked_and_never_alone(tmp_path):
     best = verdict(tmp_path, {8: "1" * 90 + "0" * 10, 14: "0" * 11 + "1" * 89})["best"]
-    expected, picked = winners_scores(best | {"test_top1": None}, TASKS["classify"])
+    expected, picked = winners_scores(best | {"test_top1": None}, TASKS["classify"], "top1")
     assert (picked.value, picked.remark) == (0.9, "picked as the best of 2, so optimistic") and expected.value < 0.89
 
 
 def by_map(generator, targets, skill):
     """A multi-label trial's evidence. No image is wholly right, since every probability is under the threshold."""
     task, noisy = TASKS["multilabel"]("abc"), skill * targets + generator.normal(size=targets.shape)
-    return resampling.resample(task, 0.4 * stats.norm.cdf(noisy / 3), targets)
+    return comparison.resample(task, "map", 0.4 * stats.norm.cdf(noisy / 3), targets)
 
 
 def test_trials_that_map_ranks_are_told_apart_by_map(tmp_path):
@@ -94,10 +93,10 @@ def test_among_equal_trials_the_test_of_map_holds_its_level_and_the_corrected_ma
     for _ in range(40):
         targets = (generator.random((80, 3)) < 0.4).astype(float)
         trials = [{80: [by_map(generator, targets, 1)]} for _ in range(6)]
-        scores = resampling.shared_scores(trials)
+        scores = comparison.shared_scores(trials)
         means.append(np.mean(scores))
         picked.append(max(scores))
-        corrected.append(resampling.corrected(trials))
-        p_values += [resampling.paired_test(*trials[n : n + 2], 1)["p_value"] for n in (0, 2, 4)]
+        corrected.append(comparison.corrected(trials))
+        p_values += [comparison.paired_test(*trials[n : n + 2], 1)["p_value"] for n in (0, 2, 4)]
     assert np.mean(picked) > np.mean(means) + 0.03 and np.mean(corrected) == pytest.approx(np.mean(means), abs=0.012)
     assert stats.kstest(p_values, "uniform").pvalue > 0.05
