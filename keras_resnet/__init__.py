@@ -10,6 +10,7 @@ __version__ = "0.4.0"
 # Saved models need our layers and optimizer registered, but `--help` must not wait for Keras.
 _wrapt.register_post_import_hook(lambda _: _import_module("keras_resnet.models.layers"), "keras")
 _wrapt.register_post_import_hook(lambda _: _import_module("keras_resnet.models.detection_loss"), "keras")
+_wrapt.register_post_import_hook(lambda _: _import_module("keras_resnet.models.label_loss"), "keras")
 _wrapt.register_post_import_hook(lambda _: _import_module("keras_resnet.runtime.loss_scaling"), "keras")
 _wrapt.register_post_import_hook(lambda _: _import_module("keras_resnet.training.optimizers"), "keras")
 
@@ -29,6 +30,7 @@ _MODULES = {
     "inference.evaluate": ("evaluate",),
     "inference.load": ("load",),
     "models.detection_loss": ("DetectionLoss",),
+    "models.label_loss": ("MaskedBinaryCrossentropy",),
     "runtime.loss_scaling": ("loss_scaled",),
     "search.compare": ("compare",),
     "search.hypermodel": ("ResNetHyperModel",),
@@ -60,6 +62,7 @@ if TYPE_CHECKING:
     from keras_resnet.inference.evaluate import evaluate as evaluate
     from keras_resnet.inference.load import load as load
     from keras_resnet.models.detection_loss import DetectionLoss as DetectionLoss
+    from keras_resnet.models.label_loss import MaskedBinaryCrossentropy as MaskedBinaryCrossentropy
     from keras_resnet.runtime.loss_scaling import loss_scaled as loss_scaled
     from keras_resnet.search.compare import compare as compare
     from keras_resnet.search.hypermodel import ResNetHyperModel as ResNetHyperModel
