@@ -33,6 +33,8 @@ SEARCH_RADIUS = 3
 CROWD_RATIO = 0.4
 # Of the fine detail: enough by itself, and enough where the rest is as faint as compression noise.
 CLEAR_CORRELATION, LEAST_CORRELATION = 0.7, 0.35
+# Stands between the names of groups that turned out to be one.
+JOINED = "\x1f"
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,13 @@ class TrainingImages:
     # Images known by name alone, because a run of format version 1 stored no signatures and its data has gone.
     names: frozenset[str] = frozenset()
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "groups", frozenset(n for group in self.groups for n in group.split(JOINED)) - {""})
+
     def __or__(self, other: "TrainingImages") -> "TrainingImages":
         signatures = np.concatenate([self.signatures, other.signatures])
         distinct = signatures[np.unique(signatures["digest"], return_index=True)[1]]
-        return TrainingImages(distinct, (self.groups | other.groups) - {""}, self.names | other.names)
+        return TrainingImages(distinct, self.groups | other.groups, self.names | other.names)
 
     def write(self, path: Path) -> None:
         groups, names = (np.array(sorted(each), str) for each in (self.groups, self.names))

@@ -44,7 +44,7 @@ class Split:
     names: np.ndarray
     # Of each file's or array row's bytes.
     digests: np.ndarray
-    # Each image's patient or other group, or "".
+    # Each image's patient or other group, or "". Once prepared, it also joins copies, frames and changed versions.
     groups: np.ndarray
     # For finding copies: one for each image of the store, once those have been decoded.
     store_signatures: np.ndarray = field(default_factory=lambda: np.zeros(0, SIGNATURE))

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
+from collections.abc import Container
 from dataclasses import replace
 
 import numpy as np
@@ -11,12 +12,15 @@ from keras_resnet.console import note, working
 from keras_resnet.data.boxes import Boxes
 from keras_resnet.data.copies import TrainingImages, connected, picture_ids
 from keras_resnet.data.dataset import PARTS, Dataset, Split
+from keras_resnet.data.groups import FOUND, Groups, find_groups, group_links, in_groups_of
 from keras_resnet.data.labels import classes_in
 from keras_resnet.errors import UserError
 
 FEW_IMAGES = 2000
 ENOUGH_TO_FOLLOW, ENOUGH_PER_CLASS = 2000, 20
-NO_GROUPS = "If that column names no patients or sources, give --group-column none."
+# The share of the training images that may go for overlapping the data's own validation or test images.
+MOST_LEFT_OUT = 0.5
+NO_GROUPS = "If the groups are not patients, clips or other sources, give --group-column none."
 
 # For each split, a number for each of its images.
 Ids = dict[str, np.ndarray]
@@ -42,15 +46,21 @@ def check_classes(data: Dataset) -> None:
 def split_for_training(data: Dataset, seed: int, options: SplitOptions, *, ranks: bool = False) -> Dataset:
     """Hold out a validation split where there is none. `ranks` says that it will rank the trials of a search."""
     check_classes(data)
-    with working("Looking for copies"):
-        pictures, units, inherited = _related(data.splits, data.inherited)
+    with working("Looking for related images"):
+        ids = _picture_ids(data.splits, data.inherited)
+        groups = find_groups(data, ids)
+    pictures, units, inherited = _related(data.splits, data.inherited, ids)
     data = replace(data, conflicts=_conflicts(data, pictures))
+    # Only the data's own groups and copies take images out of its own validation split.
     data, kept = _without_leaks(data, pictures, units, inherited)
-    train, own = data.splits["train"], units["train"][kept]
+    seen = data.splits["train"].names[np.isin(units["train"][kept], inherited)]
+    data = _without_overlaps(_grouped(data, groups), groups.leaks)
+    train = data.splits["train"]
+    own = connected(len(train), *group_links(train.groups).T)
 
     if "val" not in data.splits and options.val_fraction != 0:
         fraction = options.val_fraction or usual_val_fraction(len(train), len(classes_in(train.labels)), ranks)
-        barred = np.isin(own, inherited)
+        barred = np.isin(own, own[_among(train.names, set(seen)) | in_groups_of(train.groups, data.inherited)])
         held_out = stratified_part(train, fraction, seed, own, barred)
         data = data.with_splits(train=train.take(~held_out), val=train.take(held_out))
         if not held_out.any():
@@ -59,6 +69,35 @@ def split_for_training(data: Dataset, seed: int, options: SplitOptions, *, ranks
     if options.train_images and options.train_images < len(train):
         data = data.with_splits(train=train.take(stratified_part(train, options.train_images / len(train), seed)))
     return data
+
+
+def with_groups(data: Dataset) -> Dataset:
+    """The groups that `split_for_training` gives, for data whose split is already recorded."""
+    with working("Looking for related images"):
+        return _grouped(data, find_groups(data, _picture_ids(data.splits, data.inherited)))
+
+
+def _grouped(data: Dataset, groups: Groups) -> Dataset:
+    splits = {
+        part: replace(split, groups=np.array([groups.of[part][name] for name in split.names], object))
+        for part, split in data.splits.items()
+    }
+    inherited = replace(data.inherited, groups=data.inherited.groups | groups.inherited)
+    return replace(data, splits=splits, inherited=inherited, notes=(*data.notes, *groups.notes))
+
+
+def _among(names: np.ndarray, wanted: Container[str]) -> np.ndarray:
+    return np.array([name in wanted for name in names], bool)
+
+
+def _without_overlaps(data: Dataset, leaks: dict[str, str]) -> Dataset:
+    """Leave out the training images that show a scored scene, unless training would then lose too much."""
+    train = data.splits["train"]
+    leaking = _among(train.names, leaks)
+    if leaking.mean() > MOST_LEFT_OUT or classes_in(train.labels[~leaking]) != classes_in(train.labels):
+        return replace(data, copies=(*data.copies, *(f"{n} (train) is {leaks[n]}" for n in train.names[leaking])))
+    left_out = data.left_out | {name: leaks[name] for name in train.names[leaking]}
+    return replace(data, left_out=left_out).with_splits(train=train.take(~leaking))
 
 
 def usual_val_fraction(images: int, classes: int, ranks: bool) -> float:
@@ -112,20 +151,21 @@ def _strata(split: Split) -> list[int]:
 
 def related_images(split: Split, inherited: TrainingImages) -> tuple[np.ndarray, np.ndarray]:
     """Each image's unit, which it shares with its copies and its group, and whether an earlier run trained on that."""
-    _, units, seen = _related({"all": split}, inherited)
+    _, units, seen = _related({"all": split}, inherited, _picture_ids({"all": split}, inherited))
     return units["all"], np.isin(units["all"], seen)
 
 
-def _related(parts: dict[str, Split], inherited: TrainingImages) -> tuple[Ids, Ids, np.ndarray]:
+def _picture_ids(parts: dict[str, Split], inherited: TrainingImages) -> np.ndarray:
+    return picture_ids(np.concatenate([*(split.signatures for split in parts.values()), inherited.signatures]))
+
+
+def _related(parts: dict[str, Split], inherited: TrainingImages, ids: np.ndarray) -> tuple[Ids, Ids, np.ndarray]:
     """Number the pictures, and the units that copies and groups join them into. Add the units trained on before."""
     splits = list(parts.values())
     count, ends = sum(map(len, splits)), np.cumsum([len(split) for split in splits])[:-1]
-    ids = picture_ids(np.concatenate([*(split.signatures for split in splits), inherited.signatures]))
     groups, names = (np.concatenate([getattr(split, key) for split in splits]) for key in ("groups", "names"))
-    grouped = np.flatnonzero(groups != "")
-    _, first, group_ids = np.unique(groups[grouped], return_index=True, return_inverse=True)
-    units = connected(len(ids), ids[grouped], ids[grouped[first]][group_ids])[ids]
-    known = [g in inherited.groups or n in inherited.names for g, n in zip(groups, names, strict=True)]
+    units = connected(len(ids), *ids[group_links(groups)].T)[ids]
+    known = in_groups_of(groups, inherited) | _among(names, inherited.names)
     pictures, own = (dict(zip(parts, np.split(each[:count], ends), strict=True)) for each in (ids, units))
     return pictures, own, np.concatenate([units[count:], units[:count][known]])
 
@@ -178,7 +218,7 @@ def _explain_no_validation(train: Split, inherited: bool, needed: bool) -> None:
         if needed:
             raise UserError(f"{cause} Add new images.")
         note(f"{cause} Add new images to get a validation score.")
-    elif any(train.groups):
+    elif any(group and not group.startswith(FOUND) for group in train.groups):
         raise UserError(f"No group can be held out for validation without taking a whole class. {NO_GROUPS}")
     else:
         raise UserError("No class has two different images, so none can be held out for validation. Add images.")

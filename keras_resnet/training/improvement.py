@@ -9,6 +9,8 @@ from keras_resnet.tasks import Task
 TEMPERATURES = np.geomspace(0.25, 4, 33)
 # A phase is kept if validation loss falls by this many nats.
 LEAST_GAIN = 0.002
+# Its name in the log and the history.
+DECIDING_LOSS = "val_calibrated_loss"
 
 
 def calibrated_loss(task: Task, probabilities: np.ndarray, labels: np.ndarray, balanced: bool) -> tuple[float, float]:
@@ -21,6 +23,6 @@ def calibrated_loss(task: Task, probabilities: np.ndarray, labels: np.ndarray, b
 
 def has_improved(before: float, after: float) -> bool:
     """Also says so."""
-    kept, change = before - after > LEAST_GAIN, f"validation loss ({before:.3f} to {after:.3f})"
+    kept, change = before - after > LEAST_GAIN, f"{DECIDING_LOSS} ({before:.4f} to {after:.4f})"
     note(f"Fine-tuning improved {change}." if kept else f"Fine-tuning did not improve {change}, so it is discarded.")
     return kept

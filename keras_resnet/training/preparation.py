@@ -18,7 +18,7 @@ from keras_resnet.data.decoded import decode_once, measure_pixel_range
 from keras_resnet.data.labels import class_counts
 from keras_resnet.data.mirroring import may_mirror
 from keras_resnet.data.sources import DataLike, open_data
-from keras_resnet.data.splitting import check_classes, split_for_training
+from keras_resnet.data.splitting import check_classes, split_for_training, with_groups
 from keras_resnet.inference.run_data import training_images
 from keras_resnet.left_out import SHOWN_NAMES, describe_left_out
 from keras_resnet.models.pretrained.weights import Weights
@@ -62,7 +62,7 @@ def prepare_data(
         data = _with_inheritance(data, Run.open(weights.source), weights, settings, earlier)
     if earlier:
         recorded, flip = earlier.record.data, earlier.record.settings.recipe.flip
-        data = data.with_recorded_split(earlier.split)
+        data = with_groups(data).with_recorded_split(earlier.split)
         data = replace(data, left_out=recorded.left_out, copies=recorded.copies, conflicts=recorded.conflicts)
     else:
         # Judged before the split, so that the answer is the same for every seed.

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from keras_resnet.data.copies import TrainingImages
 from keras_resnet.data.dataset import Split
 from keras_resnet.data.decoded import signed
 from keras_resnet.data.sources import DataLike
-from keras_resnet.data.splitting import related_images
+from keras_resnet.data.splitting import related_images, with_groups
 from keras_resnet.data.views import centre_view
 from keras_resnet.errors import UserError
 from keras_resnet.inference.features import pooled_features
@@ -61,6 +62,7 @@ def review(
     if missing := sum(map(len, opened.split.values())) - len(images):
         note(f"{missing} of the run's images have moved or can't be read, and are not reviewed.")
 
+    images = with_groups(replace(dataset, splits={"train": images})).splits["train"]
     judge = _for_images_of(opened, open_weights(weights)) if weights else _unbiased_weights(opened, images)
     if memorised := has_memorised(judge.source, images):
         note("This network was trained on these labels and may have memorised the wrong ones, so some will be missed.")

@@ -20,7 +20,7 @@ from keras_resnet.runtime.devices import Devices, find_devices
 from keras_resnet.training import checkpoint
 from keras_resnet.training.fitting import fit_phase
 from keras_resnet.training.history import HistoryLog
-from keras_resnet.training.improvement import calibrated_loss, has_improved
+from keras_resnet.training.improvement import DECIDING_LOSS, calibrated_loss, has_improved
 from keras_resnet.training.job import Job
 from keras_resnet.training.probe import Probe
 from keras_resnet.training.suspects import held_out_logits
@@ -97,7 +97,9 @@ class Trainer:
             return {}
         probabilities = self.predict("val") if probabilities is None else probabilities
         metrics = self.task.epoch_metrics(probabilities, self.task.targets((images or self.splits["val"]).labels))
-        return {f"val_{name}": value for name, value in metrics.items()}
+        # Once there is a head to beat, each epoch shows the figure that will decide.
+        deciding = {DECIDING_LOSS: self._calibrated_loss(probabilities)[0]} if self._best else {}
+        return {f"val_{name}": value for name, value in metrics.items()} | deciding
 
     def _fit_head(self, phase: Phase) -> float:
         started, job, task = time.monotonic(), self.job, self.task
@@ -148,6 +150,11 @@ class Trainer:
             self.model.get_layer(LOGITS).set_weights([soft.kernel, soft.bias])
             self.probe = None
             note(f"Fine-tuning: {plan.recipe.describe()}")
+            if self._best:
+                self.log.mark(0, **{DECIDING_LOSS: self._best[1]})
+                note(
+                    f"To beat, on the {len(self.splits['val'])} validation images: {DECIDING_LOSS} {self._best[1]:.4f}"
+                )
         return fit_phase(self, phase, Loader(self.splits["train"], self.task.targets, plan, *share), stop)
 
     def _keep_if_better(self, phase: Phase, first_row: int) -> None:
