@@ -46,9 +46,13 @@ def fit_ridge(
     units = np.arange(len(features)) if units is None else units
     centre, scale = features.mean(0, dtype=float), _scales(features, widths or [features.shape[1]])
     from_prior = 0 if prior is None else (features - centre) @ prior
-    # The column of ones is the bias.
-    x, y = np.column_stack([(features - centre) / scale, np.ones(len(features))]), targets - from_prior
-    solution, scores = np.zeros((x.shape[1], y.shape[1])), np.zeros(y.shape)
+    y = targets - from_prior
+    solution, scores = np.zeros((features.shape[1] + 1, y.shape[1])), np.zeros(y.shape)
+
+    def x(rows: np.ndarray) -> np.ndarray:
+        # The column of ones is the bias.
+        return np.column_stack([(features[rows] - centre) / scale, np.ones(rows.sum())])
+
     # A label is fitted without the images that are unsure of it. Labels with the same such images share a regression.
     alike: dict[bytes, list[int]] = {}
     for label, unsure in enumerate(targets.T == UNSURE):
@@ -56,8 +60,8 @@ def fit_ridge(
     for labels in alike.values():
         if (rows := targets[:, labels[0]] != UNSURE).any():
             cells = np.ix_(rows, labels)
-            solution[:, labels], scores[cells] = _regress(x[rows], y[cells], weights[rows], units[rows], penalties)
-            scores[np.ix_(~rows, labels)] = x[~rows] @ solution[:, labels]
+            solution[:, labels], scores[cells] = _regress(x(rows), y[cells], weights[rows], units[rows], penalties)
+            scores[np.ix_(~rows, labels)] = x(~rows) @ solution[:, labels]
     scores += from_prior
 
     slope, offset = task.calibration(scores, targets)

@@ -9,6 +9,7 @@ import numpy as np
 import psutil
 import pytest
 from keras_tuner.engine.trial import Trial
+from PIL import Image
 
 import keras_resnet as kr
 from keras_resnet.config.search import Cost, TrialResult
@@ -202,3 +203,29 @@ def test_a_search_on_photos_fine_tunes_and_trains_its_winner_for_longer(photos, 
         len(read_history(tmp_path / "best")) >= 3
         and search.best["test_top1"] == kr.evaluate(search, photos)["top1"] > 0.7
     )
+
+
+def test_an_imbalanced_search_ranks_by_balanced_accuracy_and_counts_groups(tmp_path):
+    rng, rows = np.random.default_rng(0), ["image,label,patient"]
+    for number in range(120):
+        Image.fromarray(rng.integers(256, size=(8, 8, 3), dtype=np.uint8)).save(tmp_path / f"{number}.png")
+        rows.append(f"{number}.png,{'ill' if number < 24 else 'well'},p{number // 3}")
+    (tmp_path / "list.csv").write_text("\n".join(rows))
+    options = SETTINGS | {"weights": "none", "epochs": 1, "group_column": "patient", "val_fraction": 0.25}
+    search = kr.tune(tmp_path / "list.csv", tmp_path / "search", shortcuts="A,none", **options)
+    best, (other,) = search.best, (row for row in search.trials if "against_winner" in row)
+    assert search.result["metric"] == Run.open(search).metrics["metric"] == "balanced_accuracy"
+    assert best["val_balanced_accuracy"] >= other["val_balanced_accuracy"] and "corrected_balanced_accuracy" in best
+    assert best["val_top1"] == Run.open(search).metrics["val_top1"] and best["val_majority"] == pytest.approx(
+        0.8, abs=0.1
+    )
+    assert 3 * other["against_winner"]["groups"] == other["against_winner"]["images"] == 3 * best["val_groups"]
+    assert kr.load_tuner(search).oracle.objective.name == "val_balanced_accuracy"
+
+    # A search that began before format version 4 recorded no metric.
+    store = SearchStore(tmp_path / "older")
+    store.folder.mkdir()
+    store.write(SearchStore(search.folder).read().replace(metric=None, status="running", result=None))
+    older = kr.tune(tmp_path / "list.csv", store.folder, shortcuts="A,none", **options)
+    (test,) = (row["against_winner"] for row in older.trials if "against_winner" in row)
+    assert older.result["metric"] == "top1" and test["groups"] == test["images"] and "only_this_right" in test
