@@ -170,17 +170,15 @@ def _open_heic(stream: IO[bytes]) -> Image.Image:
 class _JpegFile(JpegImagePlugin.JpegImageFile):
     """Pillow's global limit refuses the largest phone photos by their header, before `draft` can scale them down."""
 
-    def _open(self) -> None:
-        stream: Any = self.fp
+    def __init__(self, stream: IO[bytes]) -> None:
         stored = _read_jpeg_size(stream)
         (height, width), end = struct.unpack(">HH", stored), stream.tell()
         stream.seek(0)
         if width * height <= MAX_PIXELS:
-            super()._open()
+            super().__init__(stream)
             return
         # Pillow parses a copy that claims one pixel, and later decodes the file itself.
-        self.fp = io.BytesIO(stream.read(end - len(stored)) + b"\0\1\0\1" + stream.read()[len(stored) :])
-        super()._open()
+        super().__init__(io.BytesIO(stream.read(end - len(stored)) + b"\0\1\0\1" + stream.read()[len(stored) :]))
         self.fp, self._size = stream, (width, height)
         # Older releases of Pillow repeat the size here.
         self.tile = [tile._replace(extents=tile.extents and (0, 0, width, height)) for tile in self.tile]
@@ -190,8 +188,8 @@ def _read_jpeg_size(stream: IO[bytes]) -> bytes:
     """Read up to the four bytes of the frame's height and width. Like libjpeg, this skips junk between segments."""
     previous = b""
     while byte := stream.read(1):
-        if previous == b"\xff" and byte[0] in JPEG_FRAMES:
-            return stream.read(7)[3:]
+        if previous == b"\xff" and byte[0] in JPEG_FRAMES and len(header := stream.read(7)) == 7:
+            return header[3:]
         if previous == b"\xff" and byte[0] in JPEG_SEGMENTS:
             stream.seek(max(0, int.from_bytes(stream.read(2)) - 2), io.SEEK_CUR)
         previous = byte
