@@ -1,10 +1,16 @@
 """Keep the server's model root ready, and say how to start the server."""
 
+import os
+import re
 import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from importlib import resources
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
+from keras_resnet.console import note
 from keras_resnet.errors import UserError
 from keras_resnet.files import locked, write_text
 
@@ -13,6 +19,8 @@ CONFIG = "models.config"
 MOUNT = "/models"
 # An hour in place of the server's 30 seconds, so that the client's timeout decides.
 REST_TIMEOUT = "--rest_api_timeout_in_ms=3600000"
+# Of protobuf's text format: comments, strings, the word that starts an entry, and brackets.
+TOKENS = r"""#.*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\bconfig\b|[{}<>]"""
 
 
 def is_model_root(folder: Path) -> bool:
@@ -21,41 +29,85 @@ def is_model_root(folder: Path) -> bool:
 
 
 def register(base: Path) -> None:
-    """List the model in its root's models.config, and add whichever server files the root lacks."""
+    """List the model in its root's models.config, unlist deleted ones, and add any missing server files."""
     root = base.parent
     with locked(root, wait_seconds=-1):
         for template in resources.files(__package__).joinpath("deployment").iterdir():
             if not (root / template.name).exists():
                 write_text(root / template.name, template.read_text(encoding="utf-8"))
         before = (root / CONFIG).read_bytes().decode("utf-8")
-        if (after := with_model(before, base.name, root / CONFIG)) != before:
+        if (after := with_model(without_deleted(before, root), base.name, root / CONFIG)) != before:
             write_text(root / CONFIG, after)
 
 
-def with_model(text: str, name: str, path: Path) -> str:
-    """The config with an entry for `name`. The text is edited, not rewritten, so comments and order stay."""
+def _parsed(text: str, path: Path) -> Any:
     from google.protobuf import text_format
     from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
     try:
-        wanted = text_format.Parse(text, ModelServerConfig())
+        return text_format.Parse(text, ModelServerConfig())
     except text_format.ParseError as error:
         raise UserError(f"{path} is not a valid server config ({error}). Fix it, then export again.") from None
+
+
+def _first_meaning(wanted: Any, texts: Iterable[str]) -> str | None:
+    """Configs are edited, not rewritten, so that comments and order stay. The parser says which edit is right."""
+    for text in texts:
+        with suppress(UserError):
+            if _parsed(text, Path()) == wanted:
+                return text
+    return None
+
+
+def _is_deleted(base_path: str, root: Path) -> bool:
+    """Only what lies in the root can be judged from here. An empty folder that isn't ours may be a mount point."""
+    # The client imports this module, and needs no Keras.
+    from keras_resnet.serving.publish import LAST_NUMBER, versions
+
+    for top in root, MOUNT:
+        if Path(base_path).is_relative_to(top):
+            base = root / Path(base_path).relative_to(top)
+            return not os.path.lexists(base) or ((base / LAST_NUMBER).exists() and not versions(base))
+    return False
+
+
+def without_deleted(text: str, root: Path) -> str:
+    """One entry whose folder is gone keeps the server from loading any model. It becomes a comment, with its policy."""
+    wanted = _parsed(text, root / CONFIG)
+    entries = wanted.model_config_list.config
+    for entry in [each for each in entries if _is_deleted(each.base_path, root)]:
+        note(f"{entry.name} is no longer in {root}, so its entry in {CONFIG} is commented out.")
+        entries.remove(entry)
+        text = _first_meaning(wanted, _commented_out(text)) or str(wanted)
+    return text
+
+
+def _commented_out(text: str) -> Iterator[str]:
+    """The text with each entry in turn as a comment."""
+    depth = start = 0
+    for token in re.finditer(TOKENS, text):
+        depth += (token[0] in "{<") - (token[0] in "}>")
+        if token[0] == "config":
+            start = token.start()
+        elif token[0] in "}>" and depth == 1:
+            rest = text[token.end() :].lstrip(",;").removeprefix("\n")
+            yield text[:start] + "# " + text[start : token.end()].replace("\n", "\n  # ") + "\n" + rest
+
+
+def with_model(text: str, name: str, path: Path) -> str:
+    """The config with an entry for `name`."""
+    from google.protobuf import text_format
+
+    wanted = _parsed(text, path)
     if any(entry.name == name for entry in wanted.model_config_list.config):
         return text
     entry = wanted.model_config_list.config.add(name=name, base_path=f"{MOUNT}/{name}", model_platform="tensorflow")
     block = f"  config {{\n{text_format.MessageToString(entry, indent=4)}  }}\n"
-    # The list ends at the last brace that isn't in a comment: the parser says which that is.
+    # The list ends at the last brace that isn't in a comment.
     braces = [at for at, character in enumerate(text) if character in "}>"]
-    for candidate in [
-        *(text[:at] + block + text[at:] for at in braces[::-1]),
-        f"{text}\nmodel_config_list {{\n{block}}}\n",
-    ]:
-        try:
-            if text_format.Parse(candidate, ModelServerConfig()) == wanted:
-                return candidate
-        except text_format.ParseError:
-            continue
+    edits = [*(text[:at] + block + text[at:] for at in braces[::-1]), f"{text}\nmodel_config_list {{\n{block}}}\n"]
+    if edited := _first_meaning(wanted, edits):
+        return edited
     raise UserError(f"{path} has no model_config_list to which {name!r} can be added.")
 
 

@@ -76,6 +76,29 @@ def test_the_users_config_entries_and_comments_stay(ending):
     assert deploy.with_model(text, "old", None) == text
 
 
+def test_a_deleted_model_is_unlisted_so_that_the_others_load(tmp_path):
+    def listed():
+        config = text_format.Parse((tmp_path / "models.config").read_text(), ModelServerConfig())
+        return [entry.name for entry in config.model_config_list.config]
+
+    (tmp_path / "mounted").mkdir()
+    (tmp_path / "models.config").write_text(
+        'model_config_list { # my config {\n config { name: "far" base_path: "gs://far" }'
+        ' config { name: "pinned }" base_path: "/models/p" model_version_policy { specific { versions: 3 } } },'
+        f' config: < name: "host" base_path: "{tmp_path}/host" >'
+        ' config { name: "mount" base_path: "/models/mounted" }}'
+    )
+    for name in "gone", "emptied", "kept":
+        deploy.register(publish(tmp_path / name, lambda folder: None).parent)
+    shutil.rmtree(tmp_path / "gone")
+    shutil.rmtree(tmp_path / "emptied/1")
+    deploy.register(tmp_path / "kept")
+    assert listed() == ["far", "mount", "kept"]
+    assert all(each in (tmp_path / "models.config").read_text() for each in ("# my config", "versions: 3"))
+    deploy.register(publish(tmp_path / "gone", lambda folder: None).parent)
+    assert listed() == ["far", "mount", "kept", "gone"]
+
+
 @pytest.fixture(scope="module")
 def batching_parameters():
     """The server's BatchingParameters message, which tensorflow-serving-api leaves out."""
