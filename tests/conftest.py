@@ -25,6 +25,14 @@ def seeded():
     random.seed(0)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def keras_home(tmp_path_factory):
+    """Exports note their runs there."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KERAS_HOME", str(tmp_path_factory.mktemp("keras")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def digits_run(tmp_path_factory):
     """100 steps, the fewest after which a run keeps its moving batch-norm statistics."""

@@ -54,9 +54,8 @@ def _compare(record: ExportRecord, show: Callable[[str], None]) -> None:
     show(f"Size: {measured['megabytes']:.1f} MB (float32 in TensorFlow: {measured['float32_megabytes']:.1f})")
     show(f"Latency: {measured['latency_ms']:.2f} ms (float32 in TensorFlow: {measured['float32_latency_ms']:.2f})")
     if task.metric in measured:
-        show(
-            f"Its {task.metric_title}: {measured[task.metric]:.1%} (float32: {measured[f'float32_{task.metric}']:.1%})"
-        )
+        exact = measured[f"float32_{task.metric}"]
+        show(f"Validation {task.metric_title}: {measured[task.metric]:.1%} (float32: {exact:.1%})")
     compared = task.compared_in(f"{measured['images']} images")
     show(f"Same prediction as float32 on {measured['agreement']:.1%} of {compared}")
     if measured.get("synthetic"):

@@ -11,6 +11,7 @@ import numpy as np
 from keras_resnet.console import note, tracked
 from keras_resnet.errors import UnreadableImage, UserError
 from keras_resnet.files import replacing
+from keras_resnet.inference.predict import is_finite
 
 if TYPE_CHECKING:
     from keras_resnet.inference.classifier import Classifier
@@ -31,9 +32,9 @@ def check_embeddings_target(path: Path) -> None:
 
 
 def write_embeddings(path: Path, embedder: "Classifier", files: Sequence[Path]) -> None:
-    """Row i of "embeddings" belongs to name i of "files". Files that can't be read are in neither."""
+    """Row i of "embeddings" belongs to name i of "files". Files without finite features are in neither."""
     found = zip(files, tracked("Computing embeddings", embedder.stream(Path, files), len(files)), strict=True)
-    rows = [(str(file), row) for file, row in found if not isinstance(row, UnreadableImage)]
+    rows = [(str(file), row) for file, row in found if not isinstance(row, UnreadableImage) and is_finite(row)]
     if not rows:
         raise UserError(f"No image could be read, so {path} is not written.")
     embeddings = np.array([row for _, row in rows], np.float32)

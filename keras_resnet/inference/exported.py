@@ -1,6 +1,7 @@
 """Exports as classifiers."""
 
 import io
+import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,10 +15,13 @@ import numpy as np
 from PIL import Image
 
 from keras_resnet.config.stored import ExportRecord
+from keras_resnet.data.dataset import digest
 from keras_resnet.data.parallel import THREADS
 from keras_resnet.data.views import resample
 from keras_resnet.errors import UserError
+from keras_resnet.files import replacing
 from keras_resnet.inference.classifier import Classifier, Engine
+from keras_resnet.inference.predict import NOT_FINITE, is_finite
 from keras_resnet.runs import Run
 from keras_resnet.tasks.base import UNFAMILIAR
 
@@ -53,11 +57,24 @@ def open_export(folder: Path) -> Classifier:
     return CLASSIFIERS[record.format](folder, record)
 
 
-def _source_run(record: ExportRecord) -> Run | None:
+def _source_file(folder: Path) -> Path:
+    """An export holds no path, so the machine that made it keeps its run's, beside Keras's own settings."""
+    home = Path(os.environ.get("KERAS_HOME") or os.path.expanduser("~/.keras"))  # noqa: PTH111  (never raises)
+    return home / "keras-resnet" / "exports" / digest((folder / METADATA).read_bytes())
+
+
+def remember_source(folder: Path, run: Run) -> None:
+    """Without a writable home, the export is here what it is on any other machine."""
+    with suppress(OSError), replacing(_source_file(folder)) as scratch:
+        scratch.write_bytes(os.fsencode(run.folder.resolve()))
+
+
+def _source_run(folder: Path, record: ExportRecord) -> Run | None:
     with suppress(UserError, OSError):
-        run = Run.open(record.source) if record.source else None
+        # Before format version 4, the path was in the export.
+        run = Run.open(record.source or os.fsdecode(_source_file(folder).read_bytes()))
         # The folder may hold another run by now.
-        if run and run.metrics["train_seconds"] == record.metrics.get("train_seconds"):
+        if run.metrics["train_seconds"] == record.metrics.get("train_seconds"):
             return run
     return None
 
@@ -86,7 +103,7 @@ class SavedModelClassifier(Classifier):
     """Resizing and post-processing are left to the graph, so that this predicts as the server does."""
 
     def __init__(self, folder: Path, record: ExportRecord) -> None:
-        super().__init__(record, _source_run(record))
+        super().__init__(record, _source_run(folder, record))
         self.precision = record.precision
         self.loaded = import_extra("tensorflow", "tensorflow").saved_model.load(str(folder))
         # A batch holds full-size photos, so it is kept small.
@@ -99,6 +116,8 @@ class SavedModelClassifier(Classifier):
         return self._serve(views)
 
     def finish(self, row: Any, size: tuple[int, int]) -> Any:
+        if self.task.dense_output and not is_finite(row):
+            raise UserError(f"An image has no boxes: {NOT_FINITE}.")
         # A large JPEG reached the graph at half its size.
         return self.task.rescaled(row, size)
 
@@ -114,7 +133,7 @@ class SavedModelClassifier(Classifier):
         def features(views: list[np.ndarray]) -> np.ndarray:
             reply = self.loaded.signatures["embed"](image_bytes=np.array([_png(view) for view in views], object))
             if not reply["ok"].numpy().all():
-                raise UserError("An image is too large for the export's `embed` signature. Shrink it, or give the run.")
+                raise UserError(f"An image is too large for the export's `embed` signature, or {NOT_FINITE}.")
             return reply["features"].numpy()
 
         return _Embedder(self, features)
@@ -124,14 +143,16 @@ class SavedModelClassifier(Classifier):
         rows = []
         for batch in batches:
             reply = {name: x.numpy() for name, x in self.loaded.signatures["serve_pixels"](images=batch).items()}
-            answers = self.task.served_answers(reply, batch.shape[1:3])
+            answers = self.task.served_answers(reply, batch.shape[1:3]).copy()
+            # The graph gives zeros in their place, because JSON has no NaN.
+            answers[~reply.get("ok", np.True_)] = np.nan
             rows.append(np.column_stack([answers, reply[UNFAMILIAR]]) if flagged else answers)
         return np.concatenate(rows)
 
 
 class OnnxClassifier(Classifier):
     def __init__(self, folder: Path, record: ExportRecord) -> None:
-        super().__init__(record, _source_run(record))
+        super().__init__(record, _source_run(folder, record))
         runtime = import_extra("onnxruntime", "onnx")
         self.path, self._open = (
             folder / FILES["onnx"],
@@ -156,7 +177,7 @@ class OnnxClassifier(Classifier):
 
 class LiteRtClassifier(Classifier):
     def __init__(self, folder: Path, record: ExportRecord) -> None:
-        super().__init__(record, _source_run(record))
+        super().__init__(record, _source_run(folder, record))
         self.path = folder / FILES["litert"]
         self.interpreter = _interpreter(model_path=str(self.path))
 

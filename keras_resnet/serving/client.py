@@ -2,22 +2,29 @@
 
 import base64
 import functools
+import json
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+import numpy as np
 import requests
 
+from keras_resnet.console import note
 from keras_resnet.data.decoding import opened
 from keras_resnet.data.parallel import in_batches
 from keras_resnet.errors import UnreadableImage, UserError
-from keras_resnet.inference.predict import Result, failed_prediction, result
+from keras_resnet.inference.predict import NOT_FINITE, Result, failed_prediction, result
 from keras_resnet.serving.deploy import REST_TIMEOUT
-from keras_resnet.tasks import task_of_reply
+from keras_resnet.tasks import Task, task_of_reply
 from keras_resnet.tasks.base import UNFAMILIAR
 
 FILES_PER_REQUEST = 8
+# The output that names every class, where "labels" has only the best few.
+CLASS_NAMES = "class_names"
+NO_ANSWER = f"the server can't decode it (send JPEG, PNG or still WebP), or {NOT_FINITE}"
+UNNAMED = "This export names only its {} best classes, so the others go by number. Export the run again for names."
 
 
 def predict_remotely(server: str, model: str, files: Sequence[Path], top: int, timeout: float) -> Iterator[Result]:
@@ -33,11 +40,19 @@ def predict_remotely(server: str, model: str, files: Sequence[Path], top: int, t
         url += f"/v1/models/{path}"
     with requests.Session() as session:
         post = functools.partial(_post, session, f"{url}:predict", timeout)
+        note_once = functools.cache(note)
         for batch in in_batches(files, FILES_PER_REQUEST):
-            yield from _predictions(post, batch, top)
+            for file, row in zip(batch, _rows(post, batch), strict=True):
+                if isinstance(row, str):
+                    yield failed_prediction(file, row)
+                elif task := _task_of(row):
+                    yield result(
+                        file, task, task.served_prediction(_top(row, top, note_once), top), row.get(UNFAMILIAR)
+                    )
 
 
-def _predictions(post: Callable[[list[bytes]], list[Any]], files: list[Path], top: int) -> Iterator[Result]:
+def _rows(post: Callable[[list[bytes]], list[Any]], files: list[Path]) -> Iterator[dict[str, Any] | str]:
+    """Each file's row of the reply, or the reason that it has none."""
     contents, unreadable = [], {}
     for file in files:
         try:
@@ -49,11 +64,31 @@ def _predictions(post: Callable[[list[bytes]], list[Any]], files: list[Path], to
     rows = iter(post(contents) if contents else ())
     for file in files:
         if file in unreadable or not (row := next(rows))["ok"]:
-            yield failed_prediction(
-                file, unreadable.get(file, "the server can't decode it; send JPEG, PNG or still WebP")
-            )
-        elif task := task_of_reply(row):
-            yield result(file, task, task.served_prediction(row, top), row.get(UNFAMILIAR))
+            yield unreadable.get(file, NO_ANSWER)
+        else:
+            # Exports before format version 4 call such a row ok.
+            yield row if _is_strict_json(row) else NOT_FINITE
+
+
+def _is_strict_json(row: dict[str, Any]) -> bool:
+    try:
+        return bool(json.dumps(row, allow_nan=False))
+    except ValueError:
+        return False
+
+
+def _task_of(row: dict[str, Any]) -> type[Task] | None:
+    return task_of_reply({name: row[name] for name in row if name != CLASS_NAMES})
+
+
+def _top(row: dict[str, Any], top: int, warn: Callable[[str], None]) -> dict[str, Any]:
+    """The row with at least `top` labels and scores, as far as it has probabilities."""
+    probabilities, served = row.get("probabilities", ()), len(row["labels"])
+    more = np.argsort(np.negative(probabilities), kind="stable")[served:top].tolist()
+    if more and CLASS_NAMES not in row:
+        warn(UNNAMED.format(served))
+    names = [row[CLASS_NAMES][index] if CLASS_NAMES in row else f"class {index}" for index in more]
+    return row | {"labels": row["labels"] + names, "scores": row["scores"] + [probabilities[index] for index in more]}
 
 
 def _post(session: requests.Session, url: str, timeout: float, contents: list[bytes]) -> list[Any]:
@@ -78,7 +113,7 @@ def _post(session: requests.Session, url: str, timeout: float, contents: list[by
         if not response.ok:
             raise UserError(f"{url} answered {response.status_code}: {reply['error']}")
         rows = reply["predictions"]
-        if len(rows) == len(contents) and all("ok" in row and task_of_reply(row) for row in rows):
+        if len(rows) == len(contents) and all("ok" in row and _task_of(row) for row in rows):
             return rows
     except (requests.JSONDecodeError, KeyError, TypeError):
         pass

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -16,7 +15,7 @@ from keras_resnet.inference.interface import changed, check_habits, own_interfac
 from keras_resnet.inference.load import ModelLike, load, own_model
 from keras_resnet.inference.losses import LossInput, loss_input
 from keras_resnet.inference.own_model import OwnClassifier
-from keras_resnet.runs import Run, is_run
+from keras_resnet.runs import Run
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,7 @@ class ExportRequest:
     model: keras.Model
     # Without class names, the classes are numbered.
     interface: ModelInterface
+    # The folder of its run. It is never written into the export.
     source: str | None = None
     # What the user asked to have applied to the output.
     activation: Activation | None = None
@@ -35,7 +35,7 @@ class ExportRequest:
 
     @property
     def run(self) -> Run | None:
-        return Run.open(self.source) if self.source and is_run(self.source) else None
+        return Run.open(self.source) if self.source else None
 
 
 def request_for(
@@ -45,14 +45,14 @@ def request_for(
     activation: Activation | None = None,
 ) -> ExportRequest:
     """`changes` are the user's changes to the preprocessing."""
-    source = str(model) if isinstance(model, str | Path) else None
+    source = None
     if (own := own_model(model)) is not None:
         network, interface = own, own_interface(own, class_names, changes, "The export")
     else:
         classifier = load(model)
         if not isinstance(classifier, KerasClassifier):
             raise UserError(f"{model} is an export already. Export the run that it came from.")
-        source = str(classifier.run.folder.resolve()) if classifier.run else source
+        source = str(classifier.run.folder.resolve()) if classifier.run else None
         network, interface = classifier.model, changed(classifier.interface, class_names, changes)
         if isinstance(classifier, OwnClassifier):
             network, activation = classifier.original, activation or classifier.activation

@@ -1,7 +1,6 @@
 """Publish a model as a new version, in a process whose backend is TensorFlow."""
 
 import os
-from functools import partial
 from pathlib import Path
 
 from keras_resnet.console import note
@@ -9,6 +8,7 @@ from keras_resnet.data.class_names import relabelled
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.data.sources import DataLike, open_data
 from keras_resnet.errors import UserError
+from keras_resnet.inference.exported import remember_source
 from keras_resnet.inference.precision import why_bfloat16_is_slow
 from keras_resnet.inference.run_data import run_data
 from keras_resnet.serving import deploy
@@ -22,7 +22,12 @@ def add_version(request: ExportRequest, base: Path, kind: str, int8: bool, data:
     dataset = _reference_data(request, data, required=int8) if compared else None
     if request.precision == "bfloat16" and (reason := why_bfloat16_is_slow(on_cpu=True)):
         note(f"{reason}, so the latency is that of an emulation. Serve this export only where bfloat16 is native.")
-    write = partial(write_version, request, kind, int8, dataset)
+
+    def write(folder: Path) -> None:
+        write_version(request, kind, int8, dataset, folder)
+        if run := request.run:
+            remember_source(folder, run)
+
     if kind != "savedmodel":
         # Not a bare number, which a server that watches the base would try to load.
         return publish(base, write, f"{kind}-")

@@ -64,7 +64,8 @@ def write_version(request: ExportRequest, kind: str, int8: bool, data: Dataset |
         release()
         served = in_bfloat16(frozen) if request.precision == "bfloat16" else frozen
         names = names_for(request.interface, task_of(request.interface).classes_in(frozen.columns))
-        metrics = {key: value for key, value in run.metrics.items() if key not in ("val", "test")} if run else {}
+        # Only numbers, because the tables of a run may name its files.
+        metrics = {key: value for key, value in run.metrics.items() if isinstance(value, int | float)} if run else {}
         interface = dict(request.interface.replace(class_names=names))
         record = ExportRecord.of(
             interface
@@ -72,7 +73,6 @@ def write_version(request: ExportRequest, kind: str, int8: bool, data: Dataset |
                 "format": kind,
                 "int8": int8,
                 "precision": request.precision,
-                "source": request.source,
                 "metrics": metrics,
                 "versions": library_versions(),
             }
@@ -144,9 +144,8 @@ def _compare(
 ) -> dict[str, Any]:
     """Run an export beside the Keras model and the float32 network."""
     preprocessing, task, network = record.preprocessing, task_of(record), _as_served(frozen)
-    # A head that was scored out of fold has been fitted on the validation images.
-    unseen = "test" if record.metrics.get("out_of_fold") else "val"
-    split = (data.splits.get(unseen) or data.splits["train"]) if data else None
+    # This decides whether the export is published, so it never sees the test split.
+    split = (data.splits.get("val") or data.splits["train"]) if data else None
     if split:
         fitting = COMPARED_VALUES // network(list(synthetic_views(preprocessing)))[0].size
         views, split = centre_views(split.sample(min(COMPARED_IMAGES, max(fitting, 1))), preprocessing)
@@ -173,7 +172,8 @@ def _compare(
         "latency_ms": median_ms(lambda: exported([views[0]])),
         "float32_latency_ms": median_ms(lambda: network([views[0]])),
     }
-    if split and data and unseen in data.splits:
+    # A head that was scored out of fold has been fitted on the validation images, so their score would flatter.
+    if split and data and data.splits.get("val") and not record.metrics.get("out_of_fold"):
         for prefix, probabilities in ("", ours), ("float32_", exact):
             comparison[prefix + task.metric] = task.score_outputs(probabilities, split.labels)[task.metric]
     return comparison

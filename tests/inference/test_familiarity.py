@@ -20,6 +20,26 @@ def test_two_percent_of_new_images_are_flagged_also_where_training_had_copies():
     assert familiarity.unfamiliar(rng.normal(size=(100, 30))).all()
 
 
+@pytest.mark.parametrize("count", [10, 12, 33, 100, 400])
+def test_the_axes_give_no_image_away(count):
+    """Neither the mean nor the axes come near an image, be it an outlier or one with copies."""
+    features = 1 + np.random.default_rng(0).normal(size=(count, 500))
+    features[0] -= 2
+    features = np.vstack([features, features[[1] * 20]])
+    units = np.r_[np.arange(count), [1] * 20]
+    found = Familiarity.fit(features, units, np.ones(len(units), bool))
+    assert len(found.axes) == min(32, count // 10)
+    centred = features / np.linalg.norm(features, axis=1, keepdims=True) - found.mean
+    explained = np.square(centred @ found.axes.T).sum(1) / np.square(centred).sum(1)
+    assert explained.max() < 0.6 and np.linalg.norm(centred, axis=1).min() > 0.5
+
+
+def test_too_few_images_leave_no_record():
+    features, everything = np.random.default_rng(0).normal(size=(30, 50)), np.ones(30, bool)
+    assert Familiarity.fit(features[np.arange(30) % 9], np.arange(30), everything) is None
+    assert Familiarity.fit(features, np.arange(30) % 2, everything) is None
+
+
 def test_the_run_and_its_export_flag_the_same_images(digits_run, tmp_path, capsys, monkeypatch):
     digits, rng = open_data("digits").splits["test"].sample(60), np.random.default_rng(0)
     images = [digits.image(n)[..., 0] for n in range(60)] + list(rng.integers(200, 256, (40, 8, 8), np.uint8))

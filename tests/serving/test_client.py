@@ -9,7 +9,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+import keras_resnet as kr
 from keras_resnet.cli import main
+from keras_resnet.serving import client
+from keras_resnet.serving.session import ServedModel
 from tests.helpers import picture
 
 
@@ -60,6 +63,34 @@ def test_the_client_gets_the_runs_answers(server, model, photo_run, photos, caps
     for remote, local in zip(*found, strict=True):
         assert [remote[key][0] for key in ("labels", "indices")] == [local[key][0] for key in ("labels", "indices")]
         assert remote["scores"] == pytest.approx(local["scores"], abs=0.02)
+
+
+def test_top_ten_gives_ten_and_nan_is_no_answer(digits_run, tmp_path, monkeypatch, capsys):
+    version, file = kr.export(digits_run, tmp_path / "digits", class_names=list("abcdefghij")), tmp_path / "a.png"
+    picture(8, 8).convert("L").save(file)
+    outputs = ServedModel(version)(image_bytes=[file.read_bytes()])
+    row = json.loads(json.dumps({name: rows.tolist()[0] for name, rows in outputs.items()}, default=bytes.decode))
+    monkeypatch.setattr(client, "_post", lambda *_: [row])
+
+    def ask(top, status=0):
+        assert main(["predict", "digits", str(file), "--server", "127.0.0.1", "--json", "--top", str(top)]) == status
+        output, errors = capsys.readouterr()
+        return output and json.loads(output), errors
+
+    (local,) = kr.load(version).predict(file, labels=True, top=10)
+    for top in 3, 7, 10, 20:
+        remote = ask(top)[0]
+        assert (remote["labels"], remote["indices"]) == (local["labels"][:top], local["indices"][:top])
+        assert remote["scores"] == pytest.approx(local["scores"][:top], abs=1e-4)
+    assert len(row["labels"]) == 5 and len(remote["labels"]) == 10
+    # As exports of 0.3.0 answer.
+    del row["class_names"]
+    older, errors = ask(10)
+    assert older == remote | {"labels": remote["labels"][:5] + [f"class {n}" for n in remote["indices"][5:]]}
+    assert "names only its 5 best" in errors
+    row["scores"][0] = float("nan")
+    output, errors = ask(1, status=1)
+    assert not output and "NaN or infinite" in errors
 
 
 def test_failures_are_one_clear_line(server, tmp_path, capsys):

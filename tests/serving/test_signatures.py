@@ -69,7 +69,7 @@ def test_threads_get_their_own_rows(served):
 def test_a_version_is_ready_to_deploy(version, served, photo_run):
     assert set(replay(version)) == {"serving_default", "serve_pixels", "embed"}
     metadata = json.loads((version / "assets.extra/metadata.json").read_text())
-    assert (metadata["source"], metadata["metrics"]["test_top1"]) == (str(photo_run.folder), 1)
+    assert (metadata["source"], metadata["metrics"]["test_top1"]) == (None, 1)
     for name in "serving_default", "serve_pixels", "embed":
         tensors = [*served.signatures[name].inputs.values(), *served.signatures[name].outputs.values()]
         assert {tensor.tensor_shape.dim[0].size for tensor in tensors} == {-1}

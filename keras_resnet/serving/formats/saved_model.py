@@ -18,6 +18,7 @@ from keras_resnet.data.synthetic import sample_images
 from keras_resnet.inference.familiarity import Familiarity
 from keras_resnet.inference.graph.frozen import Frozen
 from keras_resnet.runtime.private import keep_control_flow_in_functions
+from keras_resnet.serving.client import CLASS_NAMES
 from keras_resnet.serving.graph import images as graph_images
 from keras_resnet.serving.graph.headers import Tensor
 from keras_resnet.serving.session import WARM_UP
@@ -51,28 +52,35 @@ def _signatures(
     task, preprocessing = task_of(interface), interface.preprocessing
 
     def run(views: Tensor) -> list[Tensor]:
+        """Probabilities, features, and for which images both are finite. The others get rows of zeros."""
         # oneDNN's kernels don't all take an empty batch.
         count = tf.shape(views)[0]
-        return [rows[:count] for rows in network(tf.pad(views, [[0, tf.maximum(1 - count, 0)]] + [[0, 0]] * 3))]
+        outputs = [rows[:count] for rows in network(tf.pad(views, [[0, tf.maximum(1 - count, 0)]] + [[0, 0]] * 3))]
+        ok = tf.logical_and(*(tf.reduce_all(tf.math.is_finite(x), list(range(1, x.shape.rank))) for x in outputs))
+        return [*(tf.where(tf.reshape(ok, [-1] + [1] * (x.shape.rank - 1)), x, 0.0) for x in outputs), ok]
 
     def from_files(image_bytes: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Probabilities, features, the pictures' sizes, and which files decoded. The others get rows of zeros."""
+        """Probabilities, features, the pictures' sizes, and which files have an answer. The others get zeros."""
         rows, views, sizes = _decode_each(image_bytes, preprocessing, dense=task.dense_output)
         count = tf.size(image_bytes, tf.int64)
-        ok = tf.scatter_nd(rows[:, None], tf.ones_like(rows), [count]) > 0
+        *outputs, finite = run(views)
+        ok = tf.scatter_nd(rows[:, None], tf.cast(finite, tf.int64), [count]) > 0
         probabilities, features, sizes = (
             tf.ensure_shape(tf.math.unsorted_segment_sum(x, rows, count), [None, *x.shape[1:]])
-            for x in (*run(views), sizes)
+            for x in (*outputs, sizes)
         )
         return probabilities, features, sizes, tf.ensure_shape(ok, [None])
 
     def answers(probabilities: Tensor, features: Tensor, sizes: Tensor, ok: Tensor) -> dict[str, Tensor]:
-        flags = {UNFAMILIAR: familiarity.serve(features, references) & ok} if familiarity else {}
+        flags = {"ok": ok} | ({UNFAMILIAR: familiarity.serve(features) & ok} if familiarity else {})
         return task.serve(probabilities, ok, Sizes(sizes, graph_images.resized_sizes(sizes, preprocessing))) | flags
 
     def serving_default(image_bytes: Tensor) -> dict[str, Tensor]:
-        probabilities, features, sizes, ok = from_files(image_bytes)
-        return answers(probabilities, features, sizes, ok) | {"ok": ok}
+        outputs, names = answers(*from_files(image_bytes)), list(interface.class_names)
+        # The server can't be asked for metadata.json, and a client may want more than the best few labels.
+        if not task.dense_output and outputs["labels"].shape[1] < len(names):
+            outputs[CLASS_NAMES] = tf.tile([names], [tf.size(image_bytes), 1])
+        return outputs
 
     def embed(image_bytes: Tensor) -> dict[str, Tensor]:
         _, features, _, ok = from_files(image_bytes)
@@ -83,12 +91,11 @@ def _signatures(
         return {"probabilities": probabilities, "ok": ok}
 
     def serve_pixels(images: Tensor) -> dict[str, Tensor]:
-        probabilities, features = run(graph_images.view(images, preprocessing, exact=task.dense_output))
+        probabilities, features, ok = run(graph_images.view(images, preprocessing, exact=task.dense_output))
         shape = tf.shape(images, tf.int64)
         sizes = tf.tile(shape[None, 1:3], [shape[0], 1])
-        return answers(probabilities, features, sizes, tf.ones(shape[:1], tf.bool))
+        return answers(probabilities, features, sizes, ok)
 
-    references = tf.constant(familiarity.references) if familiarity else None
     v1 = tf.compat.v1
     files = {"image_bytes": v1.placeholder(tf.string, [None], "image_bytes")}
     pixels = {"images": v1.placeholder(tf.uint8, [None, None, None, preprocessing.channels], "images")}
