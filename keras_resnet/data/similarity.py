@@ -22,7 +22,7 @@ PALETTE_RATIO, PALETTE_DISTANCE = 0.55, 0.22
 # Fewer colours than this, as in drawings, scans and close-ups, are alike by chance.
 LEAST_COLOURS = 30
 # Neighbours that are laid over an image in each round. Later rounds join the pieces of a clip.
-OVERLAID, ROUNDS = 4, 4
+OVERLAID, ROUNDS, AHEAD = 4, 5, 0.6
 # One minus the correlation of two images' detail: at the best coarse alignment, and after refining it.
 COARSE_MISMATCH, MISMATCH = 0.45, 0.17
 # An overlay stands out if its mismatch is at most this share of the crowd's.
@@ -76,17 +76,18 @@ def overlapping(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     luma = signatures["luma"][rows]
     descriptors = _in_chunks(_palettes, signatures[rows]), _in_chunks(_rings, luma)
     simple = _in_chunks(_is_smooth, luma) | (_in_chunks(_is_plain, luma).mean() > MOSTLY_PLAIN)
-    nearest = [neighbours(each, CROWD)[1] for each in descriptors]
+    distances, nearest = zip(*(neighbours(each, CROWD) for each in descriptors), strict=True)
     controls, crowd = np.hstack([each[:, [each.shape[1] // 2, -1]] for each in nearest]), np.full(len(rows), np.nan)
 
     def mismatches(pairs: np.ndarray) -> np.ndarray:
         return _in_chunks(lambda part: _mismatches(luma[part[:, 0]], luma[part[:, 1]]), pairs)
 
-    links, clear, asking = np.zeros((0, 2), int), np.zeros(0, bool), np.arange(len(rows))
-    groups = asking
+    links, clear, groups = np.zeros((0, 2), int), np.zeros(0, bool), np.arange(len(rows))
+    # Overlaying takes most of the time, so it starts with the nearest image and those well ahead of the crowd.
+    others = np.hstack([each[:, :OVERLAID] for each in nearest])
+    wanted = np.hstack([each[:, :OVERLAID] <= np.maximum(each[:, :1], AHEAD * each[:, -1:]) for each in distances])
     for _ in range(ROUNDS):
-        others = np.hstack([each[asking, :OVERLAID] for each in nearest])
-        pairs = np.unique(np.sort(np.column_stack([asking.repeat(others.shape[1]), others.ravel()])), axis=0)
+        pairs = np.unique(np.sort(np.column_stack([np.nonzero(wanted)[0], others[wanted]])), axis=0)
         pairs = pairs[groups[pairs[:, 0]] != groups[pairs[:, 1]]]
         found = mismatches(pairs)
         pairs, found = pairs[found < MISMATCH_RATIO], found[found < MISMATCH_RATIO]
@@ -100,16 +101,19 @@ def overlapping(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             break
         links, clear = np.concatenate([links, pairs[kept]]), np.concatenate([clear, stands_out[kept]])
         groups = connected(len(rows), *links.T)
-        # In a smaller group, each image has already met neighbours outside it.
-        asking = np.flatnonzero(np.isin(groups, groups[pairs[kept]]) & (np.bincount(groups)[groups] > 2))
-        if not asking.size:
-            break
-        nearest = [neighbours(each, OVERLAID, groups)[1] for each in descriptors]
+        grown = np.isin(groups, groups[pairs[kept]])
+        others = np.hstack([neighbours(each, OVERLAID, groups, grown)[1] for each in descriptors])
+        wanted = np.broadcast_to(grown[:, None], others.shape)
     return rows[links], clear
 
 
-def neighbours(points: np.ndarray, count: int, groups: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """Squared distances to the nearest points outside each one's group, and their rows, by random projection trees."""
+def neighbours(
+    points: np.ndarray, count: int, groups: np.ndarray | None = None, asking: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Squared distances to the nearest points, and their rows, by random projection trees.
+
+    With `groups`, they are the nearest outside each point's group, and are found only where `asking` is true.
+    """
     count, rng = min(count, len(points) - 1), np.random.default_rng(0)
     groups = np.arange(len(points)) if groups is None else groups
     distances = np.full((len(points), count), np.inf, np.float32)
@@ -122,16 +126,16 @@ def neighbours(points: np.ndarray, count: int, groups: np.ndarray | None = None)
             along = _in_chunks(lambda part, direction=direction: points[part] @ direction, rows)
             nodes += np.array_split(rows[np.argsort(along, kind="stable")], 2)
             continue
-        leaf = points[rows].astype(np.float32)
-        lengths = (leaf**2).sum(1)
-        block = np.maximum(lengths[:, None] + lengths - 2 * leaf @ leaf.T, 0)
-        block[groups[rows, None] == groups[rows]] = np.inf
+        own = rows if asking is None else rows[asking[rows]]
+        one, leaf = points[own].astype(np.float32), points[rows].astype(np.float32)
+        block = np.maximum((one**2).sum(1)[:, None] + (leaf**2).sum(1) - 2 * one @ leaf.T, 0)
+        block[groups[own, None] == groups[rows]] = np.inf
         best = np.argpartition(block, count - 1)[:, :count]
         found = np.take_along_axis(block, best, 1)
-        found[(rows[best][:, :, None] == nearest[rows, None]).any(2)] = np.inf
-        found, best = np.hstack([distances[rows], found]), np.hstack([nearest[rows], rows[best]])
+        found[(rows[best][:, :, None] == nearest[own, None]).any(2)] = np.inf
+        found, best = np.hstack([distances[own], found]), np.hstack([nearest[own], rows[best]])
         order = np.argsort(found, kind="stable")[:, :count]
-        distances[rows], nearest[rows] = np.take_along_axis(found, order, 1), np.take_along_axis(best, order, 1)
+        distances[own], nearest[own] = np.take_along_axis(found, order, 1), np.take_along_axis(best, order, 1)
     return distances, nearest
 
 
@@ -210,9 +214,14 @@ def _samplers() -> list[sparse.csr_array]:
     return samplers
 
 
+@cache
+def _blur(sigma: float) -> np.ndarray:
+    return ndimage.gaussian_filter1d(np.eye(SIDE, dtype=np.float32), sigma, 0)
+
+
 def _detail(luma: np.ndarray, fine: float, coarse: float) -> np.ndarray:
     """A band of frequencies with its contrast evened out, so that a few strong edges can't outweigh the rest."""
-    low, high, wide = (ndimage.gaussian_filter1d(np.eye(SIDE, dtype=np.float32), s, 0) for s in (coarse, fine, 2))
+    (low, high, wide), luma = map(_blur, (coarse, fine, 2)), luma.astype(np.float32)
     band = high @ luma @ high.T - low @ luma @ low.T
     return band / np.sqrt(wide @ band**2 @ wide.T + 2)
 
