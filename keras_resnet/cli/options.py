@@ -22,8 +22,8 @@ from keras_resnet.config.stored import Precision
 from keras_resnet.console import printable
 
 DATA_HELP = (
-    "a folder of images with classes or boxes (VOC, COCO, YOLO), a CSV or text list, a COCO .json or YOLO .yaml file, "
-    "a .zip or .npz file, tfds:NAME or digits"
+    "a folder of images with classes or boxes (VOC, COCO, YOLO, labelme, CSV), a CSV or text list, a COCO .json or "
+    "YOLO .yaml file, a .zip or .npz file, tfds:NAME or digits"
 )
 MODEL_HELP = "a run, a search, an export, a .keras file, or a hub name such as timm/resnet18.a1_in1k"
 NUMBER = re.compile(r"-|[-+]?[\d,.]+(e[-+]\d+)?%?")
@@ -35,7 +35,7 @@ GAP = 3
 COMMON = ("depths", "shortcuts", "depth", "weights", "size", "epochs", "batch_size", "learning_rate", "export")
 GROUPS = (
     ("data", SplitOptions.model_fields.keys() | {"resize"}),
-    ("training", RecipeOptions.model_fields.keys() | {"seed"}),
+    ("training", RecipeOptions.model_fields.keys() | {"seed", "metric"}),
     ("network", NetworkOptions.model_fields.keys()),
     ("speed and checkpoints", {"precision", "xla", "checkpoint_seconds"}),
 )

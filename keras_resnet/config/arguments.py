@@ -28,6 +28,7 @@ class VariantArguments(TypedDict, total=False):
 
 
 class DataArguments(TypedDict, total=False):
+    task: Literal["classify", "multilabel", "regress", "detect", "segment"] | None
     image_column: str | None
     label_columns: Sequence[str] | str | None
     label_separator: str | None

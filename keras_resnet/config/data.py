@@ -1,16 +1,19 @@
 """What a user can say about how DATA is read and split."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PositiveInt
 
 from keras_resnet.config.architecture import Rate
-from keras_resnet.config.record import CommaList, Record
+from keras_resnet.config.record import AnyCase, CommaList, Record
 
 Column = Annotated[str, BeforeValidator(str)]
 
 
 class DataOptions(Record):
+    task: Annotated[Literal["classify", "multilabel", "regress", "detect", "segment"], AnyCase] | None = Field(
+        default=None, description="classify, multilabel or detect, where DATA allows two (default: by the labels)"
+    )
     image_column: Column | None = Field(default=None, description="a list's column of image paths or ids")
     label_columns: Annotated[tuple[Column, ...], CommaList] | None = Field(
         default=None, description="a list's column of labels, or its 0/1 columns such as cat,dog"
@@ -28,8 +31,19 @@ class DataOptions(Record):
         default=None, description="which folders of a tree are the classes: 1 for the top ones, 1,2 to join two levels"
     )
     boxes: bool | None = Field(
-        default=None, description="whether the boxes are the labels, in a folder whose images also have classes"
+        default=None, description="whether the boxes are the labels: the same as --task detect, or as not that"
     )
+
+    def wants_boxes(self, model_task: str | None) -> bool | None:
+        """None where the data decides."""
+        if self.task or self.boxes is not None:
+            return self.task == "detect" if self.task else self.boxes
+        return False if self.class_level else model_task == "detect" if model_task else None
+
+    @property
+    def named_columns(self) -> list[str]:
+        titles = [self.image_column, *(self.label_columns or ()), self.split_column, self.group_column]
+        return [title for title in titles if title and title.lower() != "none"]
 
 
 class SplitOptions(DataOptions):

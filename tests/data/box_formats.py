@@ -85,8 +85,8 @@ def write(root, image, annotation, files=(), scenes=SCENES, size=(HEIGHT, WIDTH)
     return root
 
 
-def opened(data, known=(), **options):
-    return open_data(data, DataOptions.of(options), known)
+def opened(data, model_task=None, **options):
+    return open_data(data, DataOptions.of(options), task=model_task)
 
 
 def scenes_of(data):

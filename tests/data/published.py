@@ -1,5 +1,8 @@
 """Write data sets as they are published. Each holds the same photos: per class, three to train on and one more."""
 
+import numpy as np
+from PIL import Image
+
 from keras_resnet.config.data import DataOptions
 from keras_resnet.data.sources import open_data
 from tests.helpers import picture, saved
@@ -38,6 +41,15 @@ def write(root, files, lists=()):
                 path = root / list_name.format(**values)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_text((path.read_text() if path.exists() else header) + row.format(**values) + "\n")
+    return root
+
+
+def write_masks(root, files):
+    for name, number, _ in PHOTOS:
+        path, mask = root / files.format(**fields(name, number)), np.zeros((36, 48), np.uint8)
+        mask[8 : 16 + 8 * (number % 2), 8:32] = 1 if path.suffix == ".png" else 255
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(mask).save(path)
     return root
 
 

@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from keras_resnet import UserError
 from keras_resnet.data.readers.boxes.coco import coco_ids
 from tests.data.box_formats import NAMES, SCENES, coco, opened, photo, put, scenes_of, voc, write, yolo
+from tests.helpers import saved
 
 LISTED = f"names: {list(NAMES)}\n"
 NUMBERED = "names:\n" + "".join(f"  {index}: {name}\n" for index, name in reversed(list(enumerate(NAMES))))
@@ -40,6 +42,11 @@ LAYOUTS = {
         "{S}/labels/{n}.txt",
         [("data.yaml", f"train: ../train/images\nval: ../valid/images\ntest: ../test/images\nnc: 4\n{LISTED}")],
     ),
+    "YOLO whose YAML omits test": (
+        "{S}/images/{n}.jpg",
+        "{S}/labels/{n}.txt",
+        [("data.yaml", f"train: ../train/images\nval: ../valid/images\n{LISTED}")],
+    ),
     "YOLO with lists": (
         "images/{n}.jpg",
         "labels/{n}.txt",
@@ -69,8 +76,10 @@ def drawn_scenes(draw):
     box = st.builds(lambda name, x, y: (name, x[0], y[0], x[1], y[1]), st.sampled_from(NAMES), x, y)
     # VOC writes a single pixel as it does a click.
     box = box.filter(lambda box: (box[3] - box[1], box[4] - box[2]) != (1, 1))
-    rest = draw(st.lists(st.tuples(st.sampled_from(["train", "val"]), st.lists(box, max_size=3)), max_size=2))
-    first = "train", draw(st.lists(box, min_size=1, max_size=4))
+    rest = draw(
+        st.lists(st.tuples(st.sampled_from(["train", "val"]), st.lists(box, max_size=3, unique=True)), max_size=2)
+    )
+    first = "train", draw(st.lists(box, min_size=1, max_size=4, unique=True))
     # A COCO file or a YOLO folder without any box counts as unlabelled.
     return dict(zip("abcd", [first, ("val", [draw(box)]), *rest], strict=False)), (height, width)
 
@@ -106,7 +115,7 @@ def test_a_namesake_never_stands_in_for_a_missing_image(tmp_path, layout):
 def test_masks_are_neither_classes_nor_photos(tmp_path):
     write(tmp_path, *LAYOUTS["VOC"])
     for name in "SegmentationClass/a.png", "SegmentationClass/b.png", "SegmentationObject/a.png":
-        photo(tmp_path / name)
+        put(tmp_path / name, saved(Image.new("P", (64, 40)), "PNG"))
     (tmp_path / "JPEGImages/b.jpg").unlink()
     data = opened(tmp_path)
     assert scenes_of(data) == {name: scene for name, scene in SCENES.items() if name != "b"}
@@ -135,7 +144,7 @@ def test_yolo_backgrounds_and_splits_that_are_absent_repeated_or_unlabelled(tmp_
     write(tmp_path, *ULTRALYTICS, [("data.yaml", f"train: images/train\nval: images/train\ntest: gone\n{LISTED}")])
     (tmp_path / "labels/train/c.txt").unlink()
     data = opened(tmp_path)
-    assert scenes_of(data) == {name: SCENES[name] for name in "abc"}
+    assert scenes_of(data) == SCENES
     assert all(text in str(data.notes) for text in ("background (1): images/train/c.jpg", "test: gone", "(1): val"))
     put(tmp_path / "data.yaml", FOLDERS + LISTED)
     shutil.rmtree(tmp_path / "labels/test")
@@ -146,7 +155,11 @@ def test_of_two_formats_the_one_with_splits_is_read(tmp_path):
     write(tmp_path, "images/{n}.jpg", "xml/{n}.xml")
     data = opened(write(tmp_path, *LAYOUTS["COCO over one folder"]))
     assert scenes_of(data) == SCENES
-    assert "Pascal VOC annotations are ignored" in data.notes[0]
+    assert "COCO boxes" in data.notes[0]
+    photo(tmp_path / "images/f.jpg")
+    put(tmp_path / "xml/f.xml", voc(SCENES["b"][1]))
+    with pytest.raises(UserError, match="two sets of labels"):
+        opened(write(tmp_path, *LAYOUTS["COCO over one folder"], scenes=SCENES | {"g": SCENES["a"]}))
 
 
 def pets(root, image, annotation, boxes=(("zebra", 1, 1, 9, 9),), annotated=4):
@@ -159,55 +172,63 @@ def pets(root, image, annotation, boxes=(("zebra", 1, 1, 9, 9),), annotated=4):
 
 
 @pytest.mark.parametrize(
-    ("image", "annotation", "annotated"),
+    ("image", "annotation"),
     [
-        ("Images/{c}/{n}.jpg", "Annotation/{c}/{n}", 4),
-        ("{c}/{c}{n}.jpg", "{c}/{c}{n}.txt", 4),
-        ("images/{c}_{n}.jpg", "annotations/xmls/{c}_{n}.xml", 2),
-        ("images/{c}_{n}.jpg", "annotations/{c}_{n}.xml", 4),
+        ("Images/{c}/{n}.jpg", "Annotation/{c}/{n}"),
+        ("images/{c}/{n}.jpg", "labels/{c}/{n}.txt"),
+        ("images/{c}_{n}.jpg", "annotations/{c}_{n}.xml"),
     ],
 )
-def test_classes_stay_the_labels_until_the_flag_or_a_detector_asks_for_boxes(tmp_path, image, annotation, annotated):
-    data = opened(pets(tmp_path, image, annotation, annotated=annotated))
-    assert (data.task, data.class_names) == ("classify", ("pug", "tabby"))
-    assert data.record().fingerprint == opened(tmp_path, boxes=False).record().fingerprint
-    assert "--boxes" in data.notes[-1]
-    assert opened(tmp_path, known=["pug", "tabby", "husky"]).task == "classify"
-    boxes = opened(tmp_path, boxes=True)
-    assert (boxes.task, len(boxes.splits["train"])) == ("detect", 2 * annotated)
-    assert opened(tmp_path, known=boxes.class_names).task == "detect"
+def test_boxes_that_cover_the_images_win_over_names(tmp_path, image, annotation):
+    data = opened(pets(tmp_path, image, annotation))
+    assert (data.task, len(data.splits["train"])) == ("detect", 8)
+    assert "--task classify" in data.notes[1]
+    for classes in opened(tmp_path, task="classify"), opened(tmp_path, boxes=False), opened(tmp_path, "classify"):
+        assert (classes.task, classes.class_names) == ("classify", ("pug", "tabby"))
 
 
-def test_a_classifier_keeps_its_class_folders_though_the_boxes_name_more_of_its_classes(tmp_path):
-    pets(tmp_path, "{c}/{n}.jpg", "{c}/{n}.xml", [(name, 1, 1, 9, 9) for name in ("pug", "tabby", "husky")])
-    assert opened(tmp_path, known=["pug", "tabby", "husky"]).task == "classify"
-
-
-def test_unclear_classes_beside_some_boxes_ask_for_a_flag(tmp_path):
-    pets(tmp_path, "images/{c}_{n}.jpg", "annotations/xmls/{c}_{n}.xml", annotated=2)
-    rows = [f"{name}_{n} {k + 1} {k + 5} {n % 2 + 7}\n" for k, name in enumerate(["pug", "tabby"]) for n in range(4)]
-    put(tmp_path / "annotations/trainval.txt", "".join(rows))
-    with pytest.raises(UserError, match=r"--label-columns.*--boxes"):
+@pytest.mark.parametrize("image", ["images/{c}_{n}.jpg", "images/{c}/{c}_{n}.jpg"])
+def test_classes_beside_some_boxes_ask_for_the_task(tmp_path, image):
+    pets(tmp_path, image, "annotations/xmls/{c}_{n}.xml", annotated=2)
+    with pytest.raises(UserError, match="--task detect for the first or --task classify for the second"):
         opened(tmp_path)
-    assert (opened(tmp_path, label_columns="2").task, opened(tmp_path, boxes=True).task) == ("classify", "detect")
+    assert len(opened(tmp_path, task="classify").splits["train"]) == 8
+    for boxes in opened(tmp_path, task="detect"), opened(tmp_path, boxes=True), opened(tmp_path, "detect"):
+        assert (boxes.task, len(boxes.splits["train"])) == ("detect", 4)
 
 
-def test_file_names_give_way_to_boxes_of_several_classes(tmp_path):
-    pets(tmp_path, "{c}_{n}.jpg", "{c}_{n}.xml", SCENES["a"][1])
-    data = opened(tmp_path)
-    assert (data.class_names, "--no-boxes" in data.notes[0]) == (("ant", "zebra"), True)
-    assert opened(tmp_path, boxes=False).task == opened(tmp_path, known=["pug", "tabby"]).task == "classify"
-
-
-def test_other_and_broken_files_leave_class_folders_alone(tmp_path):
+def test_other_files_leave_class_folders_alone_and_broken_boxes_stop(tmp_path):
     pets(tmp_path, "{c}/{n}.jpg", "", annotated=0)
     for name, text in {"pug/0.txt": "a dog", "meta.json": '{"images": [1]}', "pug/1.xml": "<exif/>"}.items():
         put(tmp_path / name, text)
-    assert opened(tmp_path).notes == ()
-    with pytest.raises(UserError, match="has no boxes"):
-        opened(tmp_path, boxes=True)
+    assert opened(tmp_path).notes == ("The labels are the names of the folders.",)
     put(tmp_path / "pug/1.xml", "<annotation><object>")
-    assert opened(tmp_path).class_names == ("pug", "tabby")
+    with pytest.raises(UserError, match=r"not well-formed.*--task classify"):
+        opened(tmp_path)
+    assert opened(tmp_path, task="classify").class_names == ("pug", "tabby")
+
+
+def test_two_downloads_never_share_one_numbering(tmp_path):
+    write(tmp_path / "yard", *LAYOUTS["YOLO from Roboflow"])
+    write(tmp_path / "shed/shed", *LAYOUTS["YOLO from Roboflow"])
+    with pytest.raises(UserError, match=r"yard/data.yaml and .*shed/data.yaml"):
+        opened(tmp_path)
+
+
+@pytest.mark.parametrize("layout", ["VOC", "COCO", "YOLO", "YOLO with lists"])
+def test_odd_names_lose_no_box(tmp_path, layout):
+    scenes = {"a": SCENES["a"], "a.jpg": SCENES["b"], "my\u00a0c": SCENES["b"], "d": SCENES["d"], "e": SCENES["e"]}
+    write(tmp_path, *LAYOUTS[layout], scenes=scenes)
+    assert scenes_of(opened(tmp_path)) == scenes
+    for path in tmp_path.rglob("my*.jpg"):
+        path.rename(path.with_name("my c.jpg"))
+    assert scenes_of(opened(tmp_path))["my c"] == SCENES["b"]
+
+
+def test_voc_ids_may_have_folders(tmp_path):
+    write(tmp_path, "JPEGImages/{n}/0.jpg", "Annotations/{n}/0.xml", [("ImageSets/Main/{s}.txt", "{n}/0\n")])
+    found = {part: [len(each.classes) for each in split.labels] for part, split in opened(tmp_path).splits.items()}
+    assert found == {"train": [2, 1, 0], "val": [1], "test": [1]}
 
 
 def test_coco_ids_are_those_of_the_files(tmp_path):

@@ -1,9 +1,11 @@
 from itertools import combinations
 
+import numpy as np
 import pytest
 
 from keras_resnet import UserError
 from keras_resnet.config.data import DataOptions
+from keras_resnet.data.labels import unsure_of
 from keras_resnet.data.readers import label_cells
 from keras_resnet.data.sources import open_data
 from tests.data.published import write
@@ -43,8 +45,22 @@ def test_blank_cells_mean_no_label_only_among_several():
     assert label_cells.from_names(["a b", "", "NA"], "space") == [("a", "b"), (), None]
     assert label_cells.from_names(["1.0", "1", "", "NA"], "none") == [("1",), ("1",), None, None]
     assert label_cells.from_names(["EU", "NA"], "none") == [("EU",), ("NA",)]
-    assert label_cells.from_marks("ab", [["x", ""], ["", ""]]) == [("a",), ()]
-    assert label_cells.from_marks("ab", [["1", ""], ["0", ""]]) == [("a",), None]
+    assert label_cells.from_marks("ab", [["x", ""], ["", ""]])[0] == [("a",), ()]
+    assert label_cells.from_marks("ab", [["1", ""], ["0", ""]])[0] == [("a",), None]
+    assert label_cells.from_marks("abc", [["1", ""], ["0", ""], ["", ""]])[0] == [("a",), ()]
+
+
+def test_minus_one_is_unsure_unless_it_is_the_only_way_to_say_no(tmp_path):
+    write(tmp_path, "{id}.jpg")
+    (tmp_path / "a.csv").write_text("Path,a,b\n0.jpg,1.0,-1.0\n1.jpg,-1.0,\n2.jpg,0.0,1.0\n3.jpg,,\n")
+    data = open_data(tmp_path / "a.csv")
+    rows = [(tuple(row), unsure_of(row)) for row in data.splits["train"].labels]
+    assert (data.task, rows) == ("multilabel", [((0,), (1,)), ((), (0,)), ((1,), ()), ((), ())])
+    assert label_cells.from_marks("ab", [["1", "-1"], ["-1", "-1"]]) == ([("a",), ()], [(), ()])
+    assert label_cells.from_names(["0", "1", "-1"], "none") == [("0",), ("1",), None]
+    assert label_cells.from_names(["1", "-1"], "none") == [("1",), ("-1",)]
+    arrays = open_data((np.zeros((2, 4, 4), np.uint8), np.array([[1, -1], [0, 1]])))
+    assert (arrays.task, unsure_of(arrays.splits["train"].labels[0])) == ("multilabel", (1,))
 
 
 def test_classes_keep_the_order_of_their_columns(tmp_path):
@@ -55,9 +71,10 @@ def test_classes_keep_the_order_of_their_columns(tmp_path):
 @pytest.mark.parametrize(
     ("files", "row", "options", "classes"),
     [
-        ("group{odd}/leaf{odd}{k}/{n}.jpg", "", {}, "leaf00,leaf01,leaf02,leaf10,leaf11,leaf12"),
+        ("group{odd}/leaf{odd}{k}/{n}.jpg", "", {"class_level": 2}, "leaf00,leaf01,leaf02,leaf10,leaf11,leaf12"),
         ("{kind}/{c}_{k}/{n}.jpg", "", {}, "cat_0,dog_1,sea lion_2"),
-        ("{kind}/n0144076{k}/{n}.jpg", "", {}, "n01440760,n01440761,n01440762"),
+        ("n0144076{k}/{n}.jpg", "", {}, "n01440760,n01440761,n01440762"),
+        ("person{k}/{n}.jpg", "", {}, "person0,person1,person2"),
         (("mask/{id}.jpg", "no_mask/{k}.jpg"), "", {}, "mask,no_mask"),
         (("Mustang/{id}.jpg", "Mustang GT/{k}.jpg"), "", {}, "Mustang,Mustang GT"),
         (("{c}/{n}.jpg", "unlabeled/{id}.jpg"), "", {}, "cat,dog,sea lion"),

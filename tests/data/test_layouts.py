@@ -7,7 +7,7 @@ from keras_resnet import UserError
 from keras_resnet.config.data import DataOptions
 from keras_resnet.data.sources import open_data
 from keras_resnet.data.splitting import check_classes
-from tests.data.published import PHOTOS, expected, read, write
+from tests.data.published import CLASSES, PHOTOS, expected, read, write, write_masks
 from tests.helpers import picture
 
 WITH_SPLITS = {
@@ -50,20 +50,12 @@ WITH_SPLITS = {
 }
 WITHOUT_SPLITS = {
     "serial-numbered folders": ("{c}/OAS1_00{k}{odd}/{n}.jpg",),
-    "clips with magnifications": ("{c}/v_g0{k}_c0{odd}/{n}00X/{n}.jpg",),
     "a camera's folders": ("{c}/1{k}{odd}CANON/{n}.jpg",),
     "row numbers": ("a/{id}.jpg", [("a.csv", "id,name,label\n", "{back},{id}.jpg,{c}")]),
-    "photographers": ("{c}/{id}.jpg", [("info.csv", "file,photographer\n", "{id}.jpg,ann{odd}")]),
-    "corrections": ("{c}/{id}.jpg", [("corrections.csv", "file,label\n", "{id}.jpg,dog", "test")]),
-    "corrections beside a full list": (
-        "{c}/{id}.jpg",
-        [("all.txt", "", "{id}.jpg {k}"), ("corrections.csv", "file,label\n", "{id}.jpg,dog", "test")],
-    ),
     "a few names": ("{c}/{id}.jpg", [("train_blurry.txt", "", "{c}/{id}.jpg", "test")]),
     "a name and its index": ("a/{id}.jpg", [("labels.csv", "", "{id}.jpg,{c},{k}")]),
     "a tree": ("{kind}/{c}/{n}.jpg",),
     "batches": ("{c}/day{odd}/{n}.jpg",),
-    "named batches": ("{c}/{S}ed indoors/{n}.jpg",),
     "dated batches": ("{c}/2026-0{k}-1{odd}/{n}.jpg",),
     "classes inside batches": ("batch_{odd}/{c}/{n}.jpg",),
     "patients": ("{c}/patient{k}{odd}/{n}.jpg",),
@@ -124,6 +116,30 @@ def test_a_list_given_as_data(tmp_path, files, header, row, options):
 @pytest.mark.parametrize(
     ("files", "lists", "message"),
     [
+        ("hospital_{S}ed/{c}/{n}.jpg", [], "--class-level 1 for the first, 2 for the second"),
+        ("{c}/{S}ed indoors/{n}.jpg", [], "--class-level 1 for the first, 2 for the second"),
+        ("{c}/v_g0{k}_c0{odd}/{n}00X/{n}.jpg", [], "--class-level 1 for the first, 3 for"),
+        ("{kind}/n0144076{k}/{n}.jpg", [], "--class-level 1 for"),
+        ("{c}/{id}.jpg", [("info.csv", "file,finding\n", "{id}.jpg,kind{odd}")], "--label-columns finding .* --class"),
+        ("{c}/{id}.jpg", [("corrections.csv", "file,label\n", "{id}.jpg,dog", "test")], "different classes"),
+        ("a/{id}.jpg", [("a.csv", "file,class,defect\n", "{id}.jpg,{c},{odd}")], "one of class, defect"),
+        ("a/{id}.jpg", [("a.csv", "file,label,category\n", "{id}.jpg,{odd},{c}")], "one of label, category"),
+        ("a/{id}.jpg", [("labels.csv", "", "a/{id}.jpg  0.{odd}  {kind}")], "one of 2, 3"),
+        ("a/{id}.jpg", [("a.csv", "file,label\n", "{id}.jpg,{n}.{k}5")], "numbers from 0.05 to 3.25.*regression"),
+        ("a/{id}.jpg", [("a.csv", "file;weight\n", "{id}.jpg;{id},5")], "numbers from 0.5 to 11.5.*regression"),
+        ("a/{id}.jpg", [("a.csv", "file,label\n", "{id}.jpg,{id}00")], "12 classes, give --task classify"),
+        ("roses/{c}_{n}.jpg", [], "may all be of one class"),
+        ("train/roses/{c}_{n}.jpg", [], "may all be of one class"),
+        (("red_{id}.jpg", "images ({id}).jpg"), [], "may all be of one class"),
+        (("IMG_{id:04}.jpg", "DSC_{id:04}.jpg"), [], "may all be of one class"),
+        ("{c}_{n}.jpg", [("{c}_{n}.txt", "", "Car 0.00 0 -1.58 587 173 614 200")], r"cat_0.txt .* can't be read"),
+        (
+            "{c}/{n}.jpg",
+            [("ann/{c}/{n}.jpg.json", "", '"objects": []')],
+            r"0.jpg.json .* can't be read.*--task classify",
+        ),
+        ("{c}/{id}.jpg", [("annotations.xml", "<annotations>", '<image name="{id}.jpg">')], "annotations.xml"),
+        ("{c}.{id}.jpg", [("metadata.jsonl", "", '"file_name": "{c}.{id}.jpg"')], "metadata.jsonl"),
         ("farm{odd}/{c}/{n}.jpg", [], "--class-level 1 for the first, 2 for the second"),
         ("{kind}/{c}/{n}.jpg", [("labels.csv", "path,label\n", "{kind}/{c}/{n}.jpg,{odd}")], "--class-level 1 to use"),
         ("1025{odd}/{k}/{n}.jpg", [], "--class-level 1 for"),
@@ -161,15 +177,55 @@ def test_the_class_level_or_a_models_classes_decide_a_tree(tmp_path):
         ("images/{c}/{n}.jpg", "masks/{c}/{n}.png"),
     ],
 )
-def test_masks_are_named_and_left_out(tmp_path, photos, masks):
-    write(write(tmp_path, photos), masks)
-    assert (read(tmp_path), len(open_data(tmp_path).left_out)) == (expected("train"), len(PHOTOS))
+def test_masks_beside_class_folders_are_asked_about(tmp_path, photos, masks):
+    write_masks(write(tmp_path, photos), masks)
+    with pytest.raises(UserError, match=r"are masks, such as .*segmentation.*--task classify"):
+        open_data(tmp_path)
+    assert read(tmp_path, task="classify") == expected("train")
+    assert len(open_data(tmp_path, DataOptions(task="classify")).left_out) == len(PHOTOS)
+    assert open_data(tmp_path, classes=CLASSES, task="classify").class_names == CLASSES
+
+
+@pytest.mark.parametrize(
+    ("photos", "masks"),
+    [
+        ("{id}.jpg", "{id}.png"),
+        ("{s}/{c}_{n}.jpg", "{s}annot/{c}_{n}.png"),
+        ("images/img{id}.jpg", "labels/seg{id}.jpg"),
+        ("left8bit/{s}/{c}/{c}_{id}_left8bit.jpg", "gtFine/train/x/{id}_gtFine_ids.png"),
+    ],
+)
+def test_masks_are_never_trained_on_as_photos(tmp_path, photos, masks):
+    with pytest.raises(UserError, match="are masks"):
+        open_data(write_masks(write(tmp_path, photos), masks))
+
+
+def test_the_task_and_the_columns_settle_what_was_asked(tmp_path):
+    write(tmp_path / "names", "roses/{c}_{n}.jpg")
+    assert read(tmp_path / "names", task="classify") == expected("train")
+    rows = [("a.csv", "file,class,defect,patient\n", "{id}.jpg,{odd},{c},p{n}")]
+    root = write(tmp_path / "list", "{c}/{id}.jpg", rows)
+    for options in {}, {"label_columns": "defect"}, {"label_columns": "none"}, {"class_level": 1}:
+        assert read(root, **options) == expected("train")
+        assert len(set(open_data(root, DataOptions.of(options)).splits["train"].groups)) == 4
+    assert open_data(root / "a.csv", classes=CLASSES).class_names == CLASSES
+    assert open_data(root, DataOptions(task="multilabel")).task == "multilabel"
+    with pytest.raises(UserError, match="the task detect needs boxes"):
+        open_data(root, DataOptions(task="detect"))
+
+
+def test_rows_add_labels_to_their_image_where_the_task_says_so(tmp_path):
+    write(tmp_path, "{id}.jpg", [("a.csv", "file,label\n", "{id}.jpg,{c}\n{id}.jpg,{kind}")])
+    with pytest.raises(UserError, match="--task multilabel"):
+        open_data(tmp_path)
+    data = open_data(tmp_path, DataOptions(task="multilabel"))
+    assert [data.class_names[n] for n in data.splits["train"].labels[0]] == ["cat", "pet"]
 
 
 def test_a_copy_of_the_set_counts_once_and_single_copies_stay(tmp_path):
     root = write(write(tmp_path, "{s}/{c}/{n}.jpg"), "again/{s}/{c}/{n}.jpg")
     assert read(root) == expected()
-    assert "again/ repeats" in open_data(root).notes[0]
+    assert "again/ repeats" in open_data(root).notes[1]
     shutil.rmtree(root / "again")
     shutil.copy(root / "train/cat/0.jpg", root / "train/cat/0 (1).jpg")
     assert len(read(root)) == len(PHOTOS) + 1
@@ -177,7 +233,7 @@ def test_a_copy_of_the_set_counts_once_and_single_copies_stay(tmp_path):
 
 @pytest.mark.parametrize("data", [".", "a.csv"])
 def test_an_id_may_name_identical_twins(tmp_path, data):
-    write(tmp_path, "Skin_images_part_{odd}/{id}.jpg", [("a.csv", "image_id,dx,age\n", "{id},{c},{n}")])
+    write(tmp_path, "Skin_images_part_{odd}/{id}.jpg", [("a.csv", "image_id,dx,age\n", "{id},{c},{id}")])
     assert read(write(tmp_path, "skin_images_part_{odd}/{id}.jpg") / data) == expected("train")
 
 
@@ -214,6 +270,7 @@ def test_the_first_of_several_ways_to_split_is_used(tmp_path):
         ("{c}/OAS1_00{k}{odd}/{n}.jpg", []),
         ("a/patient{k}{odd}/{n}.jpg", [("a.csv", "path,label\n", "a/patient{k}{odd}/{n}.jpg,{c}")]),
         ("{id}.jpg", [("a.csv", "path,label,case_id\n", "{id}.jpg,{c},{k}{odd}")]),
+        ("{id}.jpg", [("a.csv", "image,sender_id,label,kids\n", "{id},{k}{odd},{c},{held}")]),
     ],
 )
 def test_groups_are_found(tmp_path, files, lists):

@@ -11,7 +11,7 @@ from pathlib import Path
 from keras_resnet.config.data import DataOptions
 from keras_resnet.console import progress
 from keras_resnet.data.dataset import Dataset
-from keras_resnet.data.readers.folders import read_folder
+from keras_resnet.data.readers.choice import read_folder
 from keras_resnet.data.store import TemporaryFolder
 from keras_resnet.errors import UserError
 
@@ -21,7 +21,7 @@ MAX_GROWTH, HARMLESS_BYTES = 100, 2 * 10**8
 UTF8_FLAG = 0x800
 
 
-def read_zip(path: Path, options: DataOptions, known: Sequence[str] = ()) -> Dataset:
+def read_zip(path: Path, options: DataOptions, classes: Sequence[str] = (), task: str | None = None) -> Dataset:
     temporary = TemporaryFolder()
     folder = temporary.path / path.name
     try:
@@ -37,7 +37,7 @@ def read_zip(path: Path, options: DataOptions, known: Sequence[str] = ()) -> Dat
     except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
         raise UserError(f"{path} can't be unpacked: {error}.") from None
     try:
-        data = read_folder(folder, options, known)
+        data = read_folder(folder, options, classes, task)
     except UserError as error:
         raise UserError(str(error).replace(str(folder), str(path))) from None
     for split in data.splits.values():

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from keras_resnet.data.dataset import Dataset, Split, digest
+from keras_resnet.data.labels import PartlyKnown
 from keras_resnet.data.readers.names import SPLIT_WORDS
 from keras_resnet.errors import UserError
 
@@ -63,7 +64,7 @@ def labelled(
     images: Mapping[str, Any], labels: dict[str, np.ndarray], names: np.ndarray | None, source: str, shapes: np.ndarray
 ) -> Dataset:
     """From each split's pixels and checked labels. `shapes` has the images' shapes as rows."""
-    several = any(y.ndim == 2 and (y.sum(1) != 1).any() for y in labels.values())
+    several = any(y.ndim == 2 and ((y.sum(1) != 1).any() or y.min() < 0) for y in labels.values())
     if several:
         class_names, indices = _label_columns(labels, names)
     else:
@@ -113,12 +114,15 @@ def check_pixel_range(low: float, high: float, name: str) -> None:
 def as_label_array(y: np.ndarray, name: str) -> np.ndarray:
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
-    if y.ndim == 2 and y.dtype.kind in "buif" and np.isin(y, (0, 1)).all():
-        return y.astype(bool)
+    if y.ndim == 2 and y.dtype.kind in "buif" and np.isin(y, (0, 1, -1)).all():
+        # -1 is unsure, unless it is the only way to say no.
+        return y.astype(np.int8) if (y == 0).any() else (y == 1).astype(np.int8)
     if y.ndim != 1:
         raise UserError(f"{name} has shape {y.shape}; it needs one label, or one row of 0 and 1, per image.")
     if y.dtype.kind in "USO":
         return y.astype(str)
+    if np.isfinite(y).all() and (y != np.floor(y)).any():
+        raise UserError(f"{name} holds decimals. Predicting numbers is regression, which can't be trained yet.")
     if not (np.isfinite(y) & (y == np.floor(y)) & (y >= 0)).all():
         raise UserError(f"{name} must hold class names, or whole numbers from 0 up.")
     return y.astype(np.int64)
@@ -129,7 +133,9 @@ def _label_columns(labels: dict[str, np.ndarray], given: np.ndarray | None) -> t
     if len(shapes) > 1:
         raise UserError("With several labels an image, each split needs one 0/1 column for each of class_names.")
     names = _classes({"columns": np.arange(shapes.pop()[0])}, given)[0]
-    return names, {part: map(np.flatnonzero, y) for part, y in labels.items()}
+    return names, {
+        part: [PartlyKnown(np.flatnonzero(row > 0), np.flatnonzero(row < 0)) for row in y] for part, y in labels.items()
+    }
 
 
 def _classes(labels: dict[str, np.ndarray], given: np.ndarray | None) -> tuple[tuple[str, ...], dict[str, Any]]:

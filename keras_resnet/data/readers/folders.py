@@ -1,100 +1,68 @@
-"""A folder of images, labelled by its class folders, by lists in it, or by the files' names."""
+"""The splits, classes and groups that images' paths give. Where a tree can be read in two ways, it is not guessed."""
 
 import os
+import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache
 from pathlib import Path
 
 from keras_resnet.config.data import DataOptions
-from keras_resnet.console import tracked
 from keras_resnet.data.class_names import as_text, match_name
-from keras_resnet.data.dataset import Dataset
-from keras_resnet.data.readers.boxes.choosing import Unlabelled, boxes_or_classes
-from keras_resnet.data.readers.boxes.pictures import Pictures
-from keras_resnet.data.readers.columns import named_columns
-from keras_resnet.data.readers.groups import grouped_by_folders
-from keras_resnet.data.readers.layout import Place, find_classes, find_splits
-from keras_resnet.data.readers.merging import find_listings, merged
-from keras_resnet.data.readers.names import is_container, is_evaluation, labels_in, split_of
-from keras_resnet.data.readers.photos import ImageEntry, from_listing
-from keras_resnet.data.readers.twins import duplicated_folders, find_masks
-from keras_resnet.data.readers.walking import files_under, is_image, name_under
+from keras_resnet.data.readers import names
+from keras_resnet.data.readers.label_cells import spellings
+from keras_resnet.data.readers.names import is_batch, is_generic, is_serial, split_of, words
+from keras_resnet.data.readers.reading import Entry, Evidence, Reading
 from keras_resnet.errors import UserError
 
+# A folder, as the names that lead to it from the data's root.
+Folder = tuple[str, ...]
 
-def read_folder(given: Path, options: DataOptions, known: Sequence[str] = ()) -> Dataset:
-    """`known` holds the classes of a model that the data is meant for, which settle which folders are classes."""
-    notes: list[str] = []
-    images, others = _files(given, notes)
-    read_classes = partial(_read_classes, given, images, others, options, known, [*notes])
-    return boxes_or_classes(Pictures(given, images), others, options, known, notes, read_classes)
+UNLABELLED = {"unlabeled", "unlabelled", "unsorted"}
+# A class, what follows it, and a counter: `cat.7`, `Maine_Coon_12`, `cat (3)`, or the other way round, `0007_cat`.
+FILE_NAMES = (
+    r"(?P<label>.*?[^\W\d_])(?P<gap>[\W_]*)\d[\W\d_]*",
+    r"\d+(?P<gap>[\W_]+)(?P<label>.*[^\W\d_])",
+)
+# How cameras, browsers and video tools name files.
+MACHINE_NAMED = re.compile(r"(?:[A-Z]{3,4}_?\d{4}.*|(?i:.*(image|img|photo|download|frame|screenshot)s?[\W\d_]*))")
 
 
-def _read_classes(
-    given: Path, images: list[Path], others: list[Path], options: DataOptions, known: Sequence[str], notes: list[str]
-) -> Dataset:
-    masks = find_masks(images, given)
-    photos = [path for path in images if path not in masks]
-    root = _unwrapped(given, photos)
-    folder_notes: list[str] = []
+def read_paths(given: Path, images: list[Path], options: DataOptions, known: Sequence[str]) -> Reading:
+    """An entry for every image, labelled by its folder or else by its name. `known` holds a model's classes."""
+    root = _unwrapped(given, images)
+    folders = {parent: tuple(map(as_text, parent.relative_to(root).parts)) for parent in {p.parent for p in images}}
+    reading = Reading("the names of the folders", Evidence.FOLDERS, root)
+    places = _splits(set(folders.values()), reading)
+    has_splits = any(part for part, _ in places.values())
+    # Beside split folders, other folders hold images of unknown use.
+    below = {parent: places[own][1] if places[own][0] or not has_splits else () for parent, own in folders.items()}
+    counts = Counter(below[path.parent] for path in images)
+
+    def label(classes: dict[Folder, str]) -> list[Entry]:
+        found = ((path, classes.get(below[path.parent])) for path in images)
+        return [Entry(path, (name,) if name else None, places[folders[path.parent]][0]) for path, name in found]
+
     try:
-        entries, ambiguity = _by_folders(root, photos, options, known, folder_notes), None
+        chosen = _at_levels(counts, options.class_level or _known_level(counts, known))
+        reading.entries = label(chosen) if chosen or options.class_level else _named(label(_classes(counts)), known)
     except UserError as error:
-        # A list may settle it.
-        entries, ambiguity = _by_folders(root, photos, None, known, folder_notes), error
-
-    listings = {}
-    if not options.class_level:
-        listings = find_listings(given, root, others, entries, options, notes, unclear_folders=bool(ambiguity))
-    if named_columns(options) and not listings:
-        raise UserError(f"{given} has no list of its images with the columns that you named. Give the list as DATA.")
-    left_out = {
-        name_under(root, path): "not an image" for path in others if path not in listings and root in path.parents[1:]
-    }
-    if listings:
-        entries = merged(entries, listings, root, options)
-        notes += [listing.reading for listing in listings.values()]
-        left_out |= {name: reason for listing in listings.values() for name, reason in listing.left_out.items()}
-    if not any(listing.has_labels for listing in listings.values()):
-        if ambiguity:
-            raise ambiguity
-        notes += folder_notes
-        entries = _by_file_names(entries, known, notes)
-    if unused := sorted(masks - {entry.path for entry in entries}):
-        notes.append(f"{len(unused):,} masks of the photos are left out, such as {name_under(given, unused[0])}.")
-        left_out |= {name_under(given, path): "a photo's mask" for path in unused}
-
-    entries = _without_linked_duplicates(_usable(entries, root, left_out))
-    if not entries:
-        raise Unlabelled(
-            f"Nothing in {given} labels its images. Put each class's images in a folder of its own, name them like "
-            "cat.7.jpg, or add a list with the columns `path` and `label`, or boxes as Pascal VOC, COCO or YOLO."
-            + " --label-columns names another column of a list."
-            * bool(listings)
-        )
-    entries = grouped_by_folders(entries, root, options, notes)
-    order = list(dict.fromkeys(name for listing in listings.values() for name in listing.order))
-    return from_listing(entries, str((given if listings else root).resolve()), left_out, notes, order)
-
-
-def _files(given: Path, notes: list[str]) -> tuple[list[Path], list[Path]]:
-    """The images and the other files, outside folders that only repeat another."""
-    files = list(tracked("Listing files", files_under(given), None, "file"))
-    images = [path for path in files if is_image(path)]
-    if not images:
-        raise UserError(f"{given} has no images. Put each class's images in a folder of its own.")
-    others = sorted(set(files) - set(images))
-    for copy in duplicated_folders(images, given):
-        notes.append(f"{name_under(given, copy)}/ repeats other folders file for file, and is left out.")
-        images, others = ([path for path in paths if not path.is_relative_to(copy)] for paths in (images, others))
-    return images, others
+        reading.entries, reading.problem = label(_at_levels(counts, [1])), str(error)
+    if reading.problem or chosen or len(reading.classes) > 1:
+        return replace(reading, entries=_flat_splits_by_name(reading.entries, reading.classes))
+    if by_name := _by_file_names(reading, given, options, known):
+        return by_name
+    # Folders such as `person1` are the classes where nothing else is.
+    tops = _at_levels(counts, [1])
+    if not reading.classes and len(set(tops.values())) > 1 and all(is_batch(n, names.SOURCES) for n in tops.values()):
+        return replace(reading, evidence=Evidence.FILE_NAMES, entries=label(tops))
+    return reading
 
 
 def _unwrapped(root: Path, images: list[Path]) -> Path:
     """Step into a lone folder that holds all the others, as an unpacked archive has."""
-    shared = Path(os.path.commonpath([path.parent for path in images]))
+    shared = Path(os.path.commonpath({path.parent for path in images}))
     for name in shared.relative_to(root).parts:
         if split_of(name) or all(path.parent == root / name for path in images):
             break
@@ -102,78 +70,179 @@ def _unwrapped(root: Path, images: list[Path]) -> Path:
     return root
 
 
-def _by_folders(
-    root: Path, images: list[Path], options: DataOptions | None, known: Sequence[str], notes: list[str]
-) -> list[ImageEntry]:
-    """Without `options`, only the splits are read."""
-    parents = Counter(path.parent for path in images)
-    folders = {parent: tuple(map(as_text, parent.relative_to(root).parts)) for parent in parents}
-    places = find_splits(set(folders.values()))
-    has_splits = any(place.part for place in places.values())
-    if evaluation := [
-        name for f, place in places.items() if place.part == "test" for name in f[:1] if is_evaluation(name)
-    ]:
-        notes.append(f"{evaluation[0]}/ is the test split, since another folder is for validation.")
-    for part in "val", "test":
-        # A split that is one folder such as `images` has no class folders.
-        own = {place.below for place in places.values() if place.part == part}
-        if len(own) == 1 and all(map(is_container, own.pop())):
-            places = {folder: Place(part, ()) if place.part == part else place for folder, place in places.items()}
-    # Where there are split folders, others beside them hold images of unknown use.
-    counts = Counter[tuple[str, ...]]()
-    for parent, count in parents.items():
-        if (place := places[folders[parent]]).part or not has_splits:
-            counts[place.below] += count
-    classes, sentence = find_classes(counts, options.class_level, known) if options else ({}, None)
-    notes += filter(None, [sentence])
-    entries = []
-    for path in images:
-        place = places[folders[path.parent]]
-        label = classes.get(place.below) if place.part or not has_splits else None
-        entries.append(ImageEntry(path, name_under(root, path), None if label is None else (label,), place.part))
-    return entries
+def _children(folders: Iterable[Folder]) -> dict[Folder, set[str]]:
+    children = defaultdict(set)
+    for folder in folders:
+        for depth, name in enumerate(folder):
+            children[folder[:depth]].add(name)
+    return dict(children)
 
 
-def _by_file_names(entries: list[ImageEntry], known: Sequence[str], notes: list[str]) -> list[ImageEntry]:
-    by_part = defaultdict(list)
-    for entry in entries:
-        by_part[entry.part].append(entry)
-    found: list[ImageEntry] = []
-    folders = {label for entry in entries for label in entry.labels or ()}
-    # For a model, a lone folder is one of its classes, unless it is only called `images`.
-    lone = len(folders) == 1 and (not known or all(is_container(n) and not match_name(n, known) for n in folders))
-    for part, members in sorted(by_part.items(), key=lambda item: item[0] != "train"):
-        classes = {entry.labels for entry in members} - {None}
-        if (not classes or lone) and (part or len(by_part) == 1):
-            seen = {label for entry in found for label in entry.labels or ()}
-            labels = labels_in([as_text(entry.path.stem) for entry in members], [*known, *seen])
-            if example := next((pair for pair in zip(members, labels, strict=True) if pair[1]), None):
-                notes.append(f"Classes come from file names: {example[0].name} is {example[1]!r}.")
-                members = [replace(e, labels=(n,) if n else None) for e, n in zip(members, labels, strict=True)]
-        found += members
+def _splits(folders: Collection[Folder], reading: Reading) -> dict[Folder, tuple[str | None, Folder]]:
+    """Each folder's split, and its path without the split folders."""
+    children = _children(folders)
+    splits = {parent: _splits_among(parent, children, folders) for parent in children}
+    folds = sorted("/".join(p) for p, found in splits.items() if found and p and is_batch(p[-1], {"fold", "split"}))
+    if len(folds) > 1:
+        reading.problem = f"{folds[0]}/ and {folds[1]}/ each split the images their own way. Give one of them as DATA."
+    places = {}
+    for folder in folders:
+        parts = [splits[folder[:depth]].get(name) for depth, name in enumerate(folder)]
+        below = tuple(name for name, part in zip(folder, parts, strict=True) if not part)
+        places[folder] = next(filter(None, parts), None), below
+    return places
+
+
+def _splits_among(parent: Folder, children: dict[Folder, set[str]], with_images: Collection[Folder]) -> dict[str, str]:
+    own = sorted(children[parent])
+    # An archive unpacked into a folder of its own name repeats it.
+    if parent[-1:] == tuple(own):
+        is_split = split_of(parent[-1]) or parent[-1] in _splits_among(parent[:-1], children, with_images)
+        return dict.fromkeys(own, "train") if is_split else {}
+    found = names.splits_of(own)
+    # `train` may also be a class, beside `bus` and `car`. A split holds class folders, or stands among splits.
+    others = [name for name in own if name not in found and not is_generic(name)]
+    inside = [child for name in found for child in children.get((*parent, name), ()) if not is_generic(child)]
+    if len(found) == 1 and others:
+        (name,) = found
+        if names.is_evaluation(name) or ((*parent, name) in with_images and len(others) > len(inside)):
+            return {}
+    if others and not inside and len(set(found.values())) <= len(others):
+        return {}
+    # Beside `test`, it is unknown what `test2` or `eval` is for.
+    plain = {name: part for name, part in found.items() if name.lower().startswith(part) and name.isalpha()}
+    return {name: part for name, part in found.items() if name in plain or part not in plain.values()}
+
+
+def _at_levels(folders: Iterable[Folder], levels: Sequence[int]) -> dict[Folder, str]:
+    return {own: "/".join(own[n - 1] for n in levels) for own in folders if levels and len(own) >= max(levels)}
+
+
+def _known_level(folders: Collection[Folder], known: Sequence[str]) -> list[int]:
+    """The level whose folders are all classes of the model."""
+    for level in range(1, min((len(own) for own in folders if own and known), default=0) + 1):
+        if all(match_name(name, known) for name in set(_at_levels(folders, [level]).values())):
+            return [level]
+    return []
+
+
+def _classes(images: Counter[Folder]) -> dict[Folder, str]:
+    """The deepest folders are the classes, after those that only hold or count images have been passed over."""
+    paths = {folder: _class_names(folder) for folder in images}
+    own, total = Counter[Folder](), Counter[Folder]()
+    for folder, path in paths.items():
+        own[path] += images[folder]
+        total.update({path[:depth]: images[folder] for depth in range(1, len(path) + 1)})
+    children = _children(own)
+    # A folder with images of its own is a class, and its subfolders are part of it. A stray image doesn't count.
+    holders = {p for p, count in own.items() if p and (count > 2 or count >= 0.1 * total[p] or len(children[p]) == 1)}
+    cut = {f: next((p[:n] for n in range(1, len(p) + 1) if p[:n] in holders), ()) for f, p in paths.items()}
+    leaves = {folder: path for folder, path in cut.items() if path and path[-1].lower() not in UNLABELLED}
+    # An only child adds nothing to its parent's name, unless that parent wraps everything.
+    while (nested := {p for p in leaves.values() if len(p) > 1}) and 1 < len(nested) == len({p[:-1] for p in nested}):
+        leaves = {folder: path[:-1] or path for folder, path in leaves.items()}
+    _check_tree(leaves)
+    return {folder: path[-1] for folder, path in leaves.items()}
+
+
+def _class_names(folder: Folder) -> Folder:
+    kept: list[str] = []
+    for name in folder:
+        holds_images = set(words(name) or [""]) <= names.IMAGES or names.DATE_OR_CAMERA_FOLDER.fullmatch(name)
+        if not (holds_images or is_batch(name) or (kept and is_serial(name))):
+            kept.append(name)
+    return tuple(kept)
+
+
+def _check_tree(leaves: dict[Folder, Folder]) -> None:
+    """A name under two parents may be a class or only a batch. So may folders that differ in a number alone."""
+    children, parents = _children(leaves.values()), defaultdict(set)
+    for parent, own in children.items():
+        # `apple/apple` beside `apple/crab apple` is no repeat.
+        for name in own - set(parent[-1:]):
+            parents[name].add(parent)
+    branching = [parent for parent, own in children.items() if len(own) > 1]
+    siblings = [children[parent] for parent in branching if len(parent) > len(min(branching, key=len))]
+    numbered = siblings and all(len({tuple(words(name)) for name in own}) == 1 for own in siblings)
+    for folder, path in sorted(leaves.items(), key=lambda item: (-len(item[1]), item[1])):
+        repeated = [n for n in range(1, len(path)) if len(parents[path[n]]) > 1]
+        if depth := min(repeated, default=len(path) - 1 if numbered else 0):
+            upper, lower = (folder.index(name) + 1 for name in path[depth - 1 : depth + 1])
+            raise UserError(
+                f"The images in {'/'.join(folder)}/ could be of the class {path[depth - 1]!r} or {path[depth]!r}. "
+                f"Give --class-level {upper} for the first, {lower} for the second, or {upper},{lower} for both."
+            )
+
+
+def _named(entries: list[Entry], known: Sequence[str]) -> list[Entry]:
+    """A folder such as `photos` is a class only beside other training classes."""
+    trained = {entry.labels[0] for entry in entries if entry.labels and entry.part in (None, "train")}
+    classes = {entry.labels[0] for entry in entries if entry.labels}
+    dropped = {(name,) for name in classes - {*known, *(trained if len(trained) > 1 else ())} if is_generic(name)}
+    return [replace(entry, labels=None) if entry.labels in dropped else entry for entry in entries]
+
+
+def _flat_splits_by_name(entries: list[Entry], classes: Collection[str]) -> list[Entry]:
+    """A split without class folders may name its files after the classes."""
+    done = {None, *(entry.part for entry in entries if entry.labels)}
+
+    def named(entry: Entry) -> Entry:
+        matches = (re.fullmatch(pattern, as_text(entry.path.stem)) for pattern in FILE_NAMES)
+        return replace(entry, labels=next(((m["label"],) for m in matches if m and m["label"] in classes), None))
+
+    return [entry if entry.part in done else named(entry) for entry in entries]
+
+
+def _by_file_names(folders: Reading, given: Path, options: DataOptions, known: Sequence[str]) -> Reading | None:
+    training = [entry for entry in folders.entries if entry.part in (None, "train")] or folders.entries
+    for pattern in FILE_NAMES:
+        matches = [re.fullmatch(pattern, as_text(entry.path.stem)) for entry in training]
+        spelling = spellings([match["label"] for match in matches if match])
+        counts = Counter(spelling[match["label"]] for match in matches if match)
+        are_known = bool(counts) and all(match_name(name, known) for name in counts)
+        if are_known or (len(counts) > 1 and sum(n for n in counts.values() if n > 1) >= 0.9 * len(training)):
+            break
+    else:
+        return None
+    labels = {e.path: (spelling[m["label"]],) for e, m in zip(training, matches, strict=True) if m}
+    entries = [replace(entry, labels=labels.get(entry.path)) for entry in folders.entries]
+    example = next(iter(labels))
+    what = f"the file names, such as {labels[example][0]!r} in {folders.name(example)}"
+    reading = Reading(what, Evidence.FILE_NAMES, folders.root, _flat_splits_by_name(entries, counts))
+    # One class's folder holds files from many sources, each with names of its own.
+    in_one_class = folders.classes - {given.stem} or (split_of(given.parent.name) and not is_generic(given.name))
+    in_one_class = in_one_class or names.folded(given.name).rstrip("s") in {names.folded(n).rstrip("s") for n in counts}
+    by_machine = 100 * sum(bool(MACHINE_NAMED.fullmatch(path.stem)) for path in labels) > len(labels)
+    if (in_one_class or by_machine or len({m["gap"] for m in matches if m}) > 1) and not (are_known or options.task):
+        reading.problem = (
+            f"Only the file names could give classes to the images in {example.parent}, such as "
+            f"{' and '.join(repr(name) for name, _ in counts.most_common(2))}, and they may all be of one class. "
+            "Give --task classify if those are classes. Otherwise give a folder that has a folder for each class."
+        )
+    return reading
+
+
+def grouped_by_folders(reading: Reading, options: DataOptions) -> list[Entry]:
+    """Where no list gives groups, patients' folders do, and so do serial-numbered folders inside a class folder."""
+    entries = reading.labelled
+    if options.group_column or any(entry.group for entry in entries):
+        return entries
+
+    @cache
+    def group_of(folder: Path, labels: tuple[str, ...]) -> str:
+        classes, in_class = {name for label in labels for name in label.split("/")}, False
+        for name in reading.name(folder).split("/") if reading.root in folder.parents else ():
+            if name in classes:
+                in_class = True
+            elif is_batch(name, names.SOURCES) or (in_class and is_serial(name)):
+                return name
+        return ""
+
+    found = [replace(entry, group=group_of(entry.path.parent, entry.labels)) for entry in entries]
+    if not (example := next((entry.group for entry in found if entry.group), None)):
+        return entries
+    if len({(entry.labels, entry.group) for entry in found}) == len({entry.labels for entry in found}):
+        reading.notes.append(f"Each class has only one folder such as {example}/, so a split has to divide it.")
+        return entries
+    reading.notes.append(f"Each folder such as {example}/ stays on one side of a split.")
     return found
-
-
-def _usable(entries: list[ImageEntry], root: Path, left_out: dict[str, str]) -> list[ImageEntry]:
-    """Leave out the images without a label: a folder of them under its own name."""
-    labelled = {entry.path.parent for entry in entries if entry.labels is not None}
-    unlabelled = Counter(entry.path.parent for entry in entries if entry.labels is None)
-    for entry in entries:
-        folder = entry.path.parent
-        if entry.labels is None and (folder in labelled or folder == root or unlabelled[folder] == 1):
-            left_out[entry.name] = "in no class folder or list"
-        elif entry.labels is None:
-            left_out[f"{name_under(root, folder)}/"] = f"{unlabelled[folder]} images in no split, class folder or list"
-    return [entry for entry in entries if entry.labels is not None]
-
-
-def _without_linked_duplicates(entries: list[ImageEntry]) -> list[ImageEntry]:
-    """A folder that links reach a second time in one split counts once, where it really is."""
-    folders = {(entry.path.parent, entry.part) for entry in entries}
-    first: dict[tuple[Path, str | None], Path] = {}
-    for folder, part in sorted(
-        folders, key=lambda pair: (sum(p.is_symlink() for p in [pair[0], *pair[0].parents]), pair[0])
-    ):
-        first.setdefault((folder.resolve(), part), folder)
-    kept = {(folder, part) for (_, part), folder in first.items()}
-    return [entry for entry in entries if (entry.path.parent, entry.part) in kept]

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Sequence
 
 from keras_resnet.errors import UserError
 
+UNSURE = {"-1", "-1.0", "-1,0"}
 MARKS = {
-    **dict.fromkeys(("1", "1.0", "true", "yes", "x"), True),
-    **dict.fromkeys(("0", "0.0", "false", "no", ""), False),
+    **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "x"), True),
+    **dict.fromkeys(("0", "0.0", "0,0", "false", "no", "", *UNSURE), False),
 }
 MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"}
 # Cells that are compared in search of combinations.
@@ -21,31 +22,44 @@ def is_marks(column: Sequence[str]) -> bool:
     return any(column) and all(cell.lower() in MARKS for cell in set(column))
 
 
-def from_marks(names: Sequence[str], columns: Sequence[Sequence[str]]) -> list[Labels | None]:
-    """A blank row has no label where blanks stand for 0. Where zeros are written, it is None: not filled in."""
-    written = {MARKS[cell.lower()] for column in columns for cell in set(column) if cell}
-    return [
-        tuple(name for name, cell in zip(names, row, strict=True) if MARKS[cell.lower()])
-        if any(row) or written == {True}
-        else None
-        for row in zip(*columns, strict=True)
+def from_marks(names: Sequence[str], columns: Sequence[Sequence[str]]) -> tuple[list[Labels | None], list[Labels]]:
+    """Each row's labels, and those that it is unsure of.
+
+    A blank row is None, for not filled in, where all other rows write their zeros. -1 is unsure, unless the cells
+    have no other way to say no.
+    """
+    rows = [[cell.lower() for cell in row] for row in zip(*columns, strict=True)]
+    filled = {cell for row in rows if any(row) for cell in row}
+    unsure = UNSURE if any(MARKS[cell] is False for cell in filled - UNSURE) else set()
+    labels = [
+        tuple(name for name, cell in zip(names, row, strict=True) if MARKS[cell]) if any(row) or "" in filled else None
+        for row in rows
     ]
+    return labels, [tuple(name for name, cell in zip(names, row, strict=True) if cell in unsure) for row in rows]
 
 
 def from_names(cells: Sequence[str], separator: str) -> list[Labels | None]:
     """`separator` is a character, "space" or "none".
 
-    None for a cell that says NA. An empty cell is None too, unless cells hold several labels: then it has none.
+    None for a cell that says NA, or -1 beside other classes. An empty cell is None too, unless cells hold several
+    labels: then it has none.
     """
-    missing = missing_values(cells) | ({""} if separator == "none" or not any(cells) else set())
+    missing = _missing_values(cells) | ({""} if separator == "none" or not any(cells) else set())
+    others = set(cells) - missing - UNSURE
+    missing |= UNSURE if len(others) > 1 and not any(cell.startswith("-") for cell in others) else set()
     if _are_python_lists(cells) and separator != "none":
         cells = [re.sub(r"[\[\]'\"]", "", cell) for cell in cells]
     rows = [None if cell in missing else _parts(cell, separator) for cell in cells]
-    spelling = _spellings([name for row in rows for name in row or ()])
+    spelling = spellings([name for row in rows for name in row or ()])
     return [None if row is None else tuple(dict.fromkeys(map(spelling.__getitem__, row))) for row in rows]
 
 
-def missing_values(cells: Iterable[str]) -> set[str]:
+def without_missing(cells: Sequence[str]) -> list[str]:
+    missing = _missing_values(cells)
+    return ["" if cell in missing else cell for cell in cells]
+
+
+def _missing_values(cells: Iterable[str]) -> set[str]:
     """Among codes such as EU and SA, NA is one more."""
     others = set(cells) - MISSING - {""}
     return MISSING - {"NA"} if others and all(re.fullmatch("[A-Z]{2}", cell) for cell in others) else MISSING
@@ -101,12 +115,12 @@ def _are_combinations(rows: list[list[str]], separator: str, title: str) -> bool
     return None if of_classes else False
 
 
-def _spellings(labels: list[str]) -> dict[str, str]:
+def spellings(labels: list[str]) -> dict[str, str]:
     """Map each label to its commonest spelling. Single letters keep their case, which may be the class."""
     commonest: dict[str, str] = {}
     spelling = {}
     counts = Counter(labels)
-    for label, _ in counts.most_common():
+    for label in sorted(counts, key=lambda label: (-counts[label], not label.isprintable())):
         # pandas writes 1 as 1.0 in a column with gaps.
         whole = re.fullmatch(r"(-?\d+)\.0", label)
         name = whole[1] if whole and whole[1] in counts else unicodedata.normalize("NFC", label)

@@ -1,25 +1,28 @@
-"""What the names of folders, lists and files say about the images."""
+"""What a name says about images: its split, or that it is no class. No name is evidence that it is one."""
 
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+import unicodedata
+from collections.abc import Collection, Sequence
+
+from keras_resnet.data.class_names import as_text
 
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trainval"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "eval", "evaluation"), "val"),
     **dict.fromkeys(("test", "testing", "holdout"), "test"),
 }
+IMAGES = {"image", "images", "img", "imgs", "jpegimages"}
 # Words that say what a folder or list holds, and nothing of a class.
-GENERIC = {
-    *("image", "images", "img", "imgs", "jpegimages", "photo", "photos", "pic", "pics", "picture", "pictures"),
-    *("jpg", "jpeg", "png", "data", "dataset", "set", "split", "files", "list", "labels", "label", "annotations"),
-}
-PERSON = {"patient", "subject", "participant", "person", "case"}
-# With a number, these name a batch of images.
-BATCH = {"day", "week", "batch", "part", "fold", "shard", "chunk", "session", "run", "take", "site", "cam", "camera"}
-BATCH |= {"video", "clip", "scene", "plate", "slide", "study", "visit", *PERSON}
-MASK = {"mask", "masks", "segmentation", "segmentations", "trimap", "trimaps", "gt", "groundtruth", "ground", "truth"}
-CAMERA = {"dsc", "dscn", "dscf", "pxl", "dji", "gopr", "mvimg", "screenshot", "frame", "scan", "p", "whatsapp"}
+GENERIC = IMAGES | {"photos", "pictures", "jpg", "data", "dataset", "set", "split", "list", "labels", "annotations"}
+# With a number, these name images that belong on one side of a split, or only a batch of images.
+SOURCES = {"patient", "subject", "participant", "person", "case", "video", "clip"}
+BATCHES = {"day", "batch", "part", "fold", "session"}
+DATE_OR_CAMERA_FOLDER = re.compile(r"(19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d[\W\d_]*|DCIM|[1-9]\d\d[A-Z_]{5}")
+
+
+def folded(name: str) -> str:
+    """The same for names that differ in case, in the coding of accents, or in their kind of space."""
+    return name.lower() if name.isascii() else unicodedata.normalize("NFKC", as_text(name)).casefold()
 
 
 def words(name: str) -> list[str]:
@@ -29,13 +32,14 @@ def words(name: str) -> list[str]:
 def split_of(name: str, siblings: Sequence[str] = ()) -> str | None:
     """The split that a name means: `Train`, `training_set`, `val2017`, or `seg_test` beside `seg_train`."""
     part, rest = _split_and_rest(name)
-    twins = (_split_and_rest(other) for other in siblings)
+    twins = (_split_and_rest(other) for other in siblings if part)
     return part if not rest or any(kind not in (None, part) and own == rest for kind, own in twins) else None
 
 
 def splits_of(names: Collection[str]) -> dict[str, str]:
     """The splits among names that stand together. Beside a validation split, `eval` is the test split."""
-    found = {name: part for name in names if (part := split_of(name, list(names)))}
+    mentioning = list(filter(mentioned_split, names))
+    found = {name: part for name in mentioning if (part := split_of(name, mentioning))}
     evals = {name for name in found if is_evaluation(name)}
     others = {part for name, part in found.items() if name not in evals}
     return found | dict.fromkeys(evals, "test") if "val" in others and "test" not in others else found
@@ -55,20 +59,14 @@ def _split_and_rest(name: str) -> tuple[str | None, list[str]]:
     return parts.pop() if len(parts) == 1 else None, [word for word in found if word not in SPLIT_WORDS]
 
 
-def is_container(name: str) -> bool:
-    """Whether a folder only holds images, as `images`, `batch_2` and `2024-05-01` do."""
-    found = set(words(name))
-    if not found:
-        return bool(re.match(r"(19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d", name))
-    if re.fullmatch(r"DCIM|[1-9]\d\d[A-Z_]{5}", name):
-        # As cameras name their folders.
-        return True
-    numbered_batch = found <= GENERIC | BATCH or ("part" in found and bool(found & GENERIC))
-    return found <= GENERIC or (numbered_batch and any(map(str.isdigit, name)))
+def is_generic(name: str) -> bool:
+    return bool(found := set(words(name))) and found <= GENERIC
 
 
-def is_person(name: str) -> bool:
-    return is_container(name) and bool(PERSON & set(words(name)))
+def is_batch(name: str, kinds: set[str] = BATCHES | SOURCES) -> bool:
+    """Whether a folder is one of a numbered series, as `day2`, `patient_07` and `skin_images_part_1` are."""
+    *rest, last = words(name) or [""]
+    return last in kinds and any(map(str.isdigit, name)) and (not rest or not GENERIC.isdisjoint(rest))
 
 
 def is_serial(name: str) -> bool:
@@ -76,21 +74,4 @@ def is_serial(name: str) -> bool:
     numbers = re.findall(r"\d+", name)
     counted = any(re.fullmatch(r"0\d+|(?!(19|20)\d\d$)\d{4,}", number) for number in numbers)
     # A class may have its own number before its name, as `001.Boeing_737` has.
-    indexed = re.match(r"\d+[\W_]+[^\W\d_]{3}|n\d{8}", name)
-    return len(numbers) > 1 and counted and bool(words(name)) and not indexed and not is_container(name)
-
-
-def is_series(names: Iterable[str]) -> bool:
-    """Whether the names differ in their numbers alone."""
-    return len({tuple(words(name)) for name in names}) == 1
-
-
-def labels_in(stems: Sequence[str], known: Sequence[str] = ()) -> list[str | None]:
-    """Each file's class, where they are named like `cat.7`, `Maine_Coon_12`, `cat (3)` or `0007_cat`."""
-    for pattern in r"(.*?[^\W\d_])[\W_]*\d[\W\d_]*", r"\d+[\W_]+(.*[^\W\d_])":
-        found = [match and match[1] for match in (re.fullmatch(pattern, stem) for stem in stems)]
-        counts = Counter(label for label in found if label and not set(words(label)) <= GENERIC | CAMERA | BATCH)
-        repeated = sum(count for count in counts.values() if count > 1)
-        if counts and (counts.keys() <= set(known) or (len(counts) > 1 and repeated >= 0.9 * len(stems))):
-            return [label if label in counts else None for label in found]
-    return [None] * len(stems)
+    return len(numbers) > 1 and counted and bool(words(name)) and not re.match(r"\d+[\W_]+[^\W\d_]{3}|n\d{8}", name)

@@ -2,30 +2,30 @@
 
 import csv
 import io
+import os
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from keras_resnet.config.data import DataOptions
-from keras_resnet.data.readers.locating import DERIVED, Locator
-from keras_resnet.data.readers.names import split_of, words
-from keras_resnet.data.readers.walking import IMAGE_SUFFIXES
+from keras_resnet.data.readers.index import FileIndex
+from keras_resnet.data.readers.names import split_of
+from keras_resnet.data.readers.walking import IMAGE_SUFFIXES, LIST_SUFFIXES
 from keras_resnet.errors import UserError
 
 # Titles are compared in lower case and without separators. The best comes first.
 PATH_TITLES = ("path", "filepath", "imagepath", "file", "filename", "image", "imagefile", "imagename", "photo", "img")
 ID_TITLES = ("imageid", "id", "fname", "idcode")
 INDEX_TITLES = ("", "unnamed0", "index")
-HEAD_ROWS = 50
+HEAD_ROWS, FEW_TABLES = 50, 5
 PATH_THEN_REST = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))\s+(.+)", re.IGNORECASE)
 
 Rows = list[tuple[int, list[str]]]
-# The header, the rows below it, and a column that names images.
-Parse = tuple[list[str] | None, Rows, int]
 
 
-class UnclearTable(UserError):
-    """The table names images, and can be read in two ways."""
+class NamesNoImage(UserError):
+    """The file is no list of these images."""
 
 
 @dataclass(frozen=True)
@@ -38,15 +38,31 @@ class Table:
     columns: list[list[str]]
     image: int
     has_header: bool
+    # The lines that name no image, which are not among the rows.
+    without_image: list[int]
+
+    @property
+    def cells(self) -> list[str]:
+        return self.columns[self.image]
+
+    @property
+    def matches_by_chance(self) -> bool:
+        """Epochs and counts match numbered images."""
+        of_images = plain(self.titles[self.image]).endswith((*PATH_TITLES, "id", "name"))
+        return self.has_header and not of_images and all(map(is_number, self.cells))
+
+    def candidates(self, cell: str, index: FileIndex) -> list[Path]:
+        return _candidates(self.path, index, cell)
 
     def find(self, *titles: str) -> int | None:
-        return _find(self.titles, titles)
+        """The first of these titles that is there, in any letter case and spacing."""
+        own = list(map(plain, self.titles))
+        exact = (self.titles.index(title) for title in titles if title in self.titles)
+        return next(exact, next((own.index(plain(t)) for t in titles if plain(t) and plain(t) in own), None))
 
     def named(self, title: str, flag: str) -> int:
-        if (index := self.titles.index(title) if title in self.titles else self.find(title)) is None:
-            raise UserError(
-                f"{self.path} has no column {title!r} for {flag}. Its columns are {', '.join(self.titles)}."
-            )
+        if (index := self.find(title)) is None:
+            raise UserError(f"{self.path} has no column {title!r} for {flag}, only {', '.join(self.titles)}.")
         return index
 
 
@@ -59,102 +75,90 @@ def is_counter(column: list[str]) -> bool:
 
 
 def is_number(cell: str) -> bool:
-    return bool(re.fullmatch(r"-?\d+(\.\d+)?", cell))
+    return bool(re.fullmatch(r"[-+]?(\d+([.,]\d+)?|\.\d+)([eE][-+]?\d{1,2}(?<=[-+]\d\d))?", cell))
 
 
-def read_table(path: Path, locator: Locator, options: DataOptions) -> Table:
+def at_path(folder: Path, cell: str) -> Path | None:
+    return folder / cell if cell and os.path.isfile(folder / cell) else None  # noqa: PTH113  (it never raises)
+
+
+def _candidates(source: Path, index: FileIndex, cell: str) -> list[Path]:
+    """Every file that a cell may mean: a path from the list's folder, or a name or id among the images."""
+    return [Path(os.path.normpath(p))] if (p := at_path(source.parent, cell)) else index.candidates(cell, ids=True)[0]
+
+
+def tables_among(files: list[Path], index: FileIndex, root: Path) -> list[Path]:
+    """The text files near the top. Where there are many, one that is named after an image is about that alone."""
+    near = (p for p in files if len(p.relative_to(root if root in p.parents else index.root).parts) <= 2)
+    tables = [path for path in near if path.suffix.lower() in LIST_SUFFIXES]
+    return [path for path in tables if len(tables) <= FEW_TABLES or not index.candidates(path.stem)[0]]
+
+
+def read_table(path: Path, index: FileIndex, options: DataOptions) -> Table:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-    spaced = _split_at_spaces(text)
-    parses = [*(_parse(text, separator, path) for separator in ",;\t|"), spaced]
-    column = options.image_column
-    header, rows, image = _by_title(parses, locator, column) or _by_content(path, parses, locator, column)
-    if spaced and rows[-1] is spaced[-1]:
-        last = len(header) - 1 if header else image + 1
-        if header or _is_one_name(path, [cells[last:] for _, cells in rows], options):
-            rows = [(line, [*cells[:last], " ".join(cells[last:])]) for line, cells in rows]
-    table = _table(path, header, rows, image)
-    return table if column else replace(table, image=_image_column(table, locator))
-
-
-def _by_title(parses: list[Rows], locator: Locator, image_column: str | None) -> Parse | None:
-    titles = [image_column] if image_column else [*PATH_TITLES, *ID_TITLES]
-    for rows in parses:
-        for position, (_, header) in enumerate(rows[:HEAD_ROWS]):
-            body = rows[position + 1 :]
-            # A title above the table may hold such a word too, but has other cells than the rows below it.
-            if len(header) > 1 and body and len(body[-1][1]) > 1:
-                for image in (index for title in titles if (index := _find(header, [title])) is not None):
-                    if locator.count(_column(body[:HEAD_ROWS], image)):
-                        return header, body, image
-    return None
-
-
-def _by_content(path: Path, parses: list[Rows], locator: Locator, image_column: str | None) -> Parse:
-    """The image column is the one that names the most images."""
-
-    def best(rows: Rows) -> tuple[int, int, int]:
-        head = rows[:HEAD_ROWS]
-        width = max((len(cells) for _, cells in head), default=0)
-        indices = [int(image_column) - 1] if image_column and image_column.isdigit() else range(width)
-        return max(
-            ((locator.count(_column(head, index)), min(width, 2), -index) for index in indices), default=(0, 0, 0)
-        )
-
-    (found, _, image), rows = max(((best(rows), rows) for rows in parses), key=lambda pair: pair[0][:2])
-    if not found and image_column:
-        raise UserError(f"{path} has no column {image_column!r} that names images, for --image-column.")
-    if not found:
-        shown = " | ".join(max(parses, key=lambda rows: len(rows[-1][1]) if rows else 0)[-1][1]) if rows else ""
-        raise UserError(
-            f"No column of {path} names an image in or under {locator.root}: no such file for the row {shown[:80]!r}. "
+        raise NamesNoImage(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+    # The right separator is the one that leaves the most images' names in a column of their own.
+    spaced, tried = _split_at_spaces(text), []
+    for rows in *(_parse(text, separator, path) for separator in ",;\t|"), spaced:
+        width = max((len(cells) for _, cells in rows[:HEAD_ROWS]), default=0)
+        counts = [_count(path, index, _column(rows[:HEAD_ROWS], column)) for column in range(width)]
+        tried += [(count, min(width, 2), rows, column) for column, count in enumerate(counts) if count]
+    if not tried:
+        raise NamesNoImage(
+            f"No column of {path} names an image: no such file for the row {text.strip()[-80:].split(chr(10))[-1]!r}. "
             "Keep the list beside its images, with a header such as `path,label`."
         )
-    image = -image
-    first = next(n for n, cell in enumerate(_column(rows, image)) if _is_file_name(cell) or locator.count([cell]))
+    *_, rows, image = max(tried, key=lambda each: each[:2])
+    first = next(n for n, cell in enumerate(_column(rows, image)) if is_file_name(cell) or _count(path, index, [cell]))
     # Rows whose files are missing can come before the first that is found.
-    while first and any(map(str.isdigit, _column([rows[first - 1]], image)[0])) and _alike(rows, first):
+    while first and _alike(rows, first) and not _has_image_title(rows[first - 1][1]):
+        if not any(map(str.isdigit, rows[first - 1][1][image])):
+            break
         first -= 1
     header = rows[first - 1][1] if first and _alike(rows, first) else None
-    if image_column and not image_column.isdigit():
-        problem = "names no image" if _find(header or [], [image_column]) is not None else "is not there"
-        raise UserError(f"The --image-column {image_column!r} of {path} {problem}.")
-    return header, rows[first:], image
+    is_spaced, rows = rows is spaced, rows[first:]
+    last = len(header) - 1 if header else image + 1
+    if is_spaced and (header or _is_one_name(path, [cells[last:] for _, cells in rows], options)):
+        rows = [(line, [*cells[:last], " ".join(cells[last:])]) for line, cells in rows]
+    table = _table(path, header, rows, image)
+    if options.image_column and table.find(options.image_column) is None:
+        raise NamesNoImage(f"{path} has no --image-column {options.image_column!r}, only {', '.join(table.titles)}.")
+    better = table.find(options.image_column) if options.image_column else _image_column(table, index)
+    return table if better in (None, image) else _table(path, header, rows, better or 0)
 
 
-def _image_column(table: Table, locator: Locator) -> int:
+def _count(source: Path, index: FileIndex, cells: Iterable[str]) -> int:
+    """How many different images the cells name. Paths are tried first, which needs no listing."""
+    distinct = set(filter(None, cells))
+    by_path = sum(bool(at_path(source.parent, cell)) for cell in distinct)
+    return by_path or sum(bool(_candidates(source, index, cell)) for cell in distinct)
+
+
+def _has_image_title(cells: list[str]) -> bool:
+    return any(plain(cell) in PATH_TITLES + ID_TITLES for cell in cells)
+
+
+def _image_column(table: Table, index: FileIndex) -> int:
     """Where images are numbered, any column of numbers seems to name them."""
-    heads = [column[:HEAD_ROWS] for column in table.columns]
-    titles = [plain(title) for title in table.titles]
-    if titles[table.image] in PATH_TITLES and any(map(_is_file_name, heads[table.image])):
-        return table.image
-    counts = {
-        index: locator.count(head)
-        for index, head in enumerate(heads)
-        if not (titles[index] in INDEX_TITLES and is_counter(table.columns[index]))
-    }
-    found = [index for index, count in counts.items() if 2 * count > max(counts.values())]
-    for is_better in (
-        lambda index: not DERIVED & set(words(table.titles[index])),
-        lambda index: any(map(_is_file_name, heads[index])),
-        lambda index: titles[index] in (*PATH_TITLES, "imageid"),
-    ):
+    heads, titles = [column[:HEAD_ROWS] for column in table.columns], list(map(plain, table.titles))
+    possible = (n for n, title in enumerate(titles) if not (title in INDEX_TITLES and is_counter(table.columns[n])))
+    counts = {n: _count(table.path, index, heads[n]) for n in possible}
+    found = [n for n, count in counts.items() if 2 * count > max(counts.values())]
+    for is_better in (lambda n: any(map(is_file_name, heads[n])), lambda n: titles[n] in (*PATH_TITLES, "imageid")):
         found = list(filter(is_better, found)) or found
     if not found:
-        raise UnclearTable(
-            f"Only the row numbers of {table.path} match images. If they are the images' ids, "
-            f"give --image-column {table.image + 1}."
-        )
+        raise NamesNoImage(f"Only the row numbers of {table.path} match images. If they are ids, give --image-column.")
     # Ids differ in more rows than a measurement does.
-    best, *others = sorted(found, key=lambda index: -len(set(table.columns[index])))
+    best, *others = sorted(found, key=lambda n: -len(set(table.columns[n])))
     for other in others:
         rivals = len(set(table.columns[other])) == len(set(table.columns[best])) and counts[other] >= counts[best]
-        if rivals and list(map(locator.candidates, heads[best])) != list(map(locator.candidates, heads[other])):
-            raise UnclearTable(
+        pairs = zip(heads[best], heads[other], strict=True)
+        if rivals and any(table.candidates(one, index) != table.candidates(two, index) for one, two in pairs):
+            raise UserError(
                 f"The columns {table.titles[best]!r} and {table.titles[other]!r} of {table.path} name different "
-                "images. Give --image-column with one of them."
+                "images. Give --image-column with one of them. Pairs of photos and masks can't be trained on yet."
             )
     return best
 
@@ -179,19 +183,19 @@ def _is_one_name(path: Path, rests: list[list[str]], options: DataOptions) -> bo
         return True
     if options.label_columns:
         return False
-    raise UnclearTable(
+    raise UserError(
         f"In {path}, {' '.join(rests[0])!r} could be one class, or a class and a number. "
         "Give --label-separator none for the first, or --label-columns 2 for the second."
     )
 
 
 def _alike(rows: Rows, position: int) -> bool:
-    return len(rows[position - 1][1]) == len(rows[position][1]) and sum(map(bool, rows[position - 1][1])) >= min(
-        2, len(rows[position][1])
-    )
+    """Whether the row above is part of the table, and no title."""
+    above, own = rows[position - 1][1], rows[position][1]
+    return (len(above) == len(own) or _has_image_title(above)) and sum(map(bool, above)) >= min(2, len(own))
 
 
-def _is_file_name(cell: str) -> bool:
+def is_file_name(cell: str) -> bool:
     return Path(cell).suffix.lower() in IMAGE_SUFFIXES
 
 
@@ -201,13 +205,10 @@ def _table(path: Path, header: list[str] | None, rows: Rows, image: int) -> Tabl
     for line, cells in rows:
         if any(cells[len(titles) :]):
             raise UserError(f"Line {line} of {path} has more cells than the first. Quote a cell that has a separator.")
+    without_image = [line for (line, _), cell in zip(rows, _column(rows, image), strict=True) if not cell]
+    rows = [row for row in rows if any(row[1][image : image + 1])]
     columns = [_column(rows, index) for index in range(len(titles))]
-    return Table(path, titles, [line for line, _ in rows], columns, image, header is not None)
-
-
-def _find(header: list[str], titles: "list[str] | tuple[str, ...]") -> int | None:
-    own = [plain(cell) for cell in header]
-    return next((own.index(plain(title)) for title in titles if plain(title) in own), None)
+    return Table(path, titles, [line for line, _ in rows], columns, image, header is not None, without_image)
 
 
 def _column(rows: Rows, index: int) -> list[str]:
@@ -219,7 +220,7 @@ def _parse(text: str, separator: str, path: Path) -> Rows:
     try:
         rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
-        raise UserError(f"Line {reader.line_num} of {path} is not CSV: {error}.") from None
+        raise NamesNoImage(f"Line {reader.line_num} of {path} is not CSV: {error}.") from None
     return [row for row in rows if any(row[1])]
 
 

@@ -1,11 +1,15 @@
 """Find the files under a folder."""
 
+import filecmp
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from keras_resnet.data.class_names import as_text
 from keras_resnet.data.decoding import opened
+from keras_resnet.data.readers.names import mentioned_split
 from keras_resnet.errors import UnreadableImage
 
 SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r"}
@@ -45,3 +49,36 @@ def is_image(path: Path) -> bool:
             return True
     except UnreadableImage:
         return False
+
+
+def start_of(path: Path, size: int = 4096) -> bytes:
+    """Enough to tell what a file is, with the zeros of UTF-16 taken out."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(size).replace(b"\0", b"")
+    return b""
+
+
+def repeated_folders(images: Sequence[Path], root: Path) -> list[Path]:
+    """Folders that repeat the names and bytes of others in the same split, as an archive unpacked twice does."""
+    folders, alike, repeated = defaultdict(list), defaultdict(list), defaultdict(set)
+    for path in images:
+        folders[path.parent].append(path)
+    for folder in sorted(folders, key=lambda folder: (len(folder.parts), folder)):
+        splits = frozenset(filter(None, map(mentioned_split, folder.relative_to(root).parts)))
+        alike[folder.name.casefold(), splits, *(path.name for path in folders[folder])].append(folder)
+    for first, *others in alike.values():
+        for other in others:
+            pairs = zip(folders[first], folders[other], strict=True)
+            if all(a.is_file() and b.is_file() and filecmp.cmp(a, b, shallow=False) for a, b in pairs):
+                # The copy begins where its path parts from the original's.
+                chains = zip([first, *first.parents], [other, *other.parents], strict=False)
+                repeated[next(own for original, own in chains if original.name != own.name)].add(other)
+    return [
+        top
+        for top, copies in sorted(repeated.items())
+        if copies == {folder for folder in folders if folder.is_relative_to(top)}
+        # One folder alone may be the same photos under another class, which is reported as a conflict.
+        and (len(copies) > 1 or len(folders.get(top, ())) > 1)
+    ]

@@ -1,1 +1,1 @@
-"""Boxes as labelling tools write them: Pascal VOC, COCO and YOLO."""
+"""Boxes as labelling tools write them: Pascal VOC, COCO, YOLO, labelme and CSV."""

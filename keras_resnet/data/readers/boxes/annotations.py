@@ -1,64 +1,47 @@
-"""What each format's reader gives, and the limits that they share."""
+"""What the readers of boxes share: limits, and the reading of files and numbers."""
 
+import json
 import math
-from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
-from keras_resnet.data.boxes import MAX_BOXES, PLAIN
+from keras_resnet.console import tracked
+from keras_resnet.data.readers.index import FileIndex, Mention
+from keras_resnet.data.readers.reading import MISSING, Evidence, Reading
 from keras_resnet.data.readers.walking import name_under
 from keras_resnet.errors import UserError
 
 # Of a file about one image, and of one about a whole split. COCO's largest has 470 MB.
 MAX_IMAGE_FILE, MAX_SPLIT_FILE = 5 * 10**6, 10**9
 MAX_NAMES_FILE = 10**6
-MISSING = "its image is missing"
+Record = TypeVar("Record")
 
 
-class Box(NamedTuple):
-    name: str
-    # Left, top, right and bottom, from 0 at the picture's top left edge.
-    corners: tuple[float, ...]
-    mark: int = PLAIN
+def box_reading(kind: str, root: Path, files: Sequence[Path]) -> Reading:
+    where = name_under(root, min(files)) + f" and {len(files) - 1:,} more file{'s' * (len(files) > 2)}" * (
+        len(files) > 1
+    )
+    return Reading(f"{kind} boxes in {where}".strip(), Evidence.BOXES, root, files=set(files))
 
 
-@dataclass(frozen=True)
-class Annotation:
-    image: Path
-    boxes: list[Box]
-    part: str | None
-    # The height and width that the corners refer to, where the file states them.
-    size: tuple[float, float] | None = None
-    # Whether the corners are fractions of the upright picture, not pixels.
-    fractions: bool = False
+def with_images(
+    reading: Reading, index: FileIndex, parse: Callable[[Path], tuple[Record, str]]
+) -> Iterator[tuple[Path, Path, Record]]:
+    """Each of the reading's files, with its image and its content. `parse` also gives the image's name as written.
 
-
-@dataclass
-class Reading:
-    """One format's account of the images under `root`."""
-
-    format: str
-    root: Path
-    # Whether a file says that the folder is a data set of boxes.
-    described: bool = False
-    # The classes that the files list, with or without a box.
-    declared: set[str] = field(default_factory=set)
-    annotations: list[Annotation] = field(default_factory=list)
-    left_out: dict[str, str] = field(default_factory=dict)
-    # The names that each remark applies to.
-    remarks: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-
-    def name(self, path: Path) -> str:
-        return name_under(self.root, path)
-
-    def add(self, annotation: Annotation) -> None:
-        if len(annotation.boxes) > MAX_BOXES:
-            raise UserError(
-                f"{annotation.image} has {len(annotation.boxes):,} boxes. The limit is {MAX_BOXES} an image: "
-                "cut it into tiles, or take it out."
-            )
-        self.annotations.append(annotation)
+    Files are renamed more often than the name inside them is mended, so their own name counts first.
+    """
+    files = sorted(reading.files)
+    taken = set(namesakes := index.beside(files))
+    for path, image in tracked("Reading boxes", zip(files, namesakes, strict=True), len(files), "file"):
+        record, written = parse(path)
+        if image is None and (named := index.find([Mention(written, path, index.part(path))])[0]) not in taken:
+            image = named
+        if image:
+            yield path, image, record
+        else:
+            reading.left_out[reading.name(path)] = MISSING
 
 
 def content(path: Path, limit: int) -> bytes:
@@ -77,15 +60,27 @@ def lines_of(path: Path, limit: int) -> list[str]:
         raise UserError(f"{path} is not UTF-8 text. Save it as that.") from None
 
 
-def start_of(path: Path, size: int = 4096) -> bytes:
-    """Enough to tell what a file is, with the zeros of UTF-16 taken out."""
-    if not path.is_file():
-        return b""
+def json_of(path: Path) -> Any:
     try:
-        with path.open("rb") as file:
-            return file.read(size).replace(b"\0", b"")
-    except OSError:
-        return b""
+        return json.loads(content(path, MAX_SPLIT_FILE))
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON: {error}.") from None
+
+
+def enclosing(points: Sequence[float]) -> tuple[float, ...]:
+    """The box around an outline, which is x, y, x, y and so on."""
+    return min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2])
+
+
+def rotated(corners: Sequence[float], degrees: float) -> tuple[float, ...]:
+    """The box around one that was turned about its centre."""
+    if not degrees % 180:
+        return tuple(corners)
+    left, top, right, bottom = corners
+    cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+    x, y, across, down = (left + right) / 2, (top + bottom) / 2, (right - left) / 2, (bottom - top) / 2
+    across, down = across * cos + down * sin, across * sin + down * cos
+    return x - across, y - down, x + across, y + down
 
 
 def number(value: Any, where: str) -> float:

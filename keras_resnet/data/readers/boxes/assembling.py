@@ -1,34 +1,34 @@
 """Annotations of any format as a data set, with whatever had to be mended or left out named."""
 
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from keras_resnet.config.data import DataOptions
-from keras_resnet.data.boxes import Boxes
-from keras_resnet.data.class_names import as_text, match_name
+from keras_resnet.data.boxes import MAX_BOXES, Boxes
 from keras_resnet.data.dataset import PARTS, Dataset
 from keras_resnet.data.labels import as_labels
-from keras_resnet.data.readers.boxes.annotations import Annotation, Box, Reading
 from keras_resnet.data.readers.boxes.fitting import SLACK, Fit, fitted
-from keras_resnet.data.readers.boxes.pictures import Pictures, plain
-from keras_resnet.data.readers.groups import grouped_by_folders
-from keras_resnet.data.readers.photos import ImageEntry, from_listing
+from keras_resnet.data.readers.label_cells import spellings
+from keras_resnet.data.readers.names import folded
+from keras_resnet.data.readers.photos import photo_dataset
+from keras_resnet.data.readers.reading import Box, Entry, Reading
 from keras_resnet.errors import UserError
 
 EXAMPLES = 3
 
 
-def assembled(reading: Reading, pictures: Pictures, source: str, options: DataOptions, notes: list[str]) -> Dataset:
+def box_dataset(reading: Reading, images: Sequence[Path], source: Path, options: DataOptions) -> Dataset:
     annotations = _one_for_each_image(reading)
     if not annotations:
         example = "".join(f" For example, {name}: {why}." for name, why in list(reading.left_out.items())[:1])
-        raise UserError(f"The {reading.format} annotations in {source} match none of its images.{example}")
-    _name_unannotated(reading, pictures)
-    notes = [*notes, f"The labels are boxes, in {reading.format} format."]
-    entries = [ImageEntry(each.image, name, (), each.part) for (_, name), each in annotations.items()]
-    data = from_listing(grouped_by_folders(entries, reading.root, options, notes), source, reading.left_out, ())
+        raise UserError(f"The {reading.what} match none of its images.{example}")
+    # Nobody may have looked at the other images, so they can't count as background.
+    annotated = {entry.path for entry in reading.entries}
+    reading.entries = [*annotations.values(), *(Entry(path, None) for path in images if path not in annotated)]
+    data = photo_dataset(reading, source, options)
 
     # The sizes follow the entries, which are in the order of the splits.
     keys = [(part, name) for part, split in data.splits.items() for name in split.names]
@@ -36,13 +36,14 @@ def assembled(reading: Reading, pictures: Pictures, source: str, options: DataOp
     fits = zip(keys, fitted([annotations[key] for key in keys], list(sizes.values())), strict=True)
     placed = {key: _on_picture(annotations[key], fit, sizes[key], reading) for key, fit in fits}
     kept = {key: boxes for key, boxes in placed.items() if boxes is not None}
-    spelling = _spellings([box.name for boxes in kept.values() for box in boxes], notes)
+    spelling = spellings(sorted(box.name for boxes in kept.values() for box in boxes))
+    notes = [f"The class {name!r} is read as {own!r}." for name, own in spelling.items() if name != own]
     if not (class_names := tuple(sorted(set(spelling.values())))):
         reasons = [*_sentences(reading), *(f"{name}: {why}." for name, why in reading.left_out.items())]
         raise UserError(" ".join([f"{source} has no usable box.", *reasons[:1]]))
     position = {written: class_names.index(name) for written, name in spelling.items()}
-    written = reading.declared | {box.name for each in annotations.values() for box in each.boxes}
-    if lost := sorted(name for name in written if not match_name(name, class_names)):
+    written, used = {*reading.declared, *(b.name for e in reading.entries for b in e.boxes)}, set(map(folded, spelling))
+    if lost := sorted(name for name in written if folded(name) not in used):
         reading.remarks["Classes without a usable box are left out"] += map(repr, lost)
 
     splits = {}
@@ -55,42 +56,32 @@ def assembled(reading: Reading, pictures: Pictures, source: str, options: DataOp
         class_names=class_names,
         task="detect",
         sizes=np.array([sizes[key] for key in kept]),
-        notes=(*notes, *_sentences(reading)),
+        notes=(*data.notes, *notes, *_sentences(reading)),
     )
 
 
-def _one_for_each_image(reading: Reading) -> dict[tuple[str, str], Annotation]:
+def _one_for_each_image(reading: Reading) -> dict[tuple[str, str], Entry]:
     """By split and name, in that order."""
-    found: dict[tuple[str, str], Annotation] = {}
-    placed = {each.image for each in reading.annotations if each.part}
+    found: dict[tuple[str, str], Entry] = {}
+    placed = {each.path for each in reading.entries if each.part}
     # A file of all images may lie beside those of the splits.
-    for each in (each for each in reading.annotations if each.part or each.image not in placed):
-        first = found.setdefault((each.part or "train", reading.name(each.image)), each)
-        if sorted(first.boxes) != sorted(each.boxes):
+    for each in (each for each in reading.entries if each.part or each.path not in placed):
+        name, boxes = reading.name(each.path), tuple(dict.fromkeys(each.boxes))
+        if len(boxes) < len(each.boxes):
+            reading.remarks["Boxes that are written twice count once"].append(name)
+        if len(boxes) > MAX_BOXES:
             raise UserError(
-                f"Two {reading.format} annotations give {each.image} different boxes. Keep one of them"
-                + ", or give one file as DATA" * (reading.format == "COCO")
-                + "."
+                f"{each.path} has {len(boxes):,} boxes. The limit is {MAX_BOXES} an image: "
+                "cut it into tiles, or take it out."
             )
+        if set(found.setdefault((each.part or "train", name), replace(each, boxes=boxes)).boxes) != set(boxes):
+            raise UserError(f"The {reading.what} give {name} two sets of boxes. Keep one, or give its file as DATA.")
     return dict(sorted(found.items(), key=lambda item: (PARTS.index(item[0][0]), item[0][1])))
 
 
-def _name_unannotated(reading: Reading, pictures: Pictures) -> None:
-    """Nobody may have looked at these, so they can't count as background. A folder of them goes under its own name."""
-    used = {each.image for each in reading.annotations}
-    folders = {path.parent for path in used} | {reading.root}
-    rest = [path for path in pictures.images if path not in used and reading.name(path) not in reading.left_out]
-    counts = Counter(path.parent for path in rest)
-    for path in rest:
-        if path.parent in folders or counts[path.parent] == 1:
-            reading.left_out[reading.name(path)] = "has no annotation"
-        else:
-            reading.left_out[f"{reading.name(path.parent)}/"] = f"{counts[path.parent]} images without annotations"
-
-
-def _on_picture(annotation: Annotation, fit: Fit, size: tuple[int, int], reading: Reading) -> list[Box] | None:
+def _on_picture(annotation: Entry, fit: Fit, size: tuple[int, int], reading: Reading) -> list[Box] | None:
     """The boxes in pixels, inside the picture. None where the image is left out."""
-    name = reading.name(annotation.image)
+    name = reading.name(annotation.path)
     corners, remark = fit
     if corners is None:
         reading.left_out[name] = str(remark)
@@ -116,18 +107,6 @@ def _on_picture(annotation: Annotation, fit: Fit, size: tuple[int, int], reading
 
 def _has_area(corners: list[float]) -> bool:
     return corners[2] > corners[0] and corners[3] > corners[1]
-
-
-def _spellings(names: list[str], notes: list[str]) -> dict[str, str]:
-    """Names that differ only in case are one class, under the commonest, unless they are single letters."""
-    usual: dict[str, str] = {}
-    counts = Counter(names)
-    spelling = {
-        name: usual.setdefault(plain(name) if len(as_text(name)) > 1 else as_text(name), as_text(name))
-        for name in sorted(counts, key=lambda name: (-counts[name], name))
-    }
-    notes += [f"The class {name!r} is read as {own!r}." for name, own in spelling.items() if as_text(name) != own]
-    return spelling
 
 
 def _as_boxes(boxes: list[Box], position: dict[str, int], size: tuple[int, int]) -> Boxes:

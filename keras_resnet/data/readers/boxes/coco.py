@@ -1,28 +1,26 @@
 """COCO: one JSON file for all images, or one for each split."""
 
-import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from keras_resnet.config.data import DataOptions
 from keras_resnet.data.boxes import CROWD, DIFFICULT, PLAIN
 from keras_resnet.data.class_names import as_text
 from keras_resnet.data.readers.boxes.annotations import (
-    MAX_SPLIT_FILE,
-    MISSING,
-    Annotation,
-    Box,
-    Reading,
-    content,
+    box_reading,
+    enclosing,
     is_set,
+    json_of,
     number,
-    start_of,
+    rotated,
     stated_size,
 )
-from keras_resnet.data.readers.boxes.pictures import Pictures, parts_by_name
-from keras_resnet.data.readers.walking import files_under
+from keras_resnet.data.readers.index import FileIndex, Mention, parts_by_name
+from keras_resnet.data.readers.reading import MISSING, Box, Entry, Reading
+from keras_resnet.data.readers.walking import files_under, start_of
 from keras_resnet.errors import UserError
 
 # COCO's own download has these beside `instances_*.json`.
@@ -30,16 +28,17 @@ OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_")
 Document = dict[str, list[dict[str, Any]]]
 
 
-def read_coco(pictures: Pictures, others: list[Path]) -> Reading | None:
-    reading, has_boxes = Reading("COCO", pictures.root), False
-    parts = parts_by_name(path for path in others if path.suffix.lower() == ".json")
-    for path, document in _documents(others):
-        if any("bbox" in each or "segmentation" in each for each in document["annotations"]):
-            _add_file(reading, pictures, path, document, pictures.part(path) or parts[path])
-            has_boxes = True
-        else:
-            reading.remarks["Files without any box are ignored"].append(reading.name(path))
-    return reading if has_boxes else None
+def read_coco(index: FileIndex, files: list[Path], options: DataOptions) -> Reading | None:
+    documents = dict(_documents(files))
+    boxed = [p for p, own in documents.items() if any({"bbox", "segmentation"} & set(a) for a in own["annotations"])]
+    if not boxed:
+        return None
+    reading, parts = box_reading("COCO", index.root, boxed), parts_by_name(boxed)
+    for path in boxed:
+        _add_file(reading, index, path, documents[path], index.part(path) or parts[path])
+    # COCO's lists of test images and its files for other tasks are accounted for.
+    reading.files.update(documents, (path for path in files if path.name.startswith(OTHER_TASKS)))
+    return reading
 
 
 def coco_ids(path: str | Path) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -72,10 +71,7 @@ def _documents(files: Iterable[Path]) -> Iterator[tuple[Path, Document]]:
     if any(path.name.startswith("instances_") for path in candidates):
         candidates = [path for path in candidates if not path.name.startswith(OTHER_TASKS)]
     for path in candidates:
-        try:
-            found = json.loads(content(path, MAX_SPLIT_FILE))
-        except (ValueError, RecursionError) as error:
-            raise UserError(f"{path} is not valid JSON: {error}.") from None
+        found = json_of(path)
         if isinstance(found, dict) and "images" in found and ("annotations" in found or "categories" in found):
             document = {key: found.get(key) or [] for key in ("images", "annotations", "categories")}
             for key, rows in document.items():
@@ -88,30 +84,28 @@ def _may_be_coco(path: Path) -> bool:
     return bool(re.search(rb'"(images|annotations|categories)"\s*:\s*\[', start_of(path, 2**16)))
 
 
-def _add_file(reading: Reading, pictures: Pictures, path: Path, document: Document, part: str | None) -> None:
+def _add_file(reading: Reading, index: FileIndex, path: Path, document: Document, part: str | None) -> None:
     names = {key: _name(each, path) for key, each in _by_id(document, "categories", path).items()}
-    reading.declared.update(names.values())
+    reading.declared += names.values()
     images, boxes = _by_id(document, "images", path), defaultdict(list)
-    for index, each in enumerate(document["annotations"]):
-        where = f"annotation {each.get('id', index + 1)} in {path}"
+    only_crowds = all(is_set(each.get("iscrowd")) for each in document["annotations"])
+    for position, each in enumerate(document["annotations"], 1):
+        where = f"annotation {each.get('id', position)} in {path}"
         if (name := names.get(_key(each.get("category_id")))) is None:
             raise UserError(f"The category_id {each.get('category_id')!r} of {where} is not among its `categories`.")
-        boxes[_key(each.get("image_id"))].append(Box(name, _corners(each, where), _mark(each)))
+        boxes[_key(each.get("image_id"))].append(Box(name, _corners(each, where), _mark(each, only_crowds)))
     if all(0 < max(box.corners) <= 1 for own in boxes.values() for box in own):
         raise UserError(f"The boxes in {path} look like fractions of the picture. COCO's are in pixels.")
     for key in sorted(boxes.keys() - images.keys()):
         reading.left_out[f"image_id {key} in {reading.name(path)}"] = "has boxes, but is not among the `images`"
 
-    found = {key: pictures.find(_file_name(each, path), path, part) for key, each in images.items()}
-    # Where a file's images lie in its split's folder, a namesake in another split's is not the missing one.
-    at_home = part and 2 * sum(bool(image and pictures.part(image) == part) for image in found.values()) >= len(found)
-    for key, image in found.items():
-        each = images[key]
-        if image is None or (at_home and pictures.part(image) not in (part, None)):
+    found = index.find([Mention(_file_name(each, path), path, part) for each in images.values()])
+    for (key, each), image in zip(images.items(), found, strict=True):
+        if image is None:
             reading.left_out[f"{_file_name(each, path)} in {reading.name(path)}"] = MISSING
         else:
             size = stated_size(each.get("height"), each.get("width"))
-            reading.add(Annotation(image, boxes[key], part or pictures.part(image), size))
+            reading.entries.append(Entry(image, part=part or index.part(image), boxes=tuple(boxes[key]), size=size))
 
 
 def _by_id(document: Document, kind: str, path: Path) -> dict[str, dict[str, Any]]:
@@ -147,15 +141,21 @@ def _corners(annotation: dict[str, Any], where: str) -> tuple[float, ...]:
     bbox, outlines = annotation.get("bbox"), annotation.get("segmentation")
     if isinstance(bbox, list) and len(bbox) == 4:
         left, top, width, height = (number(value, f"Each value in the bbox of {where}") for value in bbox)
-        return left, top, left + width, top + height
+        # CVAT gives the box as it was before it was turned.
+        attributes = annotation.get("attributes")
+        degrees = attributes.get("rotation") if isinstance(attributes, dict) else annotation.get("rotation")
+        return rotated((left, top, left + width, top + height), number(degrees or 0, f"The rotation of {where}"))
     if not bbox and isinstance(outlines, list) and all(isinstance(each, list) for each in outlines):
         points = [number(value, f"Each value in the outline of {where}") for each in outlines for value in each]
         if len(points) > 1:
-            return min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2])
+            return enclosing(points)
     raise UserError(f"The bbox of {where} should be [left, top, width, height], and is {repr(bbox)[:60]}.")
 
 
-def _mark(annotation: dict[str, Any]) -> int:
+def _mark(annotation: dict[str, Any], only_crowds: bool) -> int:
+    # CVAT, whose files have `attributes`, sets `iscrowd` on every mask. So does any tool that sets it on all of them.
+    is_one_mask = isinstance(annotation.get("segmentation"), dict) and (only_crowds or "attributes" in annotation)
+    if is_set(annotation.get("iscrowd")) and not is_one_mask:
+        return CROWD
     # Converters from VOC keep its difficult mark under one of these names.
-    difficult = is_set(annotation.get("ignore")) or is_set(annotation.get("difficult"))
-    return CROWD if is_set(annotation.get("iscrowd")) else DIFFICULT if difficult else PLAIN
+    return DIFFICULT if is_set(annotation.get("ignore")) or is_set(annotation.get("difficult")) else PLAIN

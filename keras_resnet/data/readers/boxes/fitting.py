@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from keras_resnet.data.decoding import opened, stored_orientation
-from keras_resnet.data.readers.boxes.annotations import Annotation
+from keras_resnet.data.readers.reading import Entry
 
 Size = tuple[int, int]
 # The corners in the upright picture's pixels, or None where they can't be known, and a remark on how.
@@ -28,7 +28,7 @@ SLACK = 1
 TELLING_SHARE = 0.1
 
 
-def fitted(annotations: Sequence[Annotation], sizes: Sequence[Size]) -> list[Fit]:
+def fitted(annotations: Sequence[Entry], sizes: Sequence[Size]) -> list[Fit]:
     """One tool wrote them all, so the images that show what it did settle those that don't."""
     pairs = list(zip(annotations, sizes, strict=True))
     total = Counter((each.size, size) for each, size in pairs if each.boxes)
@@ -46,7 +46,7 @@ def fitted(annotations: Sequence[Annotation], sizes: Sequence[Size]) -> list[Fit
     ]
 
 
-def _fit(annotation: Annotation, size: Size, orientation: int, *, is_wrong: bool, ignores_exif: bool) -> Fit:
+def _fit(annotation: Entry, size: Size, orientation: int, *, is_wrong: bool, ignores_exif: bool) -> Fit:
     corners, whole, stated = _corners(annotation), np.tile(size[::-1], 2), annotation.size
     if not len(corners):
         return corners, None
@@ -69,17 +69,17 @@ def _fit(annotation: Annotation, size: Size, orientation: int, *, is_wrong: bool
     return corners * whole if annotation.fractions else corners, remark
 
 
-def _corners(annotation: Annotation) -> np.ndarray:
+def _corners(annotation: Entry) -> np.ndarray:
     return np.array([box.corners for box in annotation.boxes], float).reshape(-1, 4)
 
 
-def _orientation(annotation: Annotation) -> int:
-    with opened(annotation.image) as image:
+def _orientation(annotation: Entry) -> int:
+    with opened(annotation.path) as image:
         orientation = stored_orientation(image)
     return orientation if orientation in TURNED and annotation.boxes else 1
 
 
-def _fits_only_the_picture(annotation: Annotation, size: Size) -> bool:
+def _fits_only_the_picture(annotation: Entry, size: Size) -> bool:
     if annotation.size in (None, size) or not annotation.boxes:
         return False
     reach = _corners(annotation)[:, :1:-1].max(0) - SLACK

@@ -5,21 +5,21 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from keras_resnet.config.data import DataOptions
 from keras_resnet.data.readers.boxes.annotations import (
     MAX_IMAGE_FILE,
     MAX_NAMES_FILE,
     MAX_SPLIT_FILE,
-    MISSING,
-    Annotation,
-    Box,
-    Reading,
+    box_reading,
+    enclosing,
     lines_of,
     number,
-    start_of,
 )
-from keras_resnet.data.readers.boxes.pictures import Pictures, parts_by_name, plain, stem_of
 from keras_resnet.data.readers.boxes.yolo_yaml import Description, find_description
-from keras_resnet.data.readers.walking import IMAGE_SUFFIXES
+from keras_resnet.data.readers.index import FileIndex, Mention, parts_by_name
+from keras_resnet.data.readers.names import folded
+from keras_resnet.data.readers.reading import MISSING, Box, Entry, Reading
+from keras_resnet.data.readers.walking import IMAGE_SUFFIXES, start_of
 from keras_resnet.errors import UserError
 
 ROW = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*\d+(\.0*)?([ \t,]+-?[\d.]+(e[-+]?\d+)?){4}", re.IGNORECASE)
@@ -30,57 +30,63 @@ MAX_FRACTION = 2
 Members = list[tuple[Path, str | None]]
 
 
-def read_yolo(pictures: Pictures, others: list[Path]) -> Reading | None:
-    texts = [path for path in others if path.suffix.lower() == ".txt"]
-    labels = _label_files(pictures, texts)
+def read_yolo(index: FileIndex, files: list[Path], options: DataOptions, *, chosen: bool = False) -> Reading | None:
+    """`chosen` says that the YAML file is DATA, so that the user has asked for its images alone."""
+    texts = [path for path in files if path.suffix.lower() == ".txt"]
+    labels = _label_files(index, texts)
     if not any(ROW.match(start_of(path)) for path in labels.values()):
         return None
-    description = find_description(others, pictures.root)
-    reading = Reading("YOLO", pictures.root, described=description is not None)
-    used = set(labels.values())
-    rest = [path for path in texts if path not in used]
+    description, used = find_description(files), set(labels.values())
+    reading, rest = box_reading("YOLO", index.root, list(used)), [path for path in texts if path not in used]
     if description and description.entries:
-        members = _described_members(description, pictures, rest, reading)
+        members = _described_members(description, index, rest, reading)
     else:
-        members = _listed_members(pictures, rest, reading)
+        members = _listed_members(index, rest, reading)
+    # A split that nothing lists still counts, by its folder.
+    listed, parts = {image for image, _ in members}, {part for _, part in members}
+    unlisted = [(image, index.part(image)) for image in index.files if image not in listed]
+    members += [(image, part) for image, part in unlisted if (part or "train") not in parts]
+    folders, listed = {image.parent for image, _ in members}, {image for image, _ in members}
+    for image in (image for image in labels if image not in listed):
+        if description and image.parent not in folders and not chosen:
+            raise UserError(
+                f"{image.parent} has labelled images that {description.file} leaves out. "
+                "Add the folder there, or give that file as DATA to go without them."
+            )
+        reading.left_out[reading.name(image)] = "in no split"
 
-    namer = _Namer(description, [path for path in others if path not in used], reading)
+    namer = _Namer(description, [path for path in files if path not in used], reading)
     labelled = {image.parent for image in labels}
     for image, part in members:
         if image in labels:
             boxes = _boxes(labels[image], namer, bool(description and description.has_keypoints))
-            reading.add(Annotation(image, boxes, part, fractions=True))
+            reading.entries.append(Entry(image, part=part, boxes=tuple(boxes), fractions=True))
         # A folder without any label file has not been labelled, unless it is named for that.
-        elif image.parent in labelled or re.search("background|negative", plain(image.parent.name)):
-            reading.add(Annotation(image, [], part, fractions=True))
+        elif image.parent in labelled or re.search("background|negative", folded(image.parent.name)):
+            reading.entries.append(Entry(image, part=part, fractions=True))
             reading.remarks["Images without a label file count as background"].append(reading.name(image))
-    chosen = {image for image, _ in members}
-    reading.left_out |= {reading.name(image): "in no split" for image in labels if image not in chosen}
     reading.left_out |= {reading.name(path): MISSING for path in rest if ROW.match(start_of(path))}
     return reading
 
 
-def _label_files(pictures: Pictures, texts: list[Path]) -> dict[Path, Path]:
+def _label_files(index: FileIndex, texts: list[Path]) -> dict[Path, Path]:
     """A label file lies where the image's last `images` folder is `labels`, or beside it, or else has its name."""
-    by_place = {(plain(str(path.parent)), stem_of(path.stem)): path for path in texts}
+    by_place = {(folded(str(path.parent)), folded(path.stem)): path for path in texts}
     found = {}
-    for image in pictures.images if texts else ():
-        folder = plain(str(image.parent))
+    for image in index.files if texts else ():
+        folder, stem = folded(str(image.parent)), folded(image.stem)
         twin = "/labels/".join(f"{folder}/".rsplit("/images/", 1))[:-1]
-        if path := by_place.get((twin, stem_of(image.name))) or by_place.get((folder, stem_of(image.name))):
+        if path := by_place.get((twin, stem)) or by_place.get((folder, stem)):
             found[image] = path
-    for path in sorted(set(texts) - set(found.values())):
-        if pictures.named(path.stem) and (not (start := start_of(path).strip()) or ROW.match(start)):
-            match = pictures.find(path.stem, path, pictures.part(path))
-            if match and match not in found:
-                found[match] = path
-    return found
+    rest = sorted(set(texts) - set(found.values()))
+    rest = [path for path in rest if not (start := start_of(path).strip()) or ROW.match(start)]
+    return {image: path for path, image in zip(rest, index.beside(rest), strict=True) if image} | found
 
 
-def _described_members(description: Description, pictures: Pictures, texts: list[Path], reading: Reading) -> Members:
+def _described_members(description: Description, index: FileIndex, texts: list[Path], reading: Reading) -> Members:
     inside = defaultdict(list)
-    for image in pictures.images:
-        for folder in image.parents[: len(image.parts) - len(pictures.root.parts)]:
+    for image in index.files:
+        for folder in image.parents[: len(image.parts) - len(index.root.parts)]:
             inside[folder].append(image)
     splits: dict[str, list[Path]] = defaultdict(list)
     absent = []
@@ -88,10 +94,10 @@ def _described_members(description: Description, pictures: Pictures, texts: list
         if (place := _place(description, entry, [*inside, *texts])) is None:
             absent.append(f"{part}: {entry}")
         else:
-            splits[part] += inside.get(place) or _listed(place, pictures, reading)
+            splits[part] += inside.get(place) or _listed(place, index, reading)
     if absent and "train" not in splits and (not splits or absent[0].startswith("train")):
         raise UserError(
-            f"{description.file} has `{absent[0]}`, and there are no such images in {pictures.root}. "
+            f"{description.file} has `{absent[0]}`, and there are no such images in {index.root}. "
             "Mend the path. One that leads elsewhere is followed only if the YAML file itself is DATA."
         )
     if absent:
@@ -108,22 +114,19 @@ def _place(description: Description, entry: str, places: list[Path]) -> Path | N
     """The folder or list that an entry means, among those of the data."""
     if found := next((path for path in description.as_written(entry) if path in places), None):
         return found
-    names = {path: tuple(map(plain, path.parts)) for path in places}
+    names = {path: tuple(map(folded, path.parts)) for path in places}
     for ending in description.endings(entry):
-        beside = tuple(map(plain, (*description.file.parent.parts, *ending)))
+        beside = tuple(map(folded, (*description.file.parent.parts, *ending)))
         alike = [path for path, own in names.items() if own[-len(ending) :] == beside[-len(ending) :]]
         if len(alike := [path for path in alike if names[path] == beside] or alike) == 1:
             return alike[0]
     return None
 
 
-def _listed_members(pictures: Pictures, texts: list[Path], reading: Reading) -> Members:
-    """Without a YAML file, Darknet's `train.txt` and its like give the splits, or else the folders do."""
+def _listed_members(index: FileIndex, texts: list[Path], reading: Reading) -> Members:
+    """Without a YAML file, Darknet's `train.txt` and its like give the splits."""
     lists = {path: part for path, part in parts_by_name(texts).items() if part and _lists_images(path)}
-    members: Members = [(image, part) for path, part in lists.items() for image in _listed(path, pictures, reading)]
-    listed = {image for image, _ in members}
-    rest = [(image, pictures.part(image)) for image in pictures.images if image not in listed]
-    return members + [(image, part) for image, part in rest if (part or "train") not in lists.values()]
+    return [(image, part) for path, part in lists.items() for image in _listed(path, index, reading)]
 
 
 def _lists_images(path: Path) -> bool:
@@ -131,14 +134,13 @@ def _lists_images(path: Path) -> bool:
     return any(Path(line.strip()).suffix.lower() in IMAGE_SUFFIXES for line in first)
 
 
-def _listed(path: Path, pictures: Pictures, reading: Reading) -> list[Path]:
-    found = []
-    for line in filter(None, lines_of(path, MAX_SPLIT_FILE)):
-        if image := pictures.find(line, path):
-            found.append(image)
-        else:
-            reading.left_out[f"{line} in {reading.name(path)}"] = MISSING
-    return found
+def _listed(path: Path, index: FileIndex, reading: Reading) -> list[Path]:
+    lines = list(filter(None, lines_of(path, MAX_SPLIT_FILE)))
+    found = index.find([Mention(line, path) for line in lines])
+    reading.files.add(path)
+    missing = (line for line, image in zip(lines, found, strict=True) if not image)
+    reading.left_out |= {f"{line} in {reading.name(path)}": MISSING for line in missing}
+    return list(filter(None, found))
 
 
 class _Namer:
@@ -146,7 +148,7 @@ class _Namer:
 
     def __init__(self, description: Description | None, files: list[Path], reading: Reading) -> None:
         self.description, self.reading = description, reading
-        self.lists = [path for path in files if plain(path.name) in NAMES_FILES or path.suffix.lower() == ".names"]
+        self.lists = [path for path in files if folded(path.name) in NAMES_FILES or path.suffix.lower() == ".names"]
         self._by_folder: dict[Path, tuple[Path | None, dict[int, str]]] = {}
 
     def name(self, written: str, path: Path, where: str) -> str:
@@ -170,24 +172,24 @@ class _Namer:
         if not names:
             remark = "With no names in a YAML file or classes.txt, classes are called by their numbers"
             self.reading.remarks[remark].append(self.reading.name(folder / "*.txt"))
-        self.reading.declared.update(names.values())
+        self.reading.declared += names.values()
         return source, names
 
 
 def _boxes(path: Path, namer: _Namer, has_keypoints: bool) -> list[Box]:
     """A row is the class, then the centre's x and y, the width and the height, or else the points of an outline."""
     boxes = []
-    for index, line in enumerate(lines_of(path, MAX_IMAGE_FILE), 1):
+    for count, line in enumerate(lines_of(path, MAX_IMAGE_FILE), 1):
         if not line or line.startswith("#"):
             continue
-        (label, *cells), where = re.split(r",?\s+|,(?!\S*\s)", line), f"line {index} of {path}"
+        (label, *cells), where = re.split(r",?\s+|,(?!\S*\s)", line), f"line {count} of {path}"
         values = [number(cell, f"Each value in {where}") for cell in cells]
         # A fifth value is a prediction's confidence, or a track's number.
         if len(values) in (4, 5) or (has_keypoints and len(values) > 4):
             x, y, width, height = values = values[:4]
-            corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+            corners: tuple[float, ...] = x - width / 2, y - height / 2, x + width / 2, y + height / 2
         elif len(values) >= 6 and len(values) % 2 == 0:
-            corners = min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
+            corners = enclosing(values)
         else:
             raise UserError(f"There are {len(values) + 1} values in {where}. A box is: class x y width height.")
         if max(values) > MAX_FRACTION:

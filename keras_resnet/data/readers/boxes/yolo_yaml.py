@@ -9,8 +9,9 @@ from typing import Any
 
 import yaml
 
-from keras_resnet.data.readers.boxes.annotations import MAX_NAMES_FILE, content, start_of
+from keras_resnet.data.readers.boxes.annotations import MAX_NAMES_FILE, content
 from keras_resnet.data.readers.names import mentioned_split
+from keras_resnet.data.readers.walking import start_of
 from keras_resnet.errors import UserError
 
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -40,16 +41,32 @@ class Description:
         last = max((n for n, name in enumerate(parts) if n >= len(parts) - 2 and mentioned_split(name)), default=None)
         return (tuple(parts[start:]) for start in range(len(parts) if last is None else last + 1))
 
+    def folders(self) -> list[Path]:
+        """Those with the images and their labels, for a file that is DATA. Its paths may then lead elsewhere."""
+        home, found = self.file.parent, set()
+        for _, entry in self.entries:
+            written = self.as_written(entry)
+            # A copy of a set still has the original's `path`, so what lies beside the file comes first.
+            near = [path for path in written if path.is_relative_to(home)]
+            near += [home.joinpath(*ending) for ending in self.endings(entry)]
+            if place := next(filter(os.path.exists, [*near, *written]), None):
+                above = (each.parent for each in [place, *place.parents][:3] if each.name.lower() == "images")
+                found.add(home if place in near else next(above, place if place.is_dir() else place.parent))
+        return sorted(folder for folder in found if not found.intersection(folder.parents)) or [home]
 
-def find_description(files: list[Path], root: Path) -> Description | None:
-    """The one nearest to the top. A training run's own YAML files name no classes."""
-    candidates = [path for path in files if path.suffix.lower() in YAML_SUFFIXES]
-    found = [each for path in candidates if (each := read_description(path))]
-    ranks = [(not each.entries, len(each.file.parts), each.file.stem != "data") for each in found]
-    best = [each for each, rank in zip(found, ranks, strict=True) if rank == min(ranks)]
-    if len({(each.file.parent, str(each.names), each.entries) for each in best}) > 1:
-        raise UserError(f"{best[0].file} and {best[1].file} both describe YOLO data in {root}. Give one as DATA.")
-    return best[0] if best else None
+
+def find_description(files: list[Path]) -> Description | None:
+    """Two downloads each number their classes from 0, so one file never speaks for the other's labels."""
+    found = [each for path in files if path.suffix.lower() in YAML_SUFFIXES and (each := read_description(path))]
+    found.sort(key=lambda each: (not each.entries, len(each.file.parts), each.file.stem != "data"))
+    for other in found[1:]:
+        first = found[0]
+        is_variant = other.file.parent == first.file.parent and (
+            first.file.stem == "data" or other.entries == first.entries
+        )
+        if (other.names and other.names != first.names) or (other.entries and not is_variant):
+            raise UserError(f"{first.file} and {other.file} each describe a set of YOLO data. Give one as DATA.")
+    return found[0] if found else None
 
 
 def read_description(path: Path) -> Description | None:
