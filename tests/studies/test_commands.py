@@ -101,3 +101,14 @@ def test_pruning_meets_its_limit_and_leaves_an_ordinary_run(digits_run, tmp_path
     assert sum(run.record.settings.architecture.stages) == 3 and run.metrics["parameters"] <= limit
     assert (run.folder / "split.json").read_text() == (digits_run.folder / "split.json").read_text()
     assert kr.evaluate(kr.export(run, tmp_path / "served"), "digits")["top1"] == run.metrics["test_top1"] > 0.93
+
+
+def test_pruning_discards_fine_tuning_that_does_harm(digits_run, tmp_path, monkeypatch):
+    from keras_resnet.studies import prune
+
+    usual = prune._recovery_recipe
+    monkeypatch.setattr(prune, "_recovery_recipe", lambda *given: usual(*given).replace(learning_rate=3, steps=2))
+    run = kr.prune(digits_run, tmp_path / "run", max_params=digits_run.metrics["parameters"] - 1, epochs=1)
+    before = 1 - json.loads((run.folder / "pruning.json").read_text())["steps"][-1]["val_error"]
+    assert run.metrics["val_top1"] == pytest.approx(before)
+    assert "were discarded" in (run.folder / "report.html").read_text()

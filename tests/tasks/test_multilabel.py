@@ -138,3 +138,14 @@ def test_fine_tuning_from_one_class_an_image(digits_run, tmp_path):
 def test_a_model_of_one_class_an_image_refuses_such_data(digits_run):
     with pytest.raises(kr.UserError, match="several labels an image"):
         kr.evaluate(digits_run, squares(9, 0))
+
+
+def test_unsure_cells_are_not_learnt_as_absent(tmp_path):
+    (images, marks), (new, truth) = squares(200, 0), squares(40, 1)
+    # Most red squares are marked as unsure, so reading -1 as "absent" would teach that they aren't red.
+    cells = np.where(marks & (np.arange(3) == 0) & (np.arange(200) % 3 > 0)[:, None], -1, marks.astype(int))
+    run = kr.train((images, cells), tmp_path / "run", **SETTINGS)
+    assert kr.load(run).predict(new)[truth[:, 0], 0].mean() > 0.7
+    assert run.metrics["val_map"] > 0.95 and run.metrics["val"]["classes"][0]["unsure"] > 0
+    with pytest.raises(kr.UserError, match="fingerprint"):
+        kr.train((images, np.maximum(cells, 0)), run.folder, **SETTINGS)
