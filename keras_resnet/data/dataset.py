@@ -14,7 +14,7 @@ from keras_resnet.config.stored import DataRecord
 from keras_resnet.data.boxes import Boxes
 from keras_resnet.data.copies import SIGNATURE, TrainingImages
 from keras_resnet.data.decoding import ImageSource, load_pixels
-from keras_resnet.data.labels import as_labels
+from keras_resnet.data.labels import PartlyKnown, as_labels
 
 PARTS = ("train", "val", "test")
 # Pictures count as elongated where a crop would lose this much of more than this share of them.
@@ -180,7 +180,7 @@ class Dataset:
         for part, split in self.splits.items():
             for name, labels, *rest in zip(split.names, split.labels, split.groups, split.digests, strict=True):
                 key = name.rpartition("[")[0] if name.endswith("]") else name
-                places: list[Any] = [labels] if isinstance(labels, Boxes) else []
+                places: list[Any] = [labels] if isinstance(labels, Boxes | PartlyKnown) else []
                 files.setdefault(key, []).append((part, *(self.class_names[n] for n in labels), *places, *rest))
         return {name: digest(ascii(facts).encode())[:12] for name, facts in files.items()}
 
@@ -189,7 +189,7 @@ class Dataset:
         content = [
             (
                 part,
-                [row[0] if isinstance(row, tuple) and len(row) == 1 else row for row in split.labels],
+                [row[0] if type(row) is tuple and len(row) == 1 else row for row in split.labels],
                 split.digests.tolist(),
             )
             for part, split in sorted(self.splits.items())

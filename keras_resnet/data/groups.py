@@ -21,8 +21,6 @@ MOST = 0.75
 BY_CHANCE = 0.1
 # A clip that is a whole class is cut into this many stretches, so that only their ends are shared.
 STRETCHES = 7
-# Starts the name of a group that the data itself didn't name.
-FOUND = "#"
 
 
 @dataclass
@@ -156,7 +154,7 @@ class _Joiner:
             if given := {self.split.groups[row] for row in rows} - {""}:
                 names[rows] = JOINED.join(sorted(given))
             elif len(rows) > 1 or group in needed:
-                names[rows] = FOUND + hashlib.sha256(min(self.split.digests[rows]).encode()).hexdigest()[:16]
+                names[rows] = "#" + hashlib.sha256(min(self.split.digests[rows]).encode()).hexdigest()[:16]
         return names
 
     def describe(self) -> list[str]:

@@ -12,7 +12,7 @@ from keras_resnet.console import note, working
 from keras_resnet.data.boxes import Boxes
 from keras_resnet.data.copies import TrainingImages, connected, picture_ids
 from keras_resnet.data.dataset import PARTS, Dataset, Split
-from keras_resnet.data.groups import FOUND, Groups, find_groups, group_links, in_groups_of
+from keras_resnet.data.groups import Groups, find_groups, group_links, in_groups_of
 from keras_resnet.data.labels import classes_in
 from keras_resnet.errors import UserError
 
@@ -218,7 +218,8 @@ def _explain_no_validation(train: Split, inherited: bool, needed: bool) -> None:
         if needed:
             raise UserError(f"{cause} Add new images.")
         note(f"{cause} Add new images to get a validation score.")
-    elif any(group and not group.startswith(FOUND) for group in train.groups):
-        raise UserError(f"No group can be held out for validation without taking a whole class. {NO_GROUPS}")
+    elif any(train.groups):
+        cause = "No group of copies or related images can be held out for validation without taking a whole class."
+        raise UserError(f"{cause} Add images. {NO_GROUPS}")
     else:
         raise UserError("No class has two different images, so none can be held out for validation. Add images.")

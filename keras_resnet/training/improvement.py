@@ -6,7 +6,7 @@ from keras_resnet.console import note
 from keras_resnet.data.labels import balancing_weights, class_counts
 from keras_resnet.tasks import Task
 
-TEMPERATURES = np.geomspace(0.25, 4, 33)
+TEMPERATURES = np.geomspace(1 / 16, 16, 65)
 # A phase is kept if validation loss falls by this many nats.
 LEAST_GAIN = 0.002
 # Its name in the log and the history.
@@ -23,6 +23,15 @@ def calibrated_loss(task: Task, probabilities: np.ndarray, labels: np.ndarray, b
 
 def has_improved(before: float, after: float) -> bool:
     """Also says so."""
-    kept, change = before - after > LEAST_GAIN, f"{DECIDING_LOSS} ({before:.4f} to {after:.4f})"
+    return _announced(before - after > LEAST_GAIN, DECIDING_LOSS, before, after)
+
+
+def has_risen(name: str, before: float, after: float) -> bool:
+    """For a score that decides in place of the loss. Also says so."""
+    return _announced(after > before, name, before, after)
+
+
+def _announced(kept: bool, name: str, before: float, after: float) -> bool:
+    change = f"{name} ({before:.4f} to {after:.4f})"
     note(f"Fine-tuning improved {change}." if kept else f"Fine-tuning did not improve {change}, so it is discarded.")
     return kept

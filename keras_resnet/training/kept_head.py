@@ -55,6 +55,7 @@ class KeptHead:
 
     def ridge_prior(self, features: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """The kernel that a ridge head shrinks towards: the old one, scaled from logits to targets of 0 and 1."""
+        targets = np.maximum(targets, 0)
         # An image of new classes alone says nothing about that scale.
         rows = targets[:, self.new].any(1) | ~targets.any(1)
         prior = np.zeros((len(self.kernel), targets.shape[1]))

@@ -86,7 +86,7 @@ class Probe:
     def fit(self, rows: np.ndarray, penalties: Sequence[float] = PENALTIES) -> RidgeHead:
         """On the images where `rows` is true."""
         targets = self.targets[rows]
-        weights = balancing_weights(targets, targets.sum(0)) if self.balanced else np.ones(len(targets))
+        weights = balancing_weights(targets) if self.balanced else np.ones(len(targets))
         return fit_ridge(
             self.task,
             self.features[rows],

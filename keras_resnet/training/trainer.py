@@ -20,7 +20,7 @@ from keras_resnet.runtime.devices import Devices, find_devices
 from keras_resnet.training import checkpoint
 from keras_resnet.training.fitting import fit_phase
 from keras_resnet.training.history import HistoryLog
-from keras_resnet.training.improvement import DECIDING_LOSS, calibrated_loss, has_improved
+from keras_resnet.training.improvement import DECIDING_LOSS, calibrated_loss, has_improved, has_risen
 from keras_resnet.training.job import Job
 from keras_resnet.training.probe import Probe
 from keras_resnet.training.suspects import held_out_logits
@@ -56,8 +56,8 @@ class Trainer:
         self.probe: Probe | None = None
         # The head's out-of-fold score, and the number of images behind it.
         self._head_score = 0.0, 0
-        # The weights that did best on validation so far, and their loss.
-        self._best: tuple[list[np.ndarray], float] | None = None
+        # The weights that did best on validation so far, and their deciding figures.
+        self._best: tuple[list[np.ndarray], dict[str, float]] | None = None
 
     def train(self, stop: int | None = None) -> float:
         """Run the recipe, or pause its one phase at step `stop`. Give the seconds that training has taken."""
@@ -66,6 +66,8 @@ class Trainer:
             if phase.must_improve and (reason := self._reason_to_skip(phase)):
                 note(reason + (" No epoch ran, so the callbacks were not called." if self.job.callbacks else ""))
                 break
+            if phase.must_improve:
+                self._announce_best()
             first_row = len(self.log.rows)
             seconds += self._fit_head(phase) if phase.method == "probe" else self._fit_layers(phase, stop)
             if phase.must_improve:
@@ -97,8 +99,8 @@ class Trainer:
             return {}
         probabilities = self.predict("val") if probabilities is None else probabilities
         metrics = self.task.epoch_metrics(probabilities, self.task.targets((images or self.splits["val"]).labels))
-        # Once there is a head to beat, each epoch shows the figure that will decide.
-        deciding = {DECIDING_LOSS: self._calibrated_loss(probabilities)[0]} if self._best else {}
+        # Once there is a model to beat, each epoch shows the figures that will decide.
+        deciding = self._deciding(probabilities) if self._best else {}
         return {f"val_{name}": value for name, value in metrics.items()} | deciding
 
     def _fit_head(self, phase: Phase) -> float:
@@ -127,7 +129,7 @@ class Trainer:
         row = task.epoch_metrics(fitted[rows], targets) | self.validation_metrics(validation, self.scored.get("val"))
         self.log.add({"step": 0, "phase": phase.name, "kept": True, **row}, "Head")
         if "val" in self.splits:
-            self._best = self.model.get_weights(), self._calibrated_loss(validation[: len(self.splits["val"])])[0]
+            self._best = self.model.get_weights(), self._deciding(validation[: len(self.splits["val"])])
         return time.monotonic() - started
 
     def _reason_to_skip(self, phase: Phase) -> str | None:
@@ -150,23 +152,35 @@ class Trainer:
             self.model.get_layer(LOGITS).set_weights([soft.kernel, soft.bias])
             self.probe = None
             note(f"Fine-tuning: {plan.recipe.describe()}")
-            if self._best:
-                self.log.mark(0, **{DECIDING_LOSS: self._best[1]})
-                note(
-                    f"To beat, on the {len(self.splits['val'])} validation images: {DECIDING_LOSS} {self._best[1]:.4f}"
-                )
         return fit_phase(self, phase, Loader(self.splits["train"], self.task.targets, plan, *share), stop)
+
+    def _announce_best(self) -> None:
+        self._best = self._best or (self.model.get_weights(), self._deciding(self.predict("val")))
+        self.log.mark(max(0, len(self.log.rows) - 1), **self._best[1])
+        figures = ", ".join(f"{name} {value:.4f}" for name, value in self._best[1].items())
+        note(f"To beat, on the {len(self.splits['val'])} validation images: {figures}")
 
     def _keep_if_better(self, phase: Phase, first_row: int) -> None:
         assert self._best
-        before, (after, temperature) = self._best[1], self._calibrated_loss(self.predict("val"))
-        kept = has_improved(before, after)
+        probabilities, score = self.predict("val"), f"val_{self.job.metric}"
+        before, after = self._best[1], self._deciding(probabilities)
+        if phase.judged_by_metric and before[score] != after[score]:
+            kept = has_risen(score, before[score], after[score])
+        else:
+            kept = has_improved(before[DECIDING_LOSS], after[DECIDING_LOSS])
         self.log.mark(first_row, phase=phase.name, kept=kept)
         if kept:
             # The head's weights come last, and take the temperature in.
-            *body, kernel, bias = self.model.get_weights()
+            (*body, kernel, bias), temperature = self.model.get_weights(), self._calibrated_loss(probabilities)[1]
             self._best = [*body, kernel / temperature, bias / temperature], after
             self.scored, self.out_of_fold = dict(self.splits), None
+
+    def _deciding(self, probabilities: np.ndarray) -> dict[str, float]:
+        """The figures on the validation split by which a phase is kept, under their names in the log."""
+        figures, metric = {DECIDING_LOSS: self._calibrated_loss(probabilities)[0]}, self.job.metric
+        if any(phase.judged_by_metric for phase in self.job.plan.recipe.phases):
+            figures[f"val_{metric}"] = self.task.measure(probabilities, self.targets("val"), metric)
+        return figures
 
     def _calibrated_loss(self, probabilities: np.ndarray) -> tuple[float, float]:
         labels, balanced = self.splits["val"].labels, self.job.plan.recipe.balance_classes

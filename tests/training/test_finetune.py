@@ -109,3 +109,11 @@ def test_quick_predictions_have_float32s_classes(digits_run, monkeypatch):
     loaded, images = kr.load(digits_run), open_data("digits").splits["test"]
     quick, exact = predict_quickly(loaded, images), loaded.predict(images)
     assert (quick.argmax(1) == exact.argmax(1)).all() and 0 < np.abs(quick - exact).max() < 0.05
+
+
+@pytest.mark.parametrize(("metric", "name"), [(None, "val_calibrated_loss"), ("top1", "val_top1")])
+def test_the_figures_that_decide_on_fine_tuning_are_in_the_log_and_history(weak_parent, tmp_path, capsys, metric, name):
+    run = kr.train("digits", tmp_path, weights=weak_parent, train_images=300, metric=metric, **TUNING)
+    history, log = read_history(run.folder), capsys.readouterr().err
+    before, after = (f"{history[row][name]:.4f}" for row in (0, -1))
+    assert f"{name} ({before} to {after})" in log and f"{name} {before}" in log and f"{name} {after}" in log
