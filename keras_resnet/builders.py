@@ -18,6 +18,7 @@ from keras_resnet.models.backbone import Stages
 from keras_resnet.models.guards import kernel_sample
 from keras_resnet.models.heads import dense_head, pooling_head
 from keras_resnet.models.layers import DirectConv2D
+from keras_resnet.models.names import NORMALISE
 from keras_resnet.models.network import any_size, build
 from keras_resnet.runtime.precision import builder_precision, policy_scope
 from keras_resnet.runtime.private import runs_eagerly
@@ -112,7 +113,7 @@ def ResNet(
         if not own_classifier:
             record = record.with_new_classifier(interface, pretrained=loaded is not None)
         elif of_data:
-            record = record.replace(preprocessing=of_data.preprocessing)
+            record = record.fitted_to(of_data).replace(thresholds=record.thresholds)
     elif not own_classifier:
         record = record.without_classifier()
     if record.class_names and classifier_activation == "softmax":
@@ -133,6 +134,7 @@ def ResNet(
     )
     # Only our own layers: those that made `input_tensor` belong to the user.
     own = model if input_tensor is None else keras.Model(input_tensor, model.output)
+    own.get_layer(NORMALISE).names_are_given = class_names is not None and not of_data
     if loaded:
         loaded.load_into(own, head=own_classifier)
     if weights is NOT_GIVEN and runs_eagerly():
@@ -250,10 +252,14 @@ def Detector(
     options = NetworkOptions.of({"stages" if isinstance(depth, list | tuple) else "depth": depth, **variant})
     loaded = weights_for(weights, options, Detect.better_weights) if _is_pretrained(weights) else None
     record = loaded.record if loaded else _new_record(options, preprocessing.shape)
-    interface = ModelInterface(task=Detect.name, class_names=tuple(map(str, class_names)), preprocessing=preprocessing)
+    interface = (interface or ModelInterface(task=Detect.name, preprocessing=preprocessing)).replace(
+        class_names=tuple(map(str, class_names)), preprocessing=preprocessing
+    )
     same = (record.task, record.class_names) == (interface.task, interface.class_names)
     record = (
-        record.replace(preprocessing=preprocessing) if same else record.with_new_classifier(interface, pretrained=False)
+        record.fitted_to(interface).replace(thresholds=record.thresholds)
+        if same
+        else record.with_new_classifier(interface, pretrained=False)
     )
     model = build(record, task_of(record).head(record), precision=builder_precision(precision), name=name, watched=True)
     if loaded:

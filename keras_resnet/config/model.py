@@ -6,6 +6,8 @@ from typing import Any
 from keras_resnet.config.architecture import Architecture
 from keras_resnet.config.preprocessing import Normalisation, Preprocessing
 from keras_resnet.config.record import Record
+from keras_resnet.config.sketch import Sketch, joined
+from keras_resnet.errors import UserError
 
 
 def transfer_head(architecture: Architecture) -> dict[str, Any]:
@@ -22,6 +24,8 @@ class ModelInterface(Record):
     # The least score at which each class is predicted, for tasks that use one.
     thresholds: tuple[float, ...] | None = None
     preprocessing: Preprocessing
+    # The images that it and its ancestors were fitted on, as far as known, so that `evaluate` can leave them out.
+    trained_on: tuple[Sketch, ...] = ()
 
     @property
     def interface(self) -> "ModelInterface":
@@ -42,26 +46,58 @@ class ModelRecord(ModelInterface):
     fitted_layer: str | None = None
 
     def with_new_classifier(self, interface: ModelInterface, *, pretrained: bool) -> "ModelRecord":
-        return self.without_classifier().replace(
-            **dict(interface), **(transfer_head(self.architecture) if pretrained else {})
-        )
+        head = transfer_head(self.architecture) if pretrained else {}
+        return self.without_classifier().fitted_to(interface).replace(**head)
 
     def without_classifier(self) -> "ModelRecord":
         return self.replace(
-            task="classify", class_names=(), thresholds=None, head_stages=1, head_sqrt=False, fitted_layer=None
+            task="classify",
+            class_names=(),
+            thresholds=None,
+            head_stages=1,
+            head_sqrt=False,
+            fitted_layer=None,
+            trained_on=tuple(each for each in self.trained_on if not each.head_only),
         )
+
+    def fitted_to(self, data: ModelInterface) -> "ModelRecord":
+        return self.replace(**dict(data) | {"trained_on": joined(self.trained_on, data.trained_on)})
+
+
+class _ClassName(str):
+    """Brings its data's interface into any list that it is copied to."""
+
+    interface: ModelInterface
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        # A pickle of the names must open without this package.
+        return str, (str(self),)
+
+    def __deepcopy__(self, memo: object) -> "_ClassName":
+        return self
 
 
 class ClassNames(list[str]):
-    """A data set's class names. They also tell a builder the data's task and preprocessing."""
+    """A data set's class names. They also tell a builder the data's task and preprocessing, and so does a copy."""
 
     def __init__(self, interface: ModelInterface) -> None:
-        super().__init__(interface.class_names)
+        names = [_ClassName(name) for name in interface.class_names]
+        for name in names:
+            name.interface = interface
+        super().__init__(names)
         self.interface = interface
 
     @staticmethod
     def interface_of(names: Sequence[str] | None) -> ModelInterface | None:
-        """None for a plain list, and for one that was sorted or changed, which no longer fits the data's labels."""
-        return (
-            names.interface if isinstance(names, ClassNames) and tuple(names) == names.interface.class_names else None
-        )
+        """None for other names than a data set's."""
+        if names is None or not len(names):
+            return None
+        interface = getattr(names, "interface", None) or getattr(next(iter(names)), "interface", None)
+        if not interface or sorted(map(str, names)) != sorted(interface.class_names):
+            return None
+        if tuple(names) != interface.class_names:
+            raise UserError(
+                "These class names are in another order than the data's labels, so outputs would get the wrong "
+                "names. Give data.class_names as they are."
+            )
+        return interface

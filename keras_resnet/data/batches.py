@@ -7,6 +7,7 @@ import keras
 import numpy as np
 
 from keras_resnet.config.model import ClassNames
+from keras_resnet.config.sketch import Sketch
 from keras_resnet.data.dataset import Dataset, Split
 from keras_resnet.data.loader import Loader
 from keras_resnet.data.parallel import THREADS
@@ -24,6 +25,11 @@ class Batches(keras.utils.PyDataset):
         super().__init__(workers=max(2, THREADS))
         self.class_names, self.originals, self.cache = class_names, originals, cache
 
+    @property
+    def trained_on(self) -> tuple[Sketch, ...]:
+        """What a model that is fitted on these batches records of them."""
+        return (Sketch.of_images(self.originals.splits["train"].digests),)
+
 
 class TrainingBatches(Batches):
     """The loader's batches, shuffled and augmented anew for each epoch."""
@@ -32,6 +38,10 @@ class TrainingBatches(Batches):
         """`finish` gives the loader's targets the form that the user's loss takes."""
         super().__init__(*shared)
         self.loader, self.finish, self.epoch = loader, finish, 0
+
+    @property
+    def trained_on(self) -> tuple[Sketch, ...]:
+        return self.class_names.interface.trained_on
 
     def __len__(self) -> int:
         return self.loader.recipe.steps_per_epoch

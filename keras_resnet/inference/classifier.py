@@ -28,7 +28,7 @@ from keras_resnet.errors import UnreadableImage, UserError
 from keras_resnet.inference.familiarity import Familiarity
 from keras_resnet.inference.inputs import OneOrMore, file_of, listed
 from keras_resnet.inference.precision import Network, beside_float32, in_float32, use_bfloat16
-from keras_resnet.inference.predict import answer
+from keras_resnet.inference.predict import NOT_FINITE, answer, is_finite
 from keras_resnet.models.heads import FEATURES
 from keras_resnet.runs import Run
 from keras_resnet.runtime.gpus import find_gpus
@@ -124,6 +124,8 @@ class Classifier(ABC):
             return self.view(pixels)
 
         for index, row in enumerate(self._rows(each(view, range(len(items))), len(items), flagged)):
+            if flagged and not isinstance(row, UnreadableImage) and not is_finite(row):
+                row = UnreadableImage(NOT_FINITE)
             yield row if isinstance(row, UnreadableImage) else self.finish(row, sizes.pop(index))
 
     def _rows(self, views: Iterable[Any], count: int, flagged: bool = False) -> Iterator[np.ndarray | UnreadableImage]:
@@ -144,20 +146,23 @@ class Classifier(ABC):
             yield from (view if isinstance(view, UnreadableImage) else next(rows) for view in batch)
 
     @overload
-    def predict(self, images: Images, *, labels: Literal[False] = False, **_: Any) -> np.ndarray: ...
+    def predict(self, images: Images, *, labels: Literal[False] = False, verbose: int = 1) -> np.ndarray: ...
     @overload
-    def predict(self, images: Images, *, labels: Literal[True], top: int = 5, **_: Any) -> list[Prediction]: ...
-    def predict(self, images: Images, *, labels: bool = False, top: int = 5, **_: Any) -> np.ndarray | list[Prediction]:
+    def predict(self, images: Images, *, labels: Literal[True], top: int = 5, verbose: int = 1) -> list[Prediction]: ...
+    def predict(
+        self, images: Images, *, labels: bool = False, top: int = 5, verbose: int = 1
+    ) -> np.ndarray | list[Prediction]:
         """Probabilities of shape (N, classes) for pixels from 0 to 255, PIL images, files, folders or `data.val`.
 
         With `labels`, each image's line of `keras-resnet predict --json`: its "file", "labels" and "scores".
         Without it, a detector gives each image's `Boxes`, also those under its threshold.
+        `verbose=0` hides the progress bar, as in Keras.
         """
         if top < 1:
             raise UserError(f"top must be 1 or more, not {top}.")
-        return self.predict_all(images, "Predicting", top if labels else None)
+        return self.predict_all(images, "Predicting" if verbose else None, top if labels else None)
 
-    def predict_all(self, images: Images, title: str, top: int | None = None) -> Any:
+    def predict_all(self, images: Images, title: str | None, top: int | None = None) -> Any:
         """`predict` under a progress bar with this title. With `top`, it gives labels."""
         (items, read), labels = self._readable(images), top is not None
         indices, rows = range(len(items)), list[Any]()
@@ -167,7 +172,7 @@ class Classifier(ABC):
         else:
             stream = self.stream(read, indices, flagged=labels)
         names = items.names if isinstance(items, Split) else items
-        for index, row in enumerate(tracked(title, stream, len(indices))):
+        for index, row in enumerate(tracked(title, stream, len(indices)) if title else stream):
             if isinstance(row, UnreadableImage):
                 raise UnreadableImage(f"{names[index]}: {row}")
             rows.append(row if top is None else answer(file_of(names[index]), self.task, row, top)[0])

@@ -11,7 +11,7 @@ from keras_resnet.config.data import DataOptions
 from keras_resnet.config.stored import Precision
 from keras_resnet.console import note, progress
 from keras_resnet.data.class_names import model_labels
-from keras_resnet.data.copies import SIGNATURE, has_copy_in, read_signed
+from keras_resnet.data.copies import SIGNATURE, read_signed
 from keras_resnet.data.dataset import Dataset, Split
 from keras_resnet.data.decoded import signed
 from keras_resnet.data.decoding import ImageSource
@@ -21,7 +21,8 @@ from keras_resnet.inference.classifier import Classifier
 from keras_resnet.inference.load import ModelLike, load
 from keras_resnet.inference.multi_view import MultiScale, TenCrops
 from keras_resnet.inference.own_model import with_classes_of
-from keras_resnet.inference.run_data import training_images
+from keras_resnet.inference.predict import NOT_FINITE, is_finite
+from keras_resnet.inference.unseen import OnlyTrainingImages, to_score, trained_on
 from keras_resnet.left_out import describe_left_out
 from keras_resnet.runs import Run
 from keras_resnet.runtime.seeds import own_random_state
@@ -39,6 +40,8 @@ def evaluate(
     **options: Unpack[DataArguments],
 ) -> dict[str, Any]:
     """Score the test split, else the validation split, else all images. Several models are averaged.
+
+    Images that a model was fitted on are left out, and counted under "fitted_left_out".
 
     `precision` is as for `load`.
     `options` say how DATA is read, as for `train`: `label_columns`, `image_column`, `class_level` and so on.
@@ -67,16 +70,18 @@ def evaluate(
 
     summed, usable = dict[int, Any](), np.ones(len(split), bool)
     left_out = dict(dataset.left_out)
-    trained, signatures = _training_signatures(runs), np.zeros(len(split), SIGNATURE)
+    signatures = np.zeros(len(split), SIGNATURE)
     in_memory = isinstance(split.store, np.ndarray)
     with progress("Evaluating", len(split) * len(classifiers)) as bar:
         for classifier in classifiers:
             order = classifier.task.columns_of(names)
-            signs = trained is not None and not in_memory and classifier is classifiers[0]
+            signs = any(runs) and not in_memory and classifier is classifiers[0]
             read = partial(_signing, split, signatures, classifier) if signs else split.source
             for index, row in enumerate(classifier.stream(read, range(len(split)))):
                 if isinstance(row, UnreadableImage):
                     usable[index], left_out[split.names[index]] = False, str(row)
+                elif not is_finite(row):
+                    raise UserError(f"{split.names[index]}: {NOT_FINITE}.")
                 else:
                     # An ensemble's members may list their classes in other orders.
                     summed[index] = row if classifier is classifiers[0] else summed.get(index, 0) + row[order]
@@ -85,13 +90,30 @@ def evaluate(
         note(line)
     if not usable.any():
         raise UserError(f"No image of {dataset.source} could be decoded.")
-    answers = task.collect([summed[index] for index in np.flatnonzero(usable).tolist()])
-    result = task.score(answers / len(classifiers) if classifiers[1:] else answers, targets[usable])
-    result |= {"task": task.name, "split": part, "left_out": left_out}
-    trained_on = None
-    if trained is not None:
-        trained_on = int(has_copy_in((signed(split).signatures if in_memory else signatures)[usable], trained).sum())
-    return result | {"trained_on": trained_on, "models": len(classifiers), "ensemble": len(classifiers) > 1}
+    if any(runs) and in_memory:
+        signatures = signed(split).signatures
+    trained = [trained_on(each, split.take(usable), signatures[usable]) for each in classifiers]
+    result = {"task": task.name, "left_out": left_out, "models": len(classifiers), "ensemble": len(classifiers) > 1}
+    try:
+        scored = to_score(trained, int(usable.sum()), data, dataset.source)
+    except OnlyTrainingImages:
+        if len(runs) > 1 or crops == 10 or multi_scale or not (scores := _out_of_fold(runs[0], dataset)):
+            raise
+        return scores | result | {"split": "val", "out_of_fold": True, "trained_on": 0, "fitted_left_out": 0}
+    rows = np.flatnonzero(usable)[scored]
+    answers = task.collect([summed[index] for index in rows.tolist()])
+    scores = task.score(answers / len(classifiers) if classifiers[1:] else answers, targets[rows])
+    known = [each[scored] for each in trained if each is not None]
+    count = int(np.any(known, axis=0).sum()) if len(known) == len(trained) else None
+    return scores | result | {"split": part, "trained_on": count, "fitted_left_out": int((~scored).sum())}
+
+
+def _out_of_fold(run: Run | None, dataset: Dataset) -> dict[str, Any] | None:
+    """A head that was fitted on all of this very data has scored each image without that image's help."""
+    if not run or not run.metrics.get("out_of_fold"):
+        return None
+    same = dataset.with_recorded_split(run.split).record().fingerprint == run.record.data.fingerprint
+    return run.metrics["val"] if same else None
 
 
 def _signing(split: Split, signatures: np.ndarray, classifier: Classifier, index: int) -> ImageSource:
@@ -99,14 +121,6 @@ def _signing(split: Split, signatures: np.ndarray, classifier: Classifier, index
     source = split.source(index)
     pixels, signatures[index] = read_signed(source)
     return pixels if classifier.preprocessing.jpeg_dct == "accurate" else source
-
-
-def _training_signatures(runs: Sequence[Run | None]) -> np.ndarray | None:
-    """Of the images that any of the models trained on. None where that can't be known."""
-    known = [training_images(run) for run in runs if run]
-    if len(known) < len(runs) or any(each.names for each in known):
-        return None
-    return np.concatenate([each.signatures for each in known])
 
 
 def scored_split(dataset: Dataset) -> tuple[str, Split]:

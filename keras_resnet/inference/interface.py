@@ -6,12 +6,13 @@ import keras
 
 from keras_resnet.config.model import ClassNames, ModelInterface
 from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.config.sketch import joined
 from keras_resnet.console import note
 from keras_resnet.data.synthetic import synthetic_views
 from keras_resnet.errors import UserError
 from keras_resnet.models.guards import DIVIDED, check_input_scale
 from keras_resnet.models.layers import DirectConv2D, RecordedRescaling
-from keras_resnet.models.record import classifier_record
+from keras_resnet.models.record import classifier_record, records_in
 from keras_resnet.runtime.private import all_layers
 from keras_resnet.tasks import task_of
 
@@ -42,7 +43,8 @@ def own_interface(
             "To change them, pass `class_names` to kr.load or kr.export."
         )
     interface = record.interface if record else ModelInterface(preprocessing=preprocessing)
-    return changed(interface, class_names, dict(preprocessing))
+    trained_on = joined(interface.trained_on, *(each.trained_on for each in records_in(model)))
+    return changed(interface.replace(trained_on=trained_on), class_names, dict(preprocessing))
 
 
 def check_habits(model: keras.Model, preprocessing: Preprocessing) -> None:

@@ -9,6 +9,7 @@ import keras
 
 from keras_resnet.models.layers import FusedBatchNormalization
 from keras_resnet.models.names import FINAL_NORM, NORMALISE, stage_name
+from keras_resnet.runtime.private import heed_next_trainable
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class Stages:
         frozen = {layer for stage in self._stages[:first] for layer in stage.layers}
         for layer in self._layers():
             layer.trainable = layer not in frozen
+        heed_next_trainable(self.model)
 
     def freeze_batch_norm(self, frozen: bool = True) -> None:
         # A detector's head is new, and has no statistics yet that could be kept.

@@ -12,6 +12,7 @@ from keras import ops
 from keras_resnet.config.model import ModelRecord
 from keras_resnet.errors import UserError
 from keras_resnet.models.guards import FROZEN, EpochHook, PixelWatch, kernel_sample
+from keras_resnet.runtime.private import running_fit
 from keras_resnet.runtime.processor import bfloat16_is_native, single_images_are_slow
 
 register = keras.saving.register_keras_serializable(package="keras_resnet")
@@ -34,6 +35,8 @@ class RecordedRescaling(keras.layers.Rescaling):
         """`watched` is not saved: a file is loaded for the user's own `fit`, whoever wrote it."""
         super().__init__(scale, offset, **kwargs)
         self.record = ModelRecord.model_validate(record)
+        # Whether the user named the classes for this model, and they did not come with its weights.
+        self.names_are_given = False
         self.watch = PixelWatch(self.name, trained_on_divided_pixels) if watched else None
 
     def call(self, inputs: Any) -> Any:
@@ -48,7 +51,13 @@ class RecordedRescaling(keras.layers.Rescaling):
 
     @property
     def metrics(self) -> list[keras.Metric]:
-        return [EpochHook("pixel_range_check", after=self.watch.end_epoch)] if self.watch else []
+        return [EpochHook("pixel_range_check", self._begin_epoch, self.watch.end_epoch)] if self.watch else []
+
+    def _begin_epoch(self) -> None:
+        from keras_resnet.models.own_fit import begin_fit
+
+        if (fit := running_fit()) and fit.begins:
+            begin_fit(self, fit)
 
     def get_config(self) -> dict[str, Any]:
         mark = {"trained_on_divided_pixels": True} if self.watch and self.watch.divided else {}

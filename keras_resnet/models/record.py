@@ -22,8 +22,12 @@ OutputPath = tuple[tuple[keras.Model, ...], keras.Operation]
 
 def record_of(model: keras.Model) -> ModelRecord | None:
     """The record of the network in `model`, at any depth. None if it holds no record, or several that differ."""
-    records = {layer.record for layer in private.all_layers(model) if isinstance(layer, RecordedRescaling)}
-    return records.pop() if len(records) == 1 else None
+    records = records_in(model)
+    return records[0] if len({each.replace(trained_on=()) for each in records}) == 1 else None
+
+
+def records_in(model: keras.Model) -> list[ModelRecord]:
+    return [layer.record for layer in private.all_layers(model) if isinstance(layer, RecordedRescaling)]
 
 
 def set_record(model: keras.Model, record: ModelRecord) -> None:
@@ -42,7 +46,7 @@ def classifier_record(model: keras.Model) -> ModelRecord | None:
     records = [
         record for record, units in found if record and len(record.class_names) == units and not record.fitted_layer
     ]
-    alike = len(records) == len(found) and len({each.interface for each in records}) == 1
+    alike = len(records) == len(found) and len({each.interface.replace(trained_on=()) for each in records}) == 1
     return records[0] if alike else None
 
 
@@ -79,6 +83,14 @@ def heads(model: keras.Model, around: tuple[keras.Model, ...] = ()) -> list[Outp
         else:
             found.append((models, operation))
     return found
+
+
+def final_activation(model: keras.Model) -> str:
+    """The name of what the model's last layer applies, such as "softmax"."""
+    last = model.layers[-1]
+    if isinstance(last, keras.Model):
+        return final_activation(last)
+    return getattr(getattr(last, "activation", type(last)), "__name__", "").lower()
 
 
 def networks_in(model: keras.Model) -> list[keras.Model]:

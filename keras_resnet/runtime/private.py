@@ -1,7 +1,8 @@
 """Every private API of another library that the package uses. tests/runtime/test_private.py checks each."""
 
+import inspect
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 
 def onednn_is_on() -> bool:
@@ -74,6 +75,45 @@ def is_differentiating() -> bool:
     # Under `jax.grad`, the trainable variables are tracers that hold a primal and a tangent.
     scope = get_stateless_scope()
     return scope is not None and any(hasattr(value, "primal") for value in scope.state_mapping.values())
+
+
+class Fit(NamedTuple):
+    model: Any
+    x: Any
+    y: Any
+    validation_data: Any
+    # The list that Keras goes through. One that is appended during a call gets that call too.
+    callbacks: list[Any]
+    # Whether it is in its first epoch, and not in that epoch's validation.
+    begins: bool
+
+
+def running_fit() -> Fit | None:
+    """The `model.fit` from which this was called. Keras tells a layer or a callback nothing of its arguments."""
+    frame, validates = inspect.currentframe(), False
+    while frame := frame and frame.f_back:
+        if frame.f_globals.get("__name__", "").startswith("keras.src.backend."):
+            validates |= frame.f_code.co_name == "evaluate"
+            if frame.f_code.co_name == "fit":
+                own = frame.f_locals
+                begins = not validates and own.get("epoch") == own["initial_epoch"]
+                return Fit(own["self"], own["x"], own["y"], own["validation_data"], own["callbacks"].callbacks, begins)
+    return None
+
+
+def files_behind(batches: Any) -> list[str]:
+    """The files that `image_dataset_from_directory` listed, also behind `map`, `cache` or `prefetch`."""
+    if hasattr(batches, "file_paths"):
+        return list(batches.file_paths)
+    inputs = batches._inputs() if hasattr(batches, "element_spec") and hasattr(batches, "_inputs") else ()
+    return [path for each in inputs for path in files_behind(each)]
+
+
+def heed_next_trainable(model: Any) -> None:
+    """On TensorFlow, Keras skips `model.trainable = True` if the value `is` True, and frozen layers stay frozen."""
+    for each in all_layers(model):
+        if each.trainable and each._layers:
+            each._trainable = 1
 
 
 def loss_tracker(model: Any) -> Any:

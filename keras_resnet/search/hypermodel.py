@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from inspect import signature
 from typing import Any
 
 import keras
@@ -13,8 +14,13 @@ from keras_resnet.config.defaults import PRETRAINED_SEARCH_DEPTHS, SEARCH_DEPTHS
 from keras_resnet.config.search import DIMENSIONS, SearchSettings
 from keras_resnet.errors import UserError
 from keras_resnet.models.pretrained.sources import has_imagenet_weights, open_weights
+from keras_resnet.models.record import final_activation
 from keras_resnet.runtime.loss_scaling import loss_scaled
 from keras_resnet.runtime.precision import choose_runtime, requested_precision
+
+NETWORK = (*NetworkOptions.model_fields, "frozen_batch_norm", "output_stride")
+OPTIMIZER, FIT = ("learning_rate", "weight_decay"), ("batch_size", "epochs")
+APPLIED = (*NETWORK, *OPTIMIZER, *FIT)
 
 
 def default_learning_rate(*, pretrained: bool) -> float:
@@ -24,15 +30,17 @@ def default_learning_rate(*, pretrained: bool) -> float:
 class ResNetHyperModel(keras_tuner.HyperModel):
     """Depth and shortcut, and optionally width, version and Adam's learning rate, as hyperparameters.
 
-    The models take pixels from 0 to 255 and integer or one-hot labels, and report `accuracy`.
+    The models take pixels from 0 to 255 and integer or one-hot labels, and report `accuracy`. With the `class_names`
+    of `kr.dataset`, they need no `input_shape` or `classes`, and several labels an image get their loss.
+    A hyperparameter that the tuner brings is applied if it is in `APPLIED`, and refused otherwise.
     `builder` holds further arguments of `ResNet`, which all trials share. The depths default to 20 and 32,
     with ImageNet weights to 18, 34 and 50, and with other weights to their own.
     """
 
     def __init__(
         self,
-        input_shape: Sequence[int],
-        classes: int,
+        input_shape: Sequence[int] | None = None,
+        classes: int | None = None,
         depths: Sequence[int] | None = None,
         shortcuts: Sequence[str] | None = None,
         *,
@@ -45,6 +53,10 @@ class ResNetHyperModel(keras_tuner.HyperModel):
         **builder: Any,
     ) -> None:
         super().__init__(name=name)
+        if classes is None and builder.get("class_names") is None:
+            raise UserError("Give class_names=data.class_names, or input_shape and classes.")
+        # Now, since a tuner would only log the error of each trial.
+        NetworkOptions.of({key: value for key, value in builder.items() if key not in signature(ResNet).parameters})
         weights = SearchSettings.of({"weights": builder.get("weights")}).starting_weights(photos=False)
         self.pretrained = weights != "none"
         if weights == "none":
@@ -78,21 +90,52 @@ class ResNetHyperModel(keras_tuner.HyperModel):
         self.runtime = choose_runtime(requested_precision(precision), xla)
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
-        values = {name: hp.Choice(name, choices) for name, choices in self.space.items()}
-        rate = values.pop("learning_rate", default_learning_rate(pretrained=self.pretrained))
-        model = ResNet(precision=self.runtime.precision, **values, **self.builder)
-        optimizer = keras.optimizers.Adam(rate)
+        self._refuse_unknown(hp)
+        for name, choices in self.space.items():
+            if name not in hp:
+                hp.Choice(name, choices)
+        model = ResNet(precision=self.runtime.precision, **self.builder | _values(hp, NETWORK))
+        rate = {"learning_rate": default_learning_rate(pretrained=self.pretrained)}
+        optimizer = keras.optimizers.Adam(**rate | _values(hp, OPTIMIZER))
         if self.runtime.precision == "mixed_float16":
             optimizer = loss_scaled(optimizer)
-        self._compile(model, optimizer, "sparse_categorical_crossentropy")
+        several = final_activation(model) == "sigmoid"
+        self._compile(model, optimizer, "binary_crossentropy" if several else "sparse_categorical_crossentropy")
         return model
 
     def fit(self, hp: keras_tuner.HyperParameters, model: keras.Model, *args: Any, **kwargs: Any) -> Any:
         x, y = kwargs.get("x", args[0] if args else None), kwargs.get("y", args[1] if len(args) > 1 else None)
-        shape: Any = getattr(getattr(x, "element_spec", (x, y))[1], "shape", ())
-        if len(shape) == 2 and shape[1] == self.builder["classes"] and model.loss == "sparse_categorical_crossentropy":
+        if y is None and "batch_size" in hp:
+            raise UserError("The hyperparameter 'batch_size' can't change data that is in batches. Give arrays.")
+        if "epochs" in hp and "tuner/epochs" in hp.values:
+            raise UserError("Hyperband chooses each trial's epochs. Leave out the hyperparameter 'epochs'.")
+        # A tuner's own `optimizer` has replaced ours.
+        optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+        for name, value in _values(hp, OPTIMIZER).items() if self._is_stock() else ():
+            setattr(optimizer, name, value)
+        labels = x[0][1] if isinstance(x, keras.utils.PyDataset) else getattr(x, "element_spec", (x, y))[1]
+        shape: Any = getattr(labels, "shape", ())
+        if len(shape) == 2 and shape[1] == model.output_shape[-1] and model.loss == "sparse_categorical_crossentropy":
             self._compile(model, model.optimizer, "categorical_crossentropy")
-        return model.fit(*args, **kwargs)
+        return model.fit(*args, **kwargs | _values(hp, FIT))
+
+    def _is_stock(self) -> bool:
+        """A subclass may apply hyperparameters in its own way."""
+        return (type(self).build, type(self).fit) == (ResNetHyperModel.build, ResNetHyperModel.fit)
+
+    def _refuse_unknown(self, hp: keras_tuner.HyperParameters) -> None:
+        unknown = [each.name for each in hp.space if each.name not in APPLIED and not each.name.startswith("tuner/")]
+        if unknown and self._is_stock():
+            raise UserError(
+                f"ResNetHyperModel can't apply the hyperparameter {unknown[0]!r}. It applies {', '.join(APPLIED)}. "
+                "For others, subclass it."
+            )
 
     def _compile(self, model: keras.Model, optimizer: keras.optimizers.Optimizer, loss: str) -> None:
-        model.compile(optimizer, loss, metrics=["accuracy"], jit_compile=self.runtime.xla)
+        # For rows of 0 and 1, Keras would take "accuracy" to ask for the one highest class.
+        metric = keras.metrics.BinaryAccuracy("accuracy") if loss == "binary_crossentropy" else "accuracy"
+        model.compile(optimizer, loss, metrics=[metric], jit_compile=self.runtime.xla)
+
+
+def _values(hp: keras_tuner.HyperParameters, names: Sequence[str]) -> dict[str, Any]:
+    return {name: hp[name] for name in names if name in hp}

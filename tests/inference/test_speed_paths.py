@@ -76,7 +76,7 @@ def test_evaluate_decodes_each_photo_once(photo_run, photos, monkeypatch):
     for module in copies, decoding:
         monkeypatch.setattr(module, "pixels_of", lambda *given: decoded.append(1) or pixels_of(*given))
     result = kr.evaluate(photo_run, photos / "Train")
-    assert (len(decoded), result["trained_on"]) == (result["count"], len(photo_run.split["train"]))
+    assert (len(decoded), result["count"]) == (36, len(photo_run.split["val"]))
 
 
 @pytest.mark.parametrize("folding_pays", [0, np.inf])

@@ -154,3 +154,27 @@ def test_take_as_evaluated():
     predicted = [truth[0], Boxes.from_pixels([20, 20, 30, 30], [0], (50, 50), scores=2)]
     scored, again = Scored(predicted, truth, 1), Scored([predicted[n] for n in (0, 0, 1)], truth[:1] * 3, 1)
     np.testing.assert_array_equal(scored.precision_on([0, 0, 1]), again.precision)
+
+
+def test_running_fit():
+    model, seen, x = keras.Sequential([keras.layers.Dense(1)]), [], np.ones((2, 1))
+    look = lambda *_: seen.append(private.running_fit())  # noqa: E731
+    callback = keras.callbacks.LambdaCallback(on_epoch_begin=look, on_test_begin=look)
+    model.compile("sgd", "mse")
+    model.fit(x, x, validation_data=(x, x), initial_epoch=1, epochs=3, callbacks=[callback], verbose=0)
+    assert [fit.begins for fit in seen] == [True, False, False, False] and private.running_fit() is None
+    assert seen[0].model is model and seen[0].x is x and seen[0].callbacks[0] is callback
+
+
+def test_files_behind():
+    listed = tf.data.Dataset.range(1)
+    listed.file_paths = ["a.jpg"]
+    assert private.files_behind(listed.map(abs).cache().prefetch(1)) == ["a.jpg"] and not private.files_behind(None)
+
+
+def test_heed_next_trainable():
+    inner = keras.Sequential([keras.layers.Dense(1, trainable=False)])
+    model = keras.Sequential([inner])
+    private.heed_next_trainable(model)
+    model.trainable = True
+    assert inner.layers[0].trainable

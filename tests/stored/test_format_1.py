@@ -24,7 +24,8 @@ def test_finished_folders_open_and_score_the_same(assert_answers, name):
     assert_answers(name, name)
     recorded = json.loads(Path("run/run.json").read_text())["metrics"]["test"]
     result = kr.evaluate(name, "photos")
-    assert (result["top1"], result["count"]) == (recorded["top1"], recorded["count"])
+    # One test photo is a copy of a training photo, which that format did not keep apart.
+    assert (result["top1"], result["count"], result["fitted_left_out"]) == (recorded["top1"], recorded["count"] - 1, 1)
     assert result["loss"] == pytest.approx(recorded["loss"], abs=0.01)
 
 

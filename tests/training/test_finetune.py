@@ -32,7 +32,8 @@ def test_photos_get_a_head_on_imagenet_features_with_no_flags(head_only, photos)
     assert run.metrics["test_top1"] > 0.9 and run.load_model().get_layer("features").output.shape[1] == 3584
     assert changed_layers(plan.weights, run) == {"logits"} and len(read_history(run.folder)) == 1
     assert run.metrics["out_of_fold"] and run.metrics["val"]["count"] == 36
-    assert kr.evaluate(run, photos / "Train")["trained_on"] == 36
+    with pytest.raises(kr.UserError, match="fitted on each of these 36"):
+        kr.evaluate(run, photos / "Train")
 
 
 def test_a_run_that_fits_its_head_anew_validates_on_what_only_the_old_head_saw(head_only, photos, tmp_path):
@@ -43,7 +44,7 @@ def test_a_run_that_fits_its_head_anew_validates_on_what_only_the_old_head_saw(h
 def test_a_validation_split_that_the_user_chose_is_never_fitted_on(digits_run, tmp_path):
     run = kr.train(stripes(), tmp_path, weights=digits_run, val_fraction=0.25)
     assert "out_of_fold" not in run.metrics and run.metrics["val"]["count"] == 24
-    assert kr.evaluate(run, stripes())["trained_on"] == 72
+    assert kr.evaluate(run, stripes())["count"] == 24
 
 
 def test_a_weak_head_is_followed_by_fine_tuning_unasked(weak_parent, tmp_path):

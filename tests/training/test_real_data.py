@@ -73,11 +73,11 @@ def test_no_ancestors_training_photo_is_validated_on_or_scored_unsaid(parent, tm
     trained = {name.replace("/", "/old") for name in parent.split["train"]}
     assert len(child.split["val"]) == 6 and not trained & set(child.split["val"])
 
-    assert kr.evaluate(middle, photos)["trained_on"] == len(trained) == 30
+    assert kr.evaluate(middle, photos)["fitted_left_out"] == len(trained) == 30
     capsys.readouterr()
     assert main(["evaluate", str(parent.folder), str(child.folder), "--data", str(photos), "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
-    assert (result["count"], result["trained_on"], result["models"], result["ensemble"]) == (45, 39, 2, True)
+    assert (result["count"], result["fitted_left_out"], result["models"], result["ensemble"]) == (6, 39, 2, True)
 
 
 def test_a_search_starts_from_a_run_with_its_own_shortcut(tmp_path):

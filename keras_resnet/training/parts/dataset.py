@@ -11,6 +11,7 @@ from keras_resnet.config.arguments import DatasetArguments
 from keras_resnet.config.model import ClassNames
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.config.settings import TrainSettings
+from keras_resnet.config.sketch import Sketch
 from keras_resnet.console import note
 from keras_resnet.data.batches import EvaluationBatches, TrainingBatches
 from keras_resnet.data.dataset import PARTS, Dataset
@@ -18,7 +19,7 @@ from keras_resnet.data.loader import Loader
 from keras_resnet.data.sources import DataLike, open_data
 from keras_resnet.data.store import TemporaryFolder
 from keras_resnet.errors import UserError
-from keras_resnet.models.record import final_dense
+from keras_resnet.models.record import final_activation, final_dense
 from keras_resnet.runtime.seeds import own_random_state
 from keras_resnet.tasks import TASKS
 from keras_resnet.training.job import Job, make_job, weights_for_any_network
@@ -40,6 +41,11 @@ class Splits:
     originals: Dataset = field(repr=False)
     # By the digest of each kernel that `fit_head` fitted on this data, the softer head that fine-tuning starts from.
     soft_heads: dict[str, RidgeHead] = field(default_factory=dict, repr=False)
+
+    @property
+    def task(self) -> str:
+        """The task's name, such as "classify", "multilabel" or "detect"."""
+        return self.job.task.name
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -73,8 +79,7 @@ class Splits:
                 f"The model has {dense.units} outputs, and the data has {len(task.class_names)} classes. "
                 "Build it with class_names=data.class_names."
             )
-        last = getattr(getattr(model.layers[-1], "activation", type(model.layers[-1])), "__name__", "").lower()
-        if last in {"softmax", "sigmoid"} - {task.activation}:
+        if (last := final_activation(model)) in {"softmax", "sigmoid"} - {task.activation}:
             raise UserError(f"The model ends in a {last}, and this data's labels need a {task.activation}.")
 
 
@@ -117,7 +122,12 @@ def dataset(
     def encode(part: str, labels: np.ndarray) -> np.ndarray:
         return finish(task.batch_targets(labels, splits[part].labels))
 
-    names = ClassNames(job.record.interface)
+    held_out = {digest for part in ("val", "test") if part in splits for digest in splits[part].digests}
+    # Images that were left out may be copies of training images, so they count as those.
+    sketch = Sketch.of_images(
+        set(opened.splits["train"].digests) - held_out, splits["val"].digests if "val" in splits else ()
+    )
+    names = ClassNames(job.record.interface.replace(trained_on=(sketch,)))
     originals = opened.with_recorded_split({part: split.names.tolist() for part, split in splits.items()})
     shared = {
         part: (names, replace(originals, splits={"train": split}), cache) for part, split in originals.splits.items()

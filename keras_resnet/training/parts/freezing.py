@@ -5,6 +5,7 @@ import keras
 from keras_resnet.errors import UserError
 from keras_resnet.models.backbone import Stages
 from keras_resnet.models.record import networks_in
+from keras_resnet.runtime.private import heed_next_trainable
 
 
 def freeze(model: keras.Model, up_to: int | str | None = "all", *, batch_norm: bool = True) -> None:
@@ -29,6 +30,7 @@ def freeze(model: keras.Model, up_to: int | str | None = "all", *, batch_norm: b
                 each.trainable = True
         stages.freeze_batch_norm(batch_norm)
         stages.train_from(frozen[up_to])
-        # On TensorFlow, Keras skips `base.trainable = True` if that is its value already, and the layers stay frozen.
+        # So that `base.trainable` says what is so.
         if not network.trainable_weights:
             network.trainable = False
+    heed_next_trainable(model)

@@ -5,6 +5,7 @@ import keras
 from keras_resnet.console import note
 from keras_resnet.data.dataset import digest
 from keras_resnet.errors import UserError
+from keras_resnet.models.names import NORMALISE
 from keras_resnet.models.record import ends_in_own_classifier, final_dense, networks_in, record_of, set_record
 from keras_resnet.runtime.precision import choose_runtime
 from keras_resnet.runtime.seeds import own_random_state
@@ -20,7 +21,8 @@ def fit_head(
     """Fit the model's last Dense layer in place, by ridge regression from one pass over the images.
 
     The network below it is left frozen, since an optimizer's usual learning rate would undo the fit: `kr.freeze`
-    releases stages. The model's record takes the data's classes and preprocessing. `data.val` is not fitted on.
+    releases stages, and `model.trainable = True` all of them.
+    The model's record takes the data's classes and preprocessing. `data.val` is not fitted on.
 
     Args:
         model: from a builder, or your own functional or Sequential model that ends in a Dense layer.
@@ -54,12 +56,10 @@ def fit_head(
     for network in networks_in(model):
         record = record_of(network)
         assert record
-        set_record(network, record.replace(**dict(interface) | {"thresholds": thresholds, "fitted_layer": layer}))
+        set_record(network, record.fitted_to(interface).replace(thresholds=thresholds, fitted_layer=layer))
+        network.get_layer(NORMALISE).names_are_given = False
     note("Head: " + ", ".join(f"{name} {value:.4f}" for name, value in metrics.items()))
     if networks_in(model):
         freeze(model)
-        note(
-            "The layers below the head are now frozen. To release the last stage, call kr.freeze(model, up_to=3), "
-            "and not model.trainable = True."
-        )
+        note("The layers below the head are now frozen. kr.freeze(model, up_to=3) releases the last stage.")
     return metrics

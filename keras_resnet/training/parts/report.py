@@ -16,6 +16,7 @@ from keras_resnet.inference.load import load
 from keras_resnet.models.record import networks_in
 from keras_resnet.runs import is_run
 from keras_resnet.runtime.precision import runtime_of
+from keras_resnet.runtime.private import running_fit
 from keras_resnet.runtime.seeds import own_random_state
 from keras_resnet.training.history import HistoryLog
 from keras_resnet.training.parts.dataset import Splits
@@ -25,7 +26,7 @@ from keras_resnet.training.results import scored_values
 class Report(keras.callbacks.Callback):
     """Write `history.csv` and TensorBoard events after each epoch, and `report.html` when `fit` ends.
 
-    The report scores the model as it is then, so list this after `FineTuning` or `EarlyStopping`. Given to a
+    The report scores the model that `fit` ends with, wherever this stands among the callbacks. Given to a
     second `fit`, the same callback continues its curves. `metrics` has the scores, as a run's has.
 
     Args:
@@ -59,8 +60,14 @@ class Report(keras.callbacks.Callback):
         row = {_plain(name): float(value) for name, value in (logs or {}).items() if np.ndim(value) == 0}
         self._log.add(row | {"step": int(self.model.optimizer.iterations), "seconds": round(self._seconds, 2)})
 
-    @own_random_state()
     def on_train_end(self, logs: Any = None) -> None:
+        if fit := running_fit():
+            fit.callbacks.append(keras.callbacks.LambdaCallback(on_train_end=self._write))
+        else:
+            self._write(logs)
+
+    @own_random_state()
+    def _write(self, logs: Any) -> None:
         from keras_resnet.reports.run_report import write_run_report
 
         assert self._log
