@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import Any
 
-from keras_resnet.cli.evaluate import SPLITS, counted
+from keras_resnet.cli.evaluate import counted, scored_part
 from keras_resnet.cli.options import (
     DATA_HELP,
     MODEL_HELP,
@@ -60,7 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
         columns["on shared classes"] = [f"{each['shared'][metric]:.2%}" for each in models]
     columns["ms an image"] = [f"{each['latency_ms']:.2f}" for each in models]
     columns["against the best"] = [_verdict(each["against_best"], metric) for each in models]
-    say(f"Scored {SPLITS[result['split']]}: {result['count']} images")
+    say(f"Scored {scored_part(result)}: {result['count']} images")
     print_table(list(columns), zip(*columns.values(), strict=True))
     shared = counted({"count": result["shared_count"], "groups": result["shared_groups"]})
     say(f"{task.ranking_note(metric, bool(arguments.metric))} The paired test scores all models on the same {shared}.")
@@ -70,8 +70,6 @@ def run(arguments: argparse.Namespace) -> None:
         if missing := each["missing_classes"]:
             more = f" and {len(missing) - NAMED_CLASSES} more" if missing[NAMED_CLASSES:] else ""
             say(f"{each['model']} lacks {', '.join(missing[:NAMED_CLASSES])}{more}, and is scored on the rest.")
-        if each["trained_on"]:
-            say(f"{each['model']} trained on {each['trained_on']} of these images, so its score is too high.")
 
 
 def _verdict(test: dict[str, Any] | None, metric: str) -> str:

@@ -26,6 +26,12 @@ SPLITS = {
 }
 
 
+def scored_part(result: dict[str, Any]) -> str:
+    if result.get("out_of_fold"):
+        return "each image out of fold, as the run did"
+    return "the images that were not fitted on" if result["fitted_left_out"] else SPLITS[result["split"]]
+
+
 def counted(scores: dict[str, Any]) -> str:
     images, groups = scores["count"], scores.get("groups", scores["count"])
     return f"{images} images" + (f" in {groups} group{'s' * (groups > 1)}" if groups < images else "")
@@ -54,7 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps(result))
         return
-    say(f"Scored {SPLITS[result['split']]}: {counted(result)}")
+    say(f"Scored {scored_part(result)}: {counted(result)}")
     task = TASKS[result["task"]]
     for line in task.summary(result):
         say(line)
@@ -63,6 +69,5 @@ def run(arguments: argparse.Namespace) -> None:
     if result["trained_on"] is None:
         say("Whether the model trained on any of these images is not known.")
     else:
-        inflated = ", so the scores are too high" if result["trained_on"] else ""
-        say(f"The model trained on {result['trained_on']} of these images{inflated}.")
+        say(f"The model trained on {result['trained_on']} of these images.")
     print_table(*task.class_table(result))

@@ -57,8 +57,13 @@ class ModelRecord(ModelInterface):
             head_stages=1,
             head_sqrt=False,
             fitted_layer=None,
-            trained_on=tuple(each for each in self.trained_on if not each.head_only),
+            trained_on=self.body_trained_on,
         )
+
+    @property
+    def body_trained_on(self) -> tuple[Sketch, ...]:
+        """What is left of `trained_on` once the classifier is made anew."""
+        return tuple(each for each in self.trained_on if not each.head_only)
 
     def fitted_to(self, data: ModelInterface) -> "ModelRecord":
         return self.replace(**dict(data) | {"trained_on": joined(self.trained_on, data.trained_on)})

@@ -9,6 +9,7 @@ import numpy as np
 from keras_resnet.config.model import ClassNames
 from keras_resnet.config.sketch import Sketch
 from keras_resnet.data.dataset import Dataset, Split
+from keras_resnet.data.labels import unsure_of
 from keras_resnet.data.loader import Loader
 from keras_resnet.data.parallel import THREADS
 from keras_resnet.data.store import TemporaryFolder
@@ -24,6 +25,10 @@ class Batches(keras.utils.PyDataset):
         # With one worker, Keras reads on the training thread on JAX, and lets tf.data's autotuning stall on TensorFlow.
         super().__init__(workers=max(2, THREADS))
         self.class_names, self.originals, self.cache = class_names, originals, cache
+
+    @property
+    def has_unsure_labels(self) -> bool:
+        return any(map(unsure_of, self.originals.splits["train"].labels))
 
     @property
     def trained_on(self) -> tuple[Sketch, ...]:

@@ -102,7 +102,7 @@ def evaluate(
         return scores | result | {"split": "val", "out_of_fold": True, "trained_on": 0, "fitted_left_out": 0}
     rows = np.flatnonzero(usable)[scored]
     answers = task.collect([summed[index] for index in rows.tolist()])
-    scores = task.score(answers / len(classifiers) if classifiers[1:] else answers, targets[rows])
+    scores = task.score(answers / len(classifiers) if classifiers[1:] else answers, targets[rows], split.groups[rows])
     known = [each[scored] for each in trained if each is not None]
     count = int(np.any(known, axis=0).sum()) if len(known) == len(trained) else None
     return scores | result | {"split": part, "trained_on": count, "fitted_left_out": int((~scored).sum())}

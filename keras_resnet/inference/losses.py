@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import keras
 
+from keras_resnet.models.label_loss import MaskedBinaryCrossentropy
 from keras_resnet.models.record import heads
 from keras_resnet.runtime.private import loss_arguments
 
@@ -31,6 +32,8 @@ def loss_input(model: keras.Model) -> LossInput | None:
 
 def _input_of(loss: Any) -> LossInput:
     loss = keras.losses.get(loss)
+    if isinstance(loss, MaskedBinaryCrossentropy):
+        return "sigmoid" if loss.from_logits else "probabilities"
     if isinstance(loss, partial):
         function, options = loss.func, loss.keywords
     else:

@@ -29,3 +29,11 @@ class MaskedBinaryCrossentropy(keras.losses.Loss):
         smoothed = ops.maximum(y_true, 0) * (1 - self.label_smoothing) + self.label_smoothing / 2
         losses = ops.binary_crossentropy(smoothed, y_pred, from_logits=self.from_logits)
         return ops.mean(ops.where(y_true < 0, 0.0, losses), -1)
+
+
+@register
+def sure_accuracy(y_true: Any, y_pred: Any) -> Any:
+    """Binary accuracy over the labels that are not unsure."""
+    sure = ops.cast(y_true >= 0, "float32")
+    right = ops.cast(ops.equal(y_true > 0.5, y_pred > 0.5), "float32")
+    return ops.sum(right * sure, -1) / ops.maximum(ops.sum(sure, -1), 1)

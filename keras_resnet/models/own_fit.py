@@ -20,6 +20,10 @@ SOFTMAX = (
     "The model ends in a softmax, which picks one class, and these images have several labels. They need a sigmoid: "
     "build it with class_names=data.class_names, or end it in a sigmoid."
 )
+UNSURE = (
+    "These batches have -1 for unsure labels, which Keras's loss would train on. "
+    "Compile with kr.MaskedBinaryCrossentropy()."
+)
 # How many images are asked whether they are of a classifier's old classes.
 SAMPLE = 64
 
@@ -32,10 +36,17 @@ def begin_fit(layer: RecordedRescaling, fit: Fit) -> None:
     several = data.task == "multilabel" if data else rows and fit.y.sum(1).max() > 1
     if several and final_activation(fit.model) == "softmax":
         raise UserError(SOFTMAX)
+    if several and getattr(fit.x, "has_unsure_labels", False) and _has_stock_loss(fit.model):
+        raise UserError(UNSURE)
     record = layer.record
     if _trains_classifier(fit.model):
         record = _with_classes(layer, fit, tuple(map(str, names))) if names else _without_stale_names(layer, fit)
     layer.record = record.replace(trained_on=joined(record.trained_on, _sketches(fit)))
+
+
+def _has_stock_loss(model: keras.Model) -> bool:
+    losses = (keras.losses.get(each) for each in keras.tree.flatten(model.loss) if each)
+    return any(getattr(each, "fn", each).__module__.startswith("keras.") for each in losses)
 
 
 def _trains_classifier(model: keras.Model) -> bool:

@@ -11,7 +11,6 @@ from keras_resnet.config.arguments import DataArguments
 from keras_resnet.config.data import DataOptions
 from keras_resnet.console import note
 from keras_resnet.data.class_names import model_positions
-from keras_resnet.data.copies import has_copy_in
 from keras_resnet.data.dataset import Dataset, Split
 from keras_resnet.data.decoded import signed
 from keras_resnet.data.labels import classes_in, only, renumbered, unsure_classes_in
@@ -21,7 +20,7 @@ from keras_resnet.inference.classifier import Classifier, KerasClassifier
 from keras_resnet.inference.evaluate import scored_split
 from keras_resnet.inference.load import ModelLike, load
 from keras_resnet.inference.own_model import with_classes_of
-from keras_resnet.inference.run_data import training_images
+from keras_resnet.inference.unseen import to_score, trained_on
 from keras_resnet.left_out import describe_left_out
 from keras_resnet.runtime.seeds import own_random_state
 from keras_resnet.search import comparison
@@ -78,6 +77,9 @@ def compare(
     if len(tasks := sorted({each.task.name for each in classifiers})) > 1:
         raise UserError(f"Models need the same task to be compared, but these have {' and '.join(tasks)}.")
     part, split, left_out = _readable(dataset)
+    trained = [trained_on(each, split, split.signatures) for each in classifiers]
+    unseen = to_score(trained, len(split), data, dataset.source)
+    split = split.take(unseen)
 
     present = classes_in(split.labels) | unsure_classes_in(split.labels)
     columns = [model_positions(dataset, present, each.class_names) for each in classifiers]
@@ -95,7 +97,7 @@ def compare(
     ]
 
     rows, evidence, hits = list[dict[str, Any]](), list[comparison.Evidence](), list[np.ndarray]()
-    for name, entrant in zip(names, entrants, strict=True):
+    for name, entrant, seen in zip(names, entrants, trained, strict=True):
         scored, probabilities, targets = entrant.scored(split, set(entrant.columns))
         task, answers, truth, groups = entrant.on_shared(split, shared)
         evidence.append({len(truth): [comparison.resample(task, ranking, answers, truth, groups)]})
@@ -104,7 +106,7 @@ def compare(
             {"model": name, **entrant.classifier.task.score(probabilities, targets, split.groups[scored])}
             | {"missing_classes": [dataset.class_names[label] for label in sorted(present - set(entrant.columns))]}
             | {"shared": {key: task.measure(answers, truth, key) for key in task.metrics}}
-            | {"trained_on": _trained_on(entrant.classifier, split.take(scored))}
+            | {"trained_on": None if seen is None else int(seen[unseen][scored].sum())}
             | {"latency_ms": round(_latency_ms(entrant.classifier), 3)}
         )
     best = max(range(len(rows)), key=lambda index: rows[index]["shared"][ranking])
@@ -117,7 +119,7 @@ def compare(
         row["against_best"] = None if index == best else found
     counts = {"count": len(split), "shared_count": test["images"], "shared_groups": test["groups"]}
     result = {"models": rows, "best": names[best], "task": tasks[0], "metric": ranking, "split": part}
-    return result | counts | {"left_out": left_out}
+    return result | counts | {"left_out": left_out, "fitted_left_out": int((~unseen).sum())}
 
 
 def _name(model: ModelLike, number: int) -> str:
@@ -134,11 +136,6 @@ def _readable(dataset: Dataset) -> tuple[str, Split, dict[str, str]]:
     if not len(split):
         raise UserError(f"No image of {dataset.source} could be decoded.")
     return part, split, left_out
-
-
-def _trained_on(classifier: Classifier, split: Split) -> int | None:
-    trained = training_images(classifier.run) if classifier.run else None
-    return None if not trained or trained.names else int(has_copy_in(split.signatures, trained.signatures).sum())
 
 
 def _latency_ms(classifier: Classifier) -> float:

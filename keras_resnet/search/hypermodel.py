@@ -13,6 +13,7 @@ from keras_resnet.config.architecture import NetworkOptions, family_of
 from keras_resnet.config.defaults import PRETRAINED_SEARCH_DEPTHS, SEARCH_DEPTHS
 from keras_resnet.config.search import DIMENSIONS, SearchSettings
 from keras_resnet.errors import UserError
+from keras_resnet.models.label_loss import MaskedBinaryCrossentropy, sure_accuracy
 from keras_resnet.models.pretrained.sources import has_imagenet_weights, open_weights
 from keras_resnet.models.record import final_activation
 from keras_resnet.runtime.loss_scaling import loss_scaled
@@ -100,7 +101,7 @@ class ResNetHyperModel(keras_tuner.HyperModel):
         if self.runtime.precision == "mixed_float16":
             optimizer = loss_scaled(optimizer)
         several = final_activation(model) == "sigmoid"
-        self._compile(model, optimizer, "binary_crossentropy" if several else "sparse_categorical_crossentropy")
+        self._compile(model, optimizer, MaskedBinaryCrossentropy() if several else "sparse_categorical_crossentropy")
         return model
 
     def fit(self, hp: keras_tuner.HyperParameters, model: keras.Model, *args: Any, **kwargs: Any) -> Any:
@@ -131,9 +132,9 @@ class ResNetHyperModel(keras_tuner.HyperModel):
                 "For others, subclass it."
             )
 
-    def _compile(self, model: keras.Model, optimizer: keras.optimizers.Optimizer, loss: str) -> None:
-        # For rows of 0 and 1, Keras would take "accuracy" to ask for the one highest class.
-        metric = keras.metrics.BinaryAccuracy("accuracy") if loss == "binary_crossentropy" else "accuracy"
+    def _compile(self, model: keras.Model, optimizer: keras.optimizers.Optimizer, loss: Any) -> None:
+        several = isinstance(loss, MaskedBinaryCrossentropy)
+        metric = keras.metrics.MeanMetricWrapper(sure_accuracy, name="accuracy") if several else "accuracy"
         model.compile(optimizer, loss, metrics=[metric], jit_compile=self.runtime.xla)
 
 

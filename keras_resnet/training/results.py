@@ -21,6 +21,7 @@ from keras_resnet.models.record import set_record
 from keras_resnet.runs import HEAD_IMAGES_FILE, MODEL_FILE, SEARCH_FILE, WINNER
 from keras_resnet.tasks import Task, task_of
 from keras_resnet.training.checkpoint import DIVERGED
+from keras_resnet.training.sketches import sketches_of
 from keras_resnet.training.suspects import has_memorised
 from keras_resnet.training.trainer import Trainer
 
@@ -46,7 +47,8 @@ def score(
     metrics |= {} if trainer.out_of_fold is None else {"out_of_fold": True}
     cost = total(trainer.model)
     metrics |= {"parameters": cost.parameters, "multiply_adds": cost.multiply_adds, "train_seconds": round(seconds, 2)}
-    return record.replace(status="finished", metrics=metrics), probabilities
+    trained_on = sketches_of(trainer.job, out_of_fold=trainer.out_of_fold is not None)
+    return record.replace(status="finished", metrics=metrics, trained_on=trained_on), probabilities
 
 
 @working("Saving the model")

@@ -13,4 +13,4 @@ def sketches_of(job: Job, *, out_of_fold: bool) -> tuple[Sketch, ...]:
     own = [Sketch.of_images(train, val)]
     if out_of_fold:
         own.append(Sketch.of_images([*train, *val], head_only=True))
-    return joined((parent if keeps_head else parent.without_classifier()).trained_on, own)
+    return joined(parent.trained_on if keeps_head else parent.body_trained_on, own)

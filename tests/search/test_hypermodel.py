@@ -82,4 +82,4 @@ def test_the_datas_class_names_choose_the_shape_and_the_loss():
     hypermodel = kr.ResNetHyperModel(class_names=data.class_names, depths=[8], width=0.125)
     model = hypermodel.build(hp)
     assert "val_accuracy" in hypermodel.fit(hp, model, data.train, validation_data=data.val, verbose=0).history
-    assert (model.input_shape[1:], model.loss) == (data.input_shape, "binary_crossentropy")
+    assert (model.input_shape[1:], model.loss.name) == (data.input_shape, "masked_binary_crossentropy")

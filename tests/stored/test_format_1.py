@@ -8,6 +8,7 @@ A new run would therefore choose another resize, other flips and another split t
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import keras_resnet as kr
@@ -26,7 +27,10 @@ def test_finished_folders_open_and_score_the_same(assert_answers, name):
     result = kr.evaluate(name, "photos")
     # One test photo is a copy of a training photo, which that format did not keep apart.
     assert (result["top1"], result["count"], result["fitted_left_out"]) == (recorded["top1"], recorded["count"] - 1, 1)
-    assert result["loss"] == pytest.approx(recorded["loss"], abs=0.01)
+    files = sorted(Path("photos/test").rglob("*.jpg"))
+    losses = -np.log(kr.load(name).predict(files)[range(len(files)), [int(file.parent.name) for file in files]])
+    assert losses.mean() == pytest.approx(recorded["loss"], abs=0.01)
+    assert np.isclose(result["loss"], (losses.sum() - losses) / result["count"], atol=1e-4).any()
 
 
 def test_the_same_commands_find_their_work_done(stored, capsys):

@@ -4,6 +4,8 @@ import io
 import pickle
 import shutil
 import zipfile
+from dataclasses import replace
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -11,7 +13,10 @@ import pytest
 
 import keras_resnet as kr
 from keras_resnet.config.sketch import Sketch
+from keras_resnet.data.labels import PartlyKnown, as_labels
+from keras_resnet.data.sources import open_data
 from keras_resnet.inference.unseen import _sketched
+from keras_resnet.models.label_loss import MaskedBinaryCrossentropy
 from keras_resnet.models.record import classifier_record
 from tests.helpers import TINY, picture, python, stripes, write_photos
 
@@ -173,6 +178,42 @@ def test_the_folder_that_a_model_was_fitted_on_is_scored_on_the_rest(folder, dat
         kr.evaluate(export, changed)
     other = kr.evaluate(export, write_photos(tmp_path / "other", 5, seed=9))
     assert (other["count"], other["trained_on"]) == (15, None)
+
+
+def test_a_runs_model_is_scored_on_what_it_was_not_fitted_on(photo_run, photos, tmp_path):
+    file = shutil.copy(photo_run.folder / "model.keras", tmp_path / "handed-on.keras")
+    result = kr.compare([photo_run, file], photos / "Train")
+    assert result["count"] == len(photo_run.split["val"]) and [row["trained_on"] for row in result["models"]] == [0, 0]
+    assert kr.evaluate(file, photos / "Train")["loss"] == pytest.approx(photo_run.metrics["val"]["loss"], abs=0.02)
+
+
+def test_a_head_that_was_fitted_on_every_photo_gives_its_out_of_fold_scores(backbone_run, folder, tmp_path):
+    run = kr.train(folder, tmp_path / "run", weights=backbone_run, size=32)
+    result = kr.evaluate(run, folder)
+    assert result["out_of_fold"] and result["loss"] == run.metrics["val"]["loss"]
+    with pytest.raises(kr.UserError, match="fitted on each of these 42"):
+        kr.evaluate(run.load_model(), folder)
+    data = kr.dataset(folder, size=32, batch_size=10)
+    model = kr.ResNet(weights=run, class_names=data.class_names)
+    kr.fit_head(model, data)
+    assert kr.evaluate(model, folder)["count"] == data.counts["val"]
+
+
+def test_keras_never_trains_on_an_unsure_label():
+    x, y = stripes()
+    read = open_data((x, np.c_[y, np.arange(len(y)) % 3 == 0]))
+    split = read.splits["train"]
+    rows = [PartlyKnown(set(row) - {1}, (1,)) if n % 4 == 0 else row for n, row in enumerate(split.labels)]
+    unsure = SimpleNamespace(originals=read.with_splits(train=replace(split, labels=as_labels(rows))))
+    plain, masked = (kr.dataset(unsure, label_mode=mode, batch_size=8) for mode in ("int", "masked"))
+    assert (sum(plain.counts.values()), sum(masked.counts.values())) == (72, 96)
+    for data, least in (plain, 0), (masked, -1):
+        assert min(labels.min() for part in (data.train, data.val) for _, labels in part) == least
+        assert len(data.files["val"]) == sum(len(labels) for _, labels in data.val)
+    model = kr.ResNet(class_names=masked.class_names, **TINY)
+    with pytest.raises(kr.UserError, match="MaskedBinaryCrossentropy"):
+        fitted(model, masked.train, loss="binary_crossentropy")
+    fitted(model, masked.train, loss=MaskedBinaryCrossentropy())
 
 
 def test_files_that_keras_listed_are_known_too(folder):

@@ -15,6 +15,7 @@ from keras_resnet.config.sketch import Sketch
 from keras_resnet.console import note
 from keras_resnet.data.batches import EvaluationBatches, TrainingBatches
 from keras_resnet.data.dataset import PARTS, Dataset
+from keras_resnet.data.labels import unsure_of
 from keras_resnet.data.loader import Loader
 from keras_resnet.data.sources import DataLike, open_data
 from keras_resnet.data.store import TemporaryFolder
@@ -58,7 +59,8 @@ class Splits:
     @property
     def files(self) -> dict[str, list[str]]:
         """Each split's image names. For `val` and `test` they are in the order of the batches."""
-        return {part: split.names.tolist() for part, split in self.job.data.splits.items()}
+        batches = {part: getattr(self, part) for part in self.counts}
+        return {part: each.originals.splits["train"].names.tolist() for part, each in batches.items()}
 
     def check_fits(self, model: keras.Model) -> None:
         """That the model takes these images, and ends in a Dense layer for these labels."""
@@ -85,14 +87,15 @@ class Splits:
 
 @own_random_state()
 def dataset(
-    data: DataLike, *, label_mode: Literal["int", "categorical"] = "int", **options: Unpack[DatasetArguments]
+    data: DataLike, *, label_mode: Literal["int", "categorical", "masked"] = "int", **options: Unpack[DatasetArguments]
 ) -> Splits:
     """Read, split and cache DATA as `train` does. `.train`, `.val` and `.test` give (images, labels) batches.
 
     Args:
         data: any DATA.
         label_mode: "int" is for `sparse_categorical_crossentropy`, and "categorical" gives one-hot rows. With several
-            labels an image, labels are always rows of 0 and 1, for `binary_crossentropy`.
+            labels an image, labels are always rows of 0 and 1, for `binary_crossentropy`. That loss can't pass over
+            an unsure label, so images with one are in the batches only with "masked", for `MaskedBinaryCrossentropy`.
         **options: as for `train`. `recipe` chooses the augmentation: "finetune" for photos, else "fast".
             With `balance_classes=True`, training batches also have sample weights.
     """
@@ -100,8 +103,8 @@ def dataset(
         raise UserError(
             f"Unknown setting {min(unknown)!r}. The settings are: {', '.join(DatasetArguments.__annotations__)}."
         )
-    if label_mode not in ("int", "categorical"):
-        raise UserError(f"label_mode must be 'int' or 'categorical', not {label_mode!r}.")
+    if label_mode not in ("int", "categorical", "masked"):
+        raise UserError(f"label_mode must be 'int', 'categorical' or 'masked', not {label_mode!r}.")
     settings = TrainSettings.gather(None, options)
     opened, cache = open_data(data, settings), TemporaryFolder()
     settings = settings.replace(
@@ -110,7 +113,9 @@ def dataset(
     )
     weights = weights_for_any_network(settings, opened)
     job = make_job(weights, prepare_data(opened, weights, settings, cache.path, cache.path), settings)
-    task, plan, splits = job.task, job.plan, job.data.splits
+    # `fit_head` and the scores still use every label that is known.
+    batched = job if label_mode == "masked" else _without_unsure(job)
+    task, plan, splits = job.task, batched.plan, batched.data.splits
     if label_mode == "int" and task.has_sparse_targets and (plan.recipe.mixup or plan.recipe.cutmix):
         raise UserError(
             "Mixup and CutMix blend labels. Give label_mode='categorical', and use categorical_crossentropy."
@@ -122,15 +127,16 @@ def dataset(
     def encode(part: str, labels: np.ndarray) -> np.ndarray:
         return finish(task.batch_targets(labels, splits[part].labels))
 
-    held_out = {digest for part in ("val", "test") if part in splits for digest in splits[part].digests}
+    val_digests = job.data.splits["val"].digests if "val" in job.data.splits else ()
     # Images that were left out may be copies of training images, so they count as those.
-    sketch = Sketch.of_images(
-        set(opened.splits["train"].digests) - held_out, splits["val"].digests if "val" in splits else ()
-    )
+    sketch = Sketch.of_images(set(opened.splits["train"].digests) - set(val_digests), val_digests)
     names = ClassNames(job.record.interface.replace(trained_on=(sketch,)))
-    originals = opened.with_recorded_split({part: split.names.tolist() for part, split in splits.items()})
+    originals, in_batches = (
+        opened.with_recorded_split({part: split.names.tolist() for part, split in each.data.splits.items()})
+        for each in (job, batched)
+    )
     shared = {
-        part: (names, replace(originals, splits={"train": split}), cache) for part, split in originals.splits.items()
+        part: (names, replace(originals, splits={"train": split}), cache) for part, split in in_batches.splits.items()
     }
     val, test = (
         EvaluationBatches(splits[part], partial(encode, part), plan.recipe.batch_size, *shared[part])
@@ -142,3 +148,16 @@ def dataset(
     note(f"Data: {', '.join(f'{count} {part}' for part, count in counts.items())}; {plan.preprocessing.describe()}")
     train = TrainingBatches(Loader(splits["train"], task.targets, plan), finish, *shared["train"])
     return Splits(train, val, test, names, counts, job, originals)
+
+
+def _without_unsure(job: Job) -> Job:
+    """Keras's own loss would train on the -1 of an unsure label."""
+    splits = job.data.splits
+    sure = {part: split.take(np.array([not unsure_of(row) for row in split.labels])) for part, split in splits.items()}
+    if not (lost := sum(map(len, splits.values())) - sum(map(len, sure.values()))):
+        return job
+    advice = "To use their other labels, give label_mode='masked' and compile with kr.MaskedBinaryCrossentropy()."
+    if not len(sure["train"]):
+        raise UserError(f"Every training image has an unsure label (-1), which Keras's loss would train on. {advice}")
+    note(f"{lost} images have an unsure label (-1), and are left out of the batches. {advice}")
+    return make_job(job.weights, job.data.with_splits(**sure), job.settings)

@@ -56,7 +56,8 @@ def fit_head(
     for network in networks_in(model):
         record = record_of(network)
         assert record
-        set_record(network, record.fitted_to(interface).replace(thresholds=thresholds, fitted_layer=layer))
+        record = record.replace(trained_on=record.body_trained_on).fitted_to(interface)
+        set_record(network, record.replace(thresholds=thresholds, fitted_layer=layer))
         network.get_layer(NORMALISE).names_are_given = False
     note("Head: " + ", ".join(f"{name} {value:.4f}" for name, value in metrics.items()))
     if networks_in(model):

@@ -77,8 +77,12 @@ class Report(keras.callbacks.Callback):
         classifier = load(model, class_names=self.data.class_names)
         task, splits = classifier.task, job.data.splits
         probabilities = {part: classifier.predict(splits[part]) for part in ("val", "test") if part in splits}
-        scores = {part: task.score(each, task.targets(splits[part].labels)) for part, each in probabilities.items()}
-        self.metrics = scores | {f"{part}_{task.metric}": each[task.metric] for part, each in scores.items()}
+        scores = {
+            part: task.score(each, task.targets(splits[part].labels), splits[part].groups)
+            for part, each in probabilities.items()
+        }
+        self.metrics = scores | {"metric": job.metric}
+        self.metrics |= {f"{part}_{key}": each[key] for part, each in scores.items() for key in task.metrics}
         part = next(reversed(probabilities), None)
         values = scored_values(task, classifier, model, splits[part], probabilities[part]) if part else {}
         record = RunRecord(
