@@ -31,6 +31,7 @@ SAMPLE = 64
 def begin_fit(layer: RecordedRescaling, fit: Fit) -> None:
     """`layer` holds the record of one of the networks in the model."""
     names = getattr(fit.x, "class_names", None)
+    names = list(names) if isinstance(names, list | tuple | np.ndarray) else []
     data = ClassNames.interface_of(names)
     rows = isinstance(fit.y, np.ndarray) and fit.y.ndim == 2 and np.isin(fit.y, (0, 1)).all()
     several = data.task == "multilabel" if data else rows and fit.y.sum(1).max() > 1
@@ -116,8 +117,8 @@ def _sample(fit: Fit) -> tuple[np.ndarray, np.ndarray] | None:
     x, batches = fit.x, []
     if fit.y is not None:
         step = max(1, len(fit.y) // SAMPLE) | 1
-        batches = [(x[::step], fit.y[::step])] if hasattr(x, "shape") else []
-    elif isinstance(x, keras.utils.PyDataset) or hasattr(x, "element_spec"):
+        batches = [(x[::step], fit.y[::step])] if hasattr(x, "shape") and hasattr(fit.y, "shape") else []
+    elif isinstance(x, keras.utils.PyDataset) or hasattr(x, "as_numpy_iterator"):
         for batch in x:
             batches.append(batch[:2])
             if sum(len(images) for images, *_ in batches) >= SAMPLE:

@@ -104,7 +104,7 @@ def running_fit() -> Fit | None:
 def files_behind(batches: Any) -> list[str]:
     """The files that `image_dataset_from_directory` listed, also behind `map`, `cache` or `prefetch`."""
     if hasattr(batches, "file_paths"):
-        return list(batches.file_paths)
+        return list(map(str, batches.file_paths))
     inputs = batches._inputs() if hasattr(batches, "element_spec") and hasattr(batches, "_inputs") else ()
     return [path for each in inputs for path in files_behind(each)]
 
