@@ -30,7 +30,7 @@ def model_study(
     for each in weights:
         task_of(each.record).require_labels("study")
     usual = Run.open(models[0]).record.data.options if is_run(models[0]) else None
-    dataset = open_data(data, None, weights[0].record.class_names, usual)
+    dataset = open_data(data, None, weights[0].record.class_names, usual, task=weights[0].record.task)
     studied = [StudyInputs.of(each, dataset, settings.images, settings.seed) for each in weights]
     if name == "responses":
         return responses(studied, folder, settings)

@@ -34,7 +34,7 @@ from keras_resnet.training.train import run_job
 
 PRUNING_FILE = "pruning.json"
 RANKING_IMAGES = 500
-RECOVERY = (Phase(name="fine-tuning", must_improve=False, judged_by_metric=True),)
+RECOVERY = (Phase(name="fine-tuning", must_improve=True, judged_by_metric=True),)
 
 
 @own_random_state()

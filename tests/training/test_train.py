@@ -25,7 +25,7 @@ QUICK = {**TINY, "epochs": 8, "batch_size": 16}
 def test_a_run_learns_and_keeps_its_record(digits_run):
     record = json.loads((digits_run.folder / "run.json").read_text())
     assert record["metrics"]["test_top1"] > 0.93
-    assert (record["format_version"], record["settings"]["recipe"]["flip"]) == (3, False)
+    assert (record["format_version"], record["settings"]["recipe"]["flip"]) == (4, False)
     assert {"keras", "tensorflow"} <= record["versions"].keys()
     history = read_history(digits_run.folder)
     assert [row["epoch"] for row in history] == [1, 2, 3, 4, 5]
