@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import Any
 
-from keras_resnet.cli.evaluate import counted, scored_part
+from keras_resnet.cli.evaluate import counted, print_weakest, scored_part
 from keras_resnet.cli.options import (
     DATA_HELP,
     MODEL_HELP,
@@ -67,6 +67,7 @@ def run(arguments: argparse.Namespace) -> None:
     if baseline := task.baseline(next(each for each in models if each["against_best"] is None), "the best model"):
         say(baseline)
     for each in models:
+        print_weakest(each["model"], task, each)
         if missing := each["missing_classes"]:
             more = f" and {len(missing) - NAMED_CLASSES} more" if missing[NAMED_CLASSES:] else ""
             say(f"{each['model']} lacks {', '.join(missing[:NAMED_CLASSES])}{more}, and is scored on the rest.")

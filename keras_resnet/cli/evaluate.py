@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from keras_resnet.cli.options import (
     DATA_HELP,
@@ -19,6 +19,10 @@ from keras_resnet.cli.options import (
 from keras_resnet.config.data import DataOptions
 from keras_resnet.runtime.startup import load_backend_quietly
 
+if TYPE_CHECKING:
+    from keras_resnet.tasks import Task
+
+SHOWN_CLASSES = 10
 SPLITS = {
     "test": "the test split",
     "val": "the validation split",
@@ -35,6 +39,14 @@ def scored_part(result: dict[str, Any]) -> str:
 def counted(scores: dict[str, Any]) -> str:
     images, groups = scores["count"], scores.get("groups", scores["count"])
     return f"{images} images" + (f" in {groups} group{'s' * (groups > 1)}" if groups < images else "")
+
+
+def print_weakest(title: str, task: "type[Task]", scores: dict[str, Any]) -> None:
+    from keras_resnet.reports.run_report import weakest_first
+
+    classes = weakest_first(scores["classes"], task)
+    say(f"{title} by class, {f'the {SHOWN_CLASSES} weakest' if classes[SHOWN_CLASSES:] else 'weakest first'}:")
+    print_table(*task.class_table(scores | {"classes": classes[:SHOWN_CLASSES]}))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,8 +7,10 @@ from typing import Any
 
 from keras_resnet.cli.export import describe
 from keras_resnet.cli.options import DATA_HELP, add_job, given, print_table, say
+from keras_resnet.cli.train import print_run_classes
 from keras_resnet.config.search import SearchSettings
 from keras_resnet.console import note
+from keras_resnet.runs import Run
 from keras_resnet.runtime.forkserver import started_early
 from keras_resnet.runtime.startup import load_backend_quietly
 
@@ -79,6 +81,7 @@ def _print_result(result: dict[str, Any], folder: Path) -> None:
             say(f"  {score.title}: {score.value:.2%}" + (f" ({score.remark})" if score.remark else ""))
         if baseline := winners_baseline(best, task):
             say(f"  {baseline}")
+        print_run_classes(Run.open(folder))
         say(f"Report: {folder / 'report.html'}")
     for line in [*([best["reason"]] if best and "reason" in best else []), *result["notes"]]:
         say(line)

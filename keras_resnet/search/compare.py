@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -15,6 +15,7 @@ from keras_resnet.data.dataset import Dataset, Split
 from keras_resnet.data.decoded import signed
 from keras_resnet.data.labels import classes_in, only, renumbered, unsure_classes_in
 from keras_resnet.data.sources import DataLike, open_data
+from keras_resnet.data.splitting import with_groups
 from keras_resnet.errors import UserError
 from keras_resnet.inference.classifier import Classifier, KerasClassifier
 from keras_resnet.inference.evaluate import scored_split
@@ -72,7 +73,7 @@ def compare(
     names = names or [_name(model, number) for number, model in enumerate(models, 1)]
     usual = next((each.run.record.data.options for each in classifiers if each.run), None)
     known = list(dict.fromkeys(name for each in classifiers for name in each.class_names))
-    dataset = open_data(data, DataOptions.of(options), known, usual)
+    dataset = open_data(data, DataOptions.of(options), known, usual, task=classifiers[0].task.name)
     classifiers = [with_classes_of(each, dataset) for each in classifiers]
     if len(tasks := sorted({each.task.name for each in classifiers})) > 1:
         raise UserError(f"Models need the same task to be compared, but these have {' and '.join(tasks)}.")
@@ -135,7 +136,7 @@ def _readable(dataset: Dataset) -> tuple[str, Split, dict[str, str]]:
         note(line)
     if not len(split):
         raise UserError(f"No image of {dataset.source} could be decoded.")
-    return part, split, left_out
+    return part, with_groups(replace(dataset, splits={part: split})).splits[part], left_out
 
 
 def _latency_ms(classifier: Classifier) -> float:

@@ -63,7 +63,7 @@ def save_model(trainer: Trainer, record: RunRecord) -> None:
 
 
 def save_familiarity(trainer: Trainer) -> None:
-    """Keep the features of some of the images, against which `predict` holds new ones."""
+    """Keep a summary of the images' features, against which `predict` holds new ones."""
     if not trainer.task.flags_unfamiliar:
         return
     if probe := trainer.probe:
