@@ -34,7 +34,9 @@ MAX_NOTES, MAX_CLASSES_NAMED = 10, 200
 def open_training_data(folder: Path, data: DataLike, settings: TrainSettings) -> Dataset:
     """Read DATA for the job in `folder`. If that has begun, the same folders of a tree are the classes."""
     earlier = Run.begun(folder)
-    return open_data(data, settings, earlier.class_names if earlier else ())
+    if earlier:
+        return open_data(data, settings, earlier.class_names, task=earlier.record.task)
+    return open_data(data, settings)
 
 
 def prepare_data(
