@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from keras_resnet.config.data import DataOptions
 from keras_resnet.data import name_groups
@@ -19,6 +20,8 @@ NEARLY_ALL = 0.9
 MOST = 0.75
 # A pair and up to this share of unrelated images have a partner of nearly the same colours.
 BY_CHANCE = 0.1
+# The share of scored images that must overlap training images before those go. A few do by chance.
+LEAKING_SHARE = 0.03
 # A clip that is a whole class is cut into this many stretches, so that only their ends are shared.
 STRETCHES = 7
 
@@ -36,6 +39,12 @@ class Groups:
 
 def find_groups(data: Dataset, pictures: np.ndarray) -> Groups:
     """`pictures` numbers the images of each split and then the inherited ones, and is the same for copies."""
+    # The matrices are small and the chunks have their own threads. On a busy machine BLAS's made it 14 times as slow.
+    with threadpool_limits(1, "blas"):
+        return _find_groups(data, pictures)
+
+
+def _find_groups(data: Dataset, pictures: np.ndarray) -> Groups:
     splits, guesses = data.splits, _may_guess(data.options)
     signatures = np.concatenate([*(split.signatures for split in splits.values()), data.inherited.signatures])
     _, first = np.unique(pictures, return_index=True)
@@ -186,6 +195,7 @@ def _leaks(
 ) -> dict[str, str]:
     """The training groups that overlap an image of a later split, either clearly or under the name of one clip."""
     later_rows, found = dict(zip(pictures.tolist(), later.names, strict=True)), {}
+    affected = set()
     for (one, other), is_clear in zip([*links.tolist(), *links[:, ::-1].tolist()], np.tile(clear, 2), strict=True):
         if row_of[one] >= 0 and other in later_rows:
             own, its = name_groups.clips(
@@ -193,4 +203,7 @@ def _leaks(
             )
             if is_clear or own == its not in ("", "/"):
                 found[ids[row_of[one]]] = f"in one group with {later_rows[other]} ({part})"
+                affected.add(other)
+    if len(affected) < LEAKING_SHARE * len(later):
+        return {}
     return {name: found[group] for name, group in zip(train.names, ids, strict=True) if group in found}

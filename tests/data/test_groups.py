@@ -211,3 +211,8 @@ def test_a_users_own_fit_gets_whole_clips_from_files(tmp_path):
     files = kr.dataset(tmp_path, size=32).files
     train, val = ({name.split("/")[-1][0] for name in files[part]} for part in ("train", "val"))
     assert (len(train), len(val)) == (10, 2)
+
+
+def test_a_stray_overlap_with_the_test_split_costs_no_training_image():
+    test = [(scene(s).rotate(90), s % 2, f"t{s}.jpg") for s in range(19, 59)]
+    assert not prepared(train=[(scene(s), s % 2, f"{s}.jpg") for s in range(20)], test=test).left_out
