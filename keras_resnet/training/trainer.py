@@ -27,6 +27,8 @@ from keras_resnet.training.suspects import held_out_logits
 
 # Deeper training is worth its time where the head gets this many images wrong out of fold, or this share of them.
 PROMISING_MISTAKES, PROMISING_ERROR = 100, 1 / 3
+# Where related images make validation fewer groups than this, luck would decide, and its score be shown.
+LEAST_GROUPS = 30
 
 
 @dataclass
@@ -137,8 +139,17 @@ class Trainer:
             return "With no validation split, nothing shows whether deeper training helps: only the head is fitted."
         score, count = self._head_score
         promising = (1 - score) * count >= min(PROMISING_MISTAKES, PROMISING_ERROR * count)
-        if promising or not phase.needs_promise or checkpoint.path_for(self.folder, phase).exists():
+        if not phase.needs_promise or checkpoint.path_for(self.folder, phase).exists():
             return None
+        if promising:
+            groups = self.splits["val"].groups
+            independent = len(set(groups) - {""}) + int((groups == "").sum())
+            if independent >= LEAST_GROUPS or independent > len(groups) / 2:
+                return None
+            return (
+                f"The validation images are only {independent} groups of related ones, too few to show whether "
+                "fine-tuning helps, so the other layers stay as they are. --epochs 3 tries it anyway."
+            )
         return (
             f"The head's {self.task.metric_title} is {score:.1%} out of fold. With {count} images, "
             "fine-tuning is unlikely to beat that, so the other layers stay as they are. --epochs 3 tries it anyway."

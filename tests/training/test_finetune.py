@@ -118,3 +118,11 @@ def test_the_figures_that_decide_on_fine_tuning_are_in_the_log_and_history(weak_
     history, log = read_history(run.folder), capsys.readouterr().err
     before, after = (f"{history[row][name]:.4f}" for row in (0, -1))
     assert f"{name} ({before} to {after})" in log and f"{name} {before}" in log and f"{name} {after}" in log
+
+
+def test_a_few_groups_are_scored_out_of_fold_and_not_by_a_lucky_fine_tune(weak_parent, tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (40, 8, 8, 1), np.uint8)
+    images = np.concatenate([noise, noise[:, ::-1], noise[:, :, ::-1], noise[:, ::-1, ::-1]])
+    run = kr.train((images, np.arange(160) % 2), tmp_path, weights=weak_parent)
+    assert len(read_history(run.folder)) == 1 and run.metrics["out_of_fold"]
+    assert run.metrics["val"]["count"] == 160 and run.metrics["val_top1"] < 0.7
