@@ -9,7 +9,7 @@ _CHANGE = (
     r"(aug(ment(ed|ation)?)?|[hv]?flip(ped)?|mirror(ed)?|rot(ated?|ation)?|crop(ped)?|tile|patch|blur(red)?|nois[ey]"
     r"|bright(ness|er)?|dark(er)?|contrast|zoom(ed)?|shift(ed)?|shear(ed)?|scaled|resized|gr[ae]y|copy|orig(inal)?)"
 )
-_DETAIL = r"([-_ ]?(\d+|deg|[hvxy]|lr|ud|tb|horizontal|vertical))"
+_DETAIL = r"([-_ ]?(\d+(?!\d)|deg|[hvxy]|lr|ud|tb|horizontal|vertical))"
 _EXTENSION = r"[._](jpe?g|png|bmp|webp|tiff?|gif|heic)"
 _VERSION = re.compile(rf"(({_EXTENSION})?(\.rf\.[0-9a-z]{{8,}}|{_GAP}{_CHANGE}{_DETAIL}{{0,3}}))+$|^({_CHANGE}{_GAP})+")
 _FRAME = re.compile(
@@ -20,13 +20,17 @@ _FRAME = re.compile(
 _SERIAL = re.compile(r"(?P<source>.*\d.*?)[-_. ]+[a-z]?\d+")
 # Bare serial numbers count only where many sources share the images. A few are cameras, years or batches.
 LEAST_SOURCES, LARGEST_SOURCE = 10, 0.2
+MOST_VERSIONS = 10
 
 
 def originals(names: Sequence[str], classes: Sequence[object]) -> list[str]:
     """The photo of which each is a version, as with x_jpg.rf.HASH.jpg or x_flip.jpg. Each class may have its own x."""
     keys = [f"{own} {_original(name)}" for own, name in zip(classes, names, strict=True)]
-    changed = {key for key, name in zip(keys, names, strict=True) if _original(name) != _stem(name)}
-    return [key if key in changed else "" for key in keys]
+    plain = {key for key, name in zip(keys, names, strict=True) if _original(name) == _stem(name)}
+    changed = Counter(key for key, name in zip(keys, names, strict=True) if _original(name) != _stem(name))
+    # In apple_rot_57.jpg a bare word names a kind of photo, and the number counts those.
+    kinds = {key for key, name in zip(keys, names, strict=True) if not re.search(r"\d", _original(name))} - plain
+    return [key if changed[key] and (key not in kinds or changed[key] <= MOST_VERSIONS) else "" for key in keys]
 
 
 def clips(names: Sequence[str]) -> list[str]:

@@ -216,3 +216,10 @@ def test_a_users_own_fit_gets_whole_clips_from_files(tmp_path):
 def test_a_stray_overlap_with_the_test_split_costs_no_training_image():
     test = [(scene(s).rotate(90), s % 2, f"t{s}.jpg") for s in range(19, 59)]
     assert not prepared(train=[(scene(s), s % 2, f"{s}.jpg") for s in range(20)], test=test).left_out
+
+
+def test_a_word_that_counts_a_kind_of_photo_names_no_original():
+    names = [f"{fruit}_rot_{n}.jpg" for fruit in ("apple", "pear") for n in range(30)] + [
+        "x" + "_rot11111111" * 9 + "z.jpg"
+    ]
+    assert set(name_groups.originals(names, [0] * len(names))) == {""}
