@@ -52,6 +52,7 @@ ROWS = [(f"pics/{name}/{number}.jpg", name) for name in COLOURS for number in ra
         ("My photos, 2026\n\nClass\tFile Name\tnotes\n", lambda path, label: f"{label} \t{path}\tok\n"),
         ("path, label\n", lambda path, label: f'{path.replace("/", chr(92)).upper()}, "{label}"\n'),
         ("image,category\n", lambda path, label: f"C:\\Users\\me\\{path.replace('/', chr(92))},{label}\n"),
+        ("path,label\n,(name)\n", lambda path, label: f"{path},{label}\n"),
         ("", lambda path, label: f"{path},{label}\n"),
     ],
 )
@@ -59,7 +60,8 @@ def test_a_csv_as_people_save_it(tmp_path, start, line):
     clean = open_data(write_photos(tmp_path / "pics", 2))
     (tmp_path / "list.CSV").write_text(start + "".join(line(*row) for row in ROWS[::-1]), encoding="utf-8")
     data = open_data(tmp_path / "list.CSV")
-    assert (data.record().fingerprint, data.left_out) == (clean.record().fingerprint, {})
+    assert data.record().fingerprint == clean.record().fingerprint
+    assert data.left_out == ({"line 2 of list.CSV": "no path"} if "(name)" in start else {})
 
 
 @pytest.mark.parametrize(

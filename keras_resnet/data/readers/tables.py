@@ -112,10 +112,10 @@ def read_table(path: Path, index: FileIndex, options: DataOptions) -> Table:
         )
     *_, rows, image = max(tried, key=lambda each: each[:2])
     first = next(n for n, cell in enumerate(_column(rows, image)) if is_file_name(cell) or _count(path, index, [cell]))
-    # Rows whose files are missing can come before the first that is found.
-    while first and _alike(rows, first) and not _has_image_title(rows[first - 1][1]):
-        if not any(map(str.isdigit, rows[first - 1][1][image])):
-            break
+    # Rows whose files are missing, or a row of units, can come before the first that is found.
+    titled = [n + 1 for n, (_, cells) in enumerate(rows[:first]) if _has_image_title(cells) and _alike(rows, n + 1)]
+    first = titled[-1] if titled else first
+    while not titled and first and _alike(rows, first) and any(map(str.isdigit, rows[first - 1][1][image])):
         first -= 1
     header = rows[first - 1][1] if first and _alike(rows, first) else None
     is_spaced, rows = rows is spaced, rows[first:]
