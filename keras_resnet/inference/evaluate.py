@@ -1,6 +1,7 @@
 """Score one model or an ensemble on labelled images."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
@@ -16,6 +17,7 @@ from keras_resnet.data.dataset import Dataset, Split
 from keras_resnet.data.decoded import signed
 from keras_resnet.data.decoding import ImageSource
 from keras_resnet.data.sources import DataLike, open_data
+from keras_resnet.data.splitting import with_groups
 from keras_resnet.errors import UnreadableImage, UserError
 from keras_resnet.inference.classifier import Classifier
 from keras_resnet.inference.load import ModelLike, load
@@ -58,7 +60,7 @@ def evaluate(
             each.task.require_labels("--multi-scale" if multi_scale else "--crops")
     runs = [each.run for each in classifiers]
     usual = runs[0].record.data.options if runs[0] else None
-    dataset = open_data(data, DataOptions.of(options), classifiers[0].class_names, usual)
+    dataset = open_data(data, DataOptions.of(options), classifiers[0].class_names, usual, classifiers[0].task.name)
     classifiers = [with_classes_of(each, dataset) for each in classifiers]
     if crops == 10 or multi_scale:
         classifiers = [(MultiScale if multi_scale else TenCrops)(each) for each in classifiers]
@@ -75,7 +77,7 @@ def evaluate(
     with progress("Evaluating", len(split) * len(classifiers)) as bar:
         for classifier in classifiers:
             order = classifier.task.columns_of(names)
-            signs = any(runs) and not in_memory and classifier is classifiers[0]
+            signs = not in_memory and classifier is classifiers[0]
             read = partial(_signing, split, signatures, classifier) if signs else split.source
             for index, row in enumerate(classifier.stream(read, range(len(split)))):
                 if isinstance(row, UnreadableImage):
@@ -90,7 +92,7 @@ def evaluate(
         note(line)
     if not usable.any():
         raise UserError(f"No image of {dataset.source} could be decoded.")
-    if any(runs) and in_memory:
+    if in_memory:
         signatures = signed(split).signatures
     trained = [trained_on(each, split.take(usable), signatures[usable]) for each in classifiers]
     result = {"task": task.name, "left_out": left_out, "models": len(classifiers), "ensemble": len(classifiers) > 1}
@@ -102,7 +104,12 @@ def evaluate(
         return scores | result | {"split": "val", "out_of_fold": True, "trained_on": 0, "fitted_left_out": 0}
     rows = np.flatnonzero(usable)[scored]
     answers = task.collect([summed[index] for index in rows.tolist()])
-    scores = task.score(answers / len(classifiers) if classifiers[1:] else answers, targets[rows], split.groups[rows])
+    # Related images count as one in the intervals.
+    by_store_row = np.zeros(len(split.store), SIGNATURE)
+    by_store_row[split.rows] = signatures
+    found = replace(split, store_signatures=by_store_row).take(rows)
+    groups = with_groups(replace(dataset, splits={"train": found})).splits["train"].groups
+    scores = task.score(answers / len(classifiers) if classifiers[1:] else answers, targets[rows], groups)
     known = [each[scored] for each in trained if each is not None]
     count = int(np.any(known, axis=0).sum()) if len(known) == len(trained) else None
     return scores | result | {"split": part, "trained_on": count, "fitted_left_out": int((~scored).sum())}

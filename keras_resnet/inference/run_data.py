@@ -35,7 +35,8 @@ def training_images(run: Run, *, head: bool = True) -> TrainingImages:
 def _recorded(run: Run, data: DataLike | None = None) -> Dataset:
     record = run.record.data
     try:
-        dataset = open_data(record.source if data is None else data, None, run.class_names, record.options)
+        source = record.source if data is None else data
+        dataset = open_data(source, None, run.class_names, record.options, run.record.task)
     except UserError as error:
         raise UserError(f"{error} Give the data of {run.folder} with --data.") from None
     dataset = dataset.with_recorded_split(run.split)

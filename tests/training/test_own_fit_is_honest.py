@@ -73,7 +73,8 @@ def test_what_is_said_is_what_the_model_ends_with(order, good, tmp_path, capsys)
 
 
 def test_copied_names_bring_their_task(several):
-    assert several.task == "multilabel"
+    assert several.task == kr.dataset(stripes(), task="multilabel").task == "multilabel"
+    assert kr.dataset(stripes()).task == "classify"
     names = several.class_names
     for copy in list(names), tuple(names), sorted(names), names[:], names.copy():
         assert kr.ResNet(class_names=copy, **TINY).layers[-1].activation is keras.activations.sigmoid
@@ -178,6 +179,13 @@ def test_the_folder_that_a_model_was_fitted_on_is_scored_on_the_rest(folder, dat
         kr.evaluate(export, changed)
     other = kr.evaluate(export, write_photos(tmp_path / "other", 5, seed=9))
     assert (other["count"], other["trained_on"]) == (15, None)
+
+
+def test_copies_among_the_scored_images_count_as_one_group(photo_run, tmp_path):
+    write_photos(tmp_path, 3, seed=7)
+    shutil.copy(tmp_path / "green/0.jpg", tmp_path / "green/again.jpg")
+    result = kr.evaluate(photo_run.load_model(), tmp_path)
+    assert (result["count"], result["groups"]) == (10, 9)
 
 
 def test_a_runs_model_is_scored_on_what_it_was_not_fitted_on(photo_run, photos, tmp_path):

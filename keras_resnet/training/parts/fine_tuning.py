@@ -5,13 +5,14 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_resnet.console import note
 from keras_resnet.data.dataset import digest
 from keras_resnet.errors import UserError
 from keras_resnet.inference.features import pooled_features
 from keras_resnet.models.record import classifier_record, final_dense, networks_in, set_record
 from keras_resnet.runtime.private import running_fit
 from keras_resnet.runtime.seeds import own_random_state
-from keras_resnet.training.improvement import LEAST_GAIN, calibrated_loss, has_improved
+from keras_resnet.training.improvement import DECIDING_LOSS, LEAST_GAIN, calibrated_loss, has_improved
 from keras_resnet.training.parts.dataset import Splits
 
 
@@ -37,6 +38,7 @@ class FineTuning(keras.callbacks.Callback):
     def on_train_begin(self, logs: Any = None) -> None:
         self.data.check_fits(self.model)
         self._weights, self._before = self.model.get_weights(), self._loss(self._logits())[0]
+        note(f"To be kept, this fit must lower {DECIDING_LOSS} from {self._before:.4f}.")
         self._thresholds = record.thresholds if (record := classifier_record(self.model)) else None
         dense = final_dense(self.model)[0]
         if soft := self.data.soft_heads.get(digest(dense.get_weights()[0].tobytes())):
