@@ -50,7 +50,7 @@ def _reference_data(request: ExportRequest, data: DataLike | None, *, required: 
                 raise
             note(f"Accuracy is not measured. {error}")
     elif data is not None:
-        dataset = open_data(data)
+        dataset = open_data(data, classes=request.interface.class_names, task=request.interface.task)
         if "train" not in dataset.splits:
             raise UserError(f"{dataset.source} has no training images to calibrate on.")
         return relabelled(dataset, request.interface.class_names or dataset.class_names)
