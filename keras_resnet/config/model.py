@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import yaml
+
 from keras_resnet.config.architecture import Architecture
 from keras_resnet.config.preprocessing import Normalisation, Preprocessing
 from keras_resnet.config.record import Record
@@ -80,6 +82,11 @@ class _ClassName(str):
 
     def __deepcopy__(self, memo: object) -> "_ClassName":
         return self
+
+
+# Class names are often written to a config, where they are plain text.
+for _dumper in yaml.SafeDumper, yaml.Dumper:
+    _dumper.add_representer(_ClassName, lambda dumper, name: dumper.represent_str(str(name)))
 
 
 class ClassNames(list[str]):

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import keras
 import numpy as np
 import pytest
+import yaml
 
 import keras_resnet as kr
 from keras_resnet.config.sketch import Sketch
@@ -79,6 +80,7 @@ def test_copied_names_bring_their_task(several):
     for copy in list(names), tuple(names), sorted(names), names[:], names.copy():
         assert kr.ResNet(class_names=copy, **TINY).layers[-1].activation is keras.activations.sigmoid
     assert b"keras_resnet" not in pickle.dumps(list(names))
+    assert yaml.safe_dump(list(names)) == yaml.dump(list(names)) == yaml.dump(list(map(str, names)))
     with pytest.raises(kr.UserError, match="another order"):
         kr.ResNet(class_names=sorted(names, reverse=True), **TINY)
 
