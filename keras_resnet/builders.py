@@ -22,7 +22,7 @@ from keras_resnet.models.names import NORMALISE
 from keras_resnet.models.network import any_size, build
 from keras_resnet.runtime.precision import builder_precision, policy_scope
 from keras_resnet.runtime.private import runs_eagerly
-from keras_resnet.tasks import TASKS, task_of
+from keras_resnet.tasks import TASKS, ImageLevel, require, task_of
 from keras_resnet.tasks.detect import Detect
 
 Depth = int | Sequence[int] | None
@@ -117,7 +117,7 @@ def ResNet(
     elif not own_classifier:
         record = record.without_classifier()
     if record.class_names and classifier_activation == "softmax":
-        classifier_activation = task_of(record).activation
+        classifier_activation = require(task_of(record), ImageLevel, "kr.ResNet").activation
     shape = shape or (record.preprocessing.shape if include_top else (None, None, record.preprocessing.channels))
     head = pooling_head(pooling) if pooling else None
 
@@ -250,7 +250,7 @@ def Detector(
     if depth is None and "stages" not in variant and (weights == "imagenet" or not _is_pretrained(weights)):
         depth = DEPTH["imagenet"]
     options = NetworkOptions.of({"stages" if isinstance(depth, list | tuple) else "depth": depth, **variant})
-    loaded = weights_for(weights, options, Detect.better_weights) if _is_pretrained(weights) else None
+    loaded = weights_for(weights, options, Detect.defaults.better_weights) if _is_pretrained(weights) else None
     record = loaded.record if loaded else _new_record(options, preprocessing.shape)
     interface = (interface or ModelInterface(task=Detect.name, preprocessing=preprocessing)).replace(
         class_names=tuple(map(str, class_names)), preprocessing=preprocessing
@@ -310,7 +310,7 @@ def _plain_interface(
     height, width, channels = (size or own for size, own in zip(shape or usual, usual, strict=True))
     name = getattr(activation, "__name__", activation)
     return ModelInterface(
-        task=next((task.name for task in TASKS.values() if task.activation == name), "classify"),
+        task=next((task.name for task in TASKS.values() if getattr(task, "activation", "") == name), "classify"),
         class_names=tuple(map(str, class_names)),
         preprocessing=Preprocessing(height=height, width=width, channels=channels, antialias=False, jpeg_dct="fast"),
     )

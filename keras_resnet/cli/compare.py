@@ -19,6 +19,7 @@ from keras_resnet.cli.options import (
 from keras_resnet.config.data import DataOptions
 from keras_resnet.config.settings import METRIC_HELP
 from keras_resnet.runtime.startup import load_backend_quietly
+from keras_resnet.tasks import ranking_note
 
 NAMED_CLASSES = 5
 
@@ -53,8 +54,8 @@ def run(arguments: argparse.Namespace) -> None:
     columns = {
         "model": [each["model"] for each in models],
         "images": [each["count"] for each in models],
-        task.metrics[metric]: [task.describe(each, metric) for each in models],
-        **{title: [f"{each[key]:.2%}" for each in models] for key, title in task.metrics.items() if key != metric},
+        task.metrics[metric].title: [task.metrics[metric].describe(each) for each in models],
+        **{own.title: [own.format(each[key]) for each in models] for key, own in task.metrics.items() if key != metric},
     }
     if any(each["missing_classes"] for each in models):
         columns["on shared classes"] = [f"{each['shared'][metric]:.2%}" for each in models]
@@ -63,7 +64,7 @@ def run(arguments: argparse.Namespace) -> None:
     say(f"Scored {scored_part(result)}: {result['count']} images")
     print_table(list(columns), zip(*columns.values(), strict=True))
     shared = counted({"count": result["shared_count"], "groups": result["shared_groups"]})
-    say(f"{task.ranking_note(metric, bool(arguments.metric))} The paired test scores all models on the same {shared}.")
+    say(f"{ranking_note(task, metric, bool(arguments.metric))} The paired test scores all models on the same {shared}.")
     if baseline := task.baseline(next(each for each in models if each["against_best"] is None), "the best model"):
         say(baseline)
     for each in models:

@@ -55,8 +55,8 @@ def _compare(record: ExportRecord, show: Callable[[str], None]) -> None:
     show(f"Latency: {measured['latency_ms']:.2f} ms (float32 in TensorFlow: {measured['float32_latency_ms']:.2f})")
     if task.metric in measured:
         exact = measured[f"float32_{task.metric}"]
-        show(f"Validation {task.metric_title}: {measured[task.metric]:.1%} (float32: {exact:.1%})")
-    compared = task.compared_in(f"{measured['images']} images")
+        show(f"Validation {task.metrics[task.metric]}: {measured[task.metric]:.1%} (float32: {exact:.1%})")
+    compared = f"the predictions for {measured['images']} images"
     show(f"Same prediction as float32 on {measured['agreement']:.1%} of {compared}")
     if measured.get("synthetic"):
         show("Those images are synthetic. Give --data to compare on your own.")

@@ -8,6 +8,7 @@ from keras_resnet.cli.options import MODEL_HELP, add_json, add_own_model, add_pr
 from keras_resnet.console import note, progress
 from keras_resnet.errors import UserError
 from keras_resnet.runtime.startup import load_backend_quietly
+from keras_resnet.tasks import Detect, ImageLevel, require
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,9 +55,9 @@ def run(arguments: argparse.Namespace) -> int:
 
         classifier = load(model, precision=arguments.precision, **own_model_options(arguments))
         if arguments.explain or arguments.embeddings:
-            classifier.task.require_labels("--explain" if arguments.explain else "--embeddings")
+            require(classifier.task, ImageLevel, "--explain" if arguments.explain else "--embeddings")
         if arguments.draw or arguments.coco:
-            classifier.task.require_boxes("--draw" if arguments.draw else "--coco")
+            require(classifier.task, Detect, "--draw" if arguments.draw else "--coco")
         if arguments.embeddings:
             embedder = classifier.embedder
         if arguments.coco:

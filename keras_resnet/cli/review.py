@@ -20,7 +20,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.top < 1:
         raise UserError("Give a --top of 1 or more.")
     load_backend_quietly()
-    from keras_resnet.tasks.base import Suspect
+    from keras_resnet.tasks.image_level import Suspect
     from keras_resnet.training.review import review
 
     result = review(arguments.folder, arguments.data, weights=arguments.weights)

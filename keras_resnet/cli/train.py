@@ -9,6 +9,7 @@ from keras_resnet.config.settings import TrainSettings
 from keras_resnet.runs import Run
 from keras_resnet.runtime.allocator import keep_freed_memory
 from keras_resnet.runtime.startup import load_backend_quietly
+from keras_resnet.tasks import ranking_note
 
 PARTS = {"val": "Validation", "test": "Test"}
 
@@ -39,15 +40,15 @@ def print_run(result: Run) -> None:
     for part, title in PARTS.items():
         if scores := result.metrics.get(part):
             how = ", each scored out of fold" if part == "val" and result.metrics.get("out_of_fold") else ""
-            say(f"{title} {task.metrics[metric]}: {task.describe(scores, metric)} on {counted(scores)}{how}")
+            say(f"{title} {task.metrics[metric]}: {task.metrics[metric].describe(scores)} on {counted(scores)}{how}")
             for key, name in task.metrics.items():
                 if key != metric and key in scores:
-                    say(f"{title} {name}: {task.describe(scores, key)}")
+                    say(f"{title} {name}: {task.metrics[key].describe(scores)}")
             if baseline := task.baseline(scores):
                 say(f"  {baseline}")
     print_run_classes(result)
     if metric != task.metric:
-        say(task.ranking_note(metric, "metric" in result.record.given_settings))
+        say(ranking_note(task, metric, "metric" in result.record.given_settings))
     say(f"Report: {result.folder / 'report.html'}")
 
 

@@ -67,7 +67,7 @@ def _print_result(result: dict[str, Any], folder: Path) -> None:
     ]
     # The other scores follow the ranking score's interval.
     after = 1 + [key for key, *_ in named].index(f"val_{metric}_interval")
-    named[after:after] = [(f"val_{key}", title, "{:.2%}") for key, title in task.metrics.items() if key != metric]
+    named[after:after] = [(f"val_{key}", str(title), "{:.2%}") for key, title in task.metrics.items() if key != metric]
     if columns := [column for column in named if any(row.get(column[0]) for row in trials)]:
         print_table(
             [heading for _, heading, _ in columns],

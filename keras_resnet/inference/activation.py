@@ -1,6 +1,6 @@
 """Decide which activation turns a model's output into probabilities, from its graph and its loss."""
 
-from typing import Any, Literal, cast, get_args
+from typing import Any, Literal, get_args
 
 import keras
 import numpy as np
@@ -10,7 +10,7 @@ from keras_resnet.errors import UserError
 from keras_resnet.inference.losses import LossInput
 from keras_resnet.models.record import classifier_record, ends_in_own_classifier
 from keras_resnet.runtime.private import producer_of
-from keras_resnet.tasks import task_of
+from keras_resnet.tasks import ImageLabels, require, task_of
 
 Activation = Literal["softmax", "sigmoid", "none"]
 # The least and the greatest value of an output.
@@ -71,7 +71,10 @@ def choose_activation(
     elif loss == "probabilities" and np.isnan(low) and _within_unit(samples.min(), samples.max()):
         activation, reason = "none", "the model's loss takes its output for probabilities"
     elif loss is None and linear and (record := classifier_record(model)) and record.fitted_layer:
-        activation, reason = cast(Activation, task_of(record).activation), "fit_head fitted the last layer for one"
+        activation, reason = (
+            require(task_of(record), ImageLabels, "An activation").activation,
+            "fit_head fitted the last layer for one",
+        )
     elif loss is None and linear and (units <= 2 or ends_in_own_classifier(model)):
         activation = "sigmoid" if units == 1 else "softmax"
         reason = "the model gives logits and has no loss. Pass `activation` to change that"

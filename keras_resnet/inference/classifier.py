@@ -32,7 +32,7 @@ from keras_resnet.inference.predict import NOT_FINITE, answer, is_finite
 from keras_resnet.models.heads import FEATURES
 from keras_resnet.runs import Run
 from keras_resnet.runtime.gpus import find_gpus
-from keras_resnet.tasks import task_of
+from keras_resnet.tasks import ImageLevel, require, task_of
 from keras_resnet.tasks.base import Prediction
 
 Item = TypeVar("Item")
@@ -107,7 +107,7 @@ class Classifier(ABC):
 
     def finish(self, row: Any, size: tuple[int, int]) -> Any:
         """An image's answer, from its row of the network's output and its height and width."""
-        return self.task.postprocess(row, size)
+        return self.task.answer(row, size)
 
     def _answers(
         self,
@@ -180,7 +180,7 @@ class Classifier(ABC):
 
     def embed(self, images: Images) -> np.ndarray:
         """What the last dense layer reads of each image, with shape (N, features). It takes what `predict` does."""
-        self.task.require_labels("embed")
+        require(self.task, ImageLevel, "embed")
         items = self._readable(images)[0]
         if not len(items):
             raise UserError("There are no images to embed.")

@@ -14,6 +14,7 @@ from keras_resnet.errors import UnreadableImage
 from keras_resnet.inference.picture_folder import PictureFolder
 from keras_resnet.inference.predict import Result, failed_prediction
 from keras_resnet.reports.drawing import PALETTE, Outline, resized, with_outlines
+from keras_resnet.tasks import Detect, require
 from keras_resnet.tasks.base import Prediction
 
 SUFFIX, MARK = ".boxes.jpg", b"keras-resnet boxes "
@@ -44,7 +45,7 @@ def with_drawings(
         if not task:
             yield row, task
             continue
-        task.require_boxes("--draw")
+        require(task, Detect, "--draw")
         file = Path(row["file"])
         try:
             pixels = to_8_bit(load_pixels(file), preprocessing.pixel_range if preprocessing else None)

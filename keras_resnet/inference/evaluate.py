@@ -28,7 +28,7 @@ from keras_resnet.inference.unseen import OnlyTrainingImages, to_score, trained_
 from keras_resnet.left_out import describe_left_out
 from keras_resnet.runs import Run
 from keras_resnet.runtime.seeds import own_random_state
-from keras_resnet.tasks import task_of_ensemble
+from keras_resnet.tasks import ImageLevel, require, task_of_ensemble
 
 
 @own_random_state()
@@ -55,9 +55,9 @@ def evaluate(
     # These are refused before any data is read.
     for each in classifiers:
         if classifiers[1:]:
-            each.task.require_labels("An ensemble")
+            require(each.task, ImageLevel, "An ensemble")
         if crops == 10 or multi_scale:
-            each.task.require_labels("--multi-scale" if multi_scale else "--crops")
+            require(each.task, ImageLevel, "--multi-scale" if multi_scale else "--crops")
     runs = [each.run for each in classifiers]
     usual = runs[0].record.data.options if runs[0] else None
     dataset = open_data(data, DataOptions.of(options), classifiers[0].class_names, usual, classifiers[0].task.name)
@@ -76,7 +76,7 @@ def evaluate(
     in_memory = isinstance(split.store, np.ndarray)
     with progress("Evaluating", len(split) * len(classifiers)) as bar:
         for classifier in classifiers:
-            order = classifier.task.columns_of(names)
+            order = classifier.task.columns_of(names) if isinstance(classifier.task, ImageLevel) else None
             signs = not in_memory and classifier is classifiers[0]
             read = partial(_signing, split, signatures, classifier) if signs else split.source
             for index, row in enumerate(classifier.stream(read, range(len(split)))):

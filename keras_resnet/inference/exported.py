@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +16,7 @@ import numpy as np
 from PIL import Image
 
 from keras_resnet.config.stored import ExportRecord
+from keras_resnet.data.boxes import Boxes
 from keras_resnet.data.dataset import digest
 from keras_resnet.data.parallel import THREADS
 from keras_resnet.data.views import resample
@@ -23,6 +25,7 @@ from keras_resnet.files import replacing
 from keras_resnet.inference.classifier import Classifier, Engine
 from keras_resnet.inference.predict import NOT_FINITE, is_finite
 from keras_resnet.runs import Run
+from keras_resnet.tasks import ImageLevel, require
 from keras_resnet.tasks.base import UNFAMILIAR
 
 METADATA = "assets.extra/metadata.json"
@@ -116,10 +119,10 @@ class SavedModelClassifier(Classifier):
         return self._serve(views)
 
     def finish(self, row: Any, size: tuple[int, int]) -> Any:
-        if self.task.dense_output and not is_finite(row):
+        if not isinstance(self.task, ImageLevel) and not is_finite(row):
             raise UserError(f"An image has no boxes: {NOT_FINITE}.")
         # A large JPEG reached the graph at half its size.
-        return self.task.rescaled(row, size)
+        return replace(row, size=size) if isinstance(row, Boxes) else row
 
     def engine(self, count: int) -> Engine:
         flags = UNFAMILIAR in self.loaded.signatures["serve_pixels"].structured_outputs
@@ -128,7 +131,7 @@ class SavedModelClassifier(Classifier):
 
     @cached_property
     def embedder(self) -> Classifier:
-        self.task.require_labels(EMBEDDING)
+        require(self.task, ImageLevel, EMBEDDING)
 
         def features(views: list[np.ndarray]) -> np.ndarray:
             reply = self.loaded.signatures["embed"](image_bytes=np.array([_png(view) for view in views], object))
@@ -143,7 +146,11 @@ class SavedModelClassifier(Classifier):
         rows = []
         for batch in batches:
             reply = {name: x.numpy() for name, x in self.loaded.signatures["serve_pixels"](images=batch).items()}
-            answers = self.task.served_answers(reply, batch.shape[1:3]).copy()
+            size, served = (
+                batch.shape[1:3],
+                (dict(zip(reply, row, strict=True)) for row in zip(*reply.values(), strict=True)),
+            )
+            answers = self.task.collect([self.task.served_answer(row, size, size) for row in served])
             # The graph gives zeros in their place, because JSON has no NaN.
             answers[~reply.get("ok", np.True_)] = np.nan
             rows.append(np.column_stack([answers, reply[UNFAMILIAR]]) if flagged else answers)
@@ -163,7 +170,7 @@ class OnnxClassifier(Classifier):
     @cached_property
     def embedder(self) -> Classifier:
         """The file has one output, so a copy in memory is given the last dense layer's input as another."""
-        self.task.require_labels(EMBEDDING)
+        require(self.task, ImageLevel, EMBEDDING)
         model = import_extra("onnx", "onnx").load(self.path)
         if not (dense := [node.input[0] for node in model.graph.node if node.op_type in ("MatMul", "Gemm")]):
             raise UserError(NO_DENSE_LAYER)
@@ -187,7 +194,7 @@ class LiteRtClassifier(Classifier):
     @cached_property
     def embedder(self) -> Classifier:
         """A copy in memory, which ends before the last dense layer."""
-        self.task.require_labels(EMBEDDING)
+        require(self.task, ImageLevel, EMBEDDING)
         schema = import_extra("ai_edge_litert.schema_py_generated", "litert")
         model = schema.ModelT.InitFromPackedBuf(self.path.read_bytes())
         graph, kinds = model.subgraphs[0], [code.builtinCode for code in model.operatorCodes]

@@ -12,6 +12,7 @@ from keras_resnet.inference.classifier import Engine, KerasClassifier
 from keras_resnet.inference.tracing import last_dense, recording
 from keras_resnet.models.heads import FEATURES, LOGITS
 from keras_resnet.models.record import final_dense, is_own_classifier
+from keras_resnet.tasks import Classify
 
 # bfloat16 moves a calibrated logit by far less than this.
 ROUNDING_MARGIN = 0.2
@@ -34,7 +35,7 @@ def pooled_features(model: keras.Model, interface: ModelInterface, images: Split
 def predict_quickly(classifier: KerasClassifier, images: Split) -> np.ndarray:
     """float32's score in less time: bfloat16 for all images, and float32 again where rounding could matter."""
     task, (kernel, bias) = classifier.task, classifier.model.get_layer(LOGITS).get_weights()
-    if not (task.scores_decisions and classifier.folding_pays(len(images))):
+    if not (isinstance(task, Classify) and classifier.folding_pays(len(images))):
         return classifier.predict(images)
     logits = pooled_features(classifier.model, classifier.interface, images, bfloat16=True) @ kernel + bias
     probabilities = task.activate(logits)

@@ -14,7 +14,7 @@ from keras_resnet.models.guards import DIVIDED, check_input_scale
 from keras_resnet.models.layers import DirectConv2D, RecordedRescaling
 from keras_resnet.models.record import classifier_record, records_in
 from keras_resnet.runtime.private import all_layers
-from keras_resnet.tasks import task_of
+from keras_resnet.tasks import ImageLevel, task_of
 
 
 def own_interface(
@@ -23,7 +23,7 @@ def own_interface(
     """The record's, where our classifier gives the output. `subject` is what the notes say feeds the model."""
     record: ModelInterface | None = classifier_record(model)
     if of_data := ClassNames.interface_of(class_names):
-        if task_of(of_data).dense_output != bool(record and task_of(record).dense_output):
+        if isinstance(task_of(of_data), ImageLevel) != (not record or isinstance(task_of(record), ImageLevel)):
             raise UserError(f"These class names are of data for the task {of_data.task!r}, and the model is not.")
         # Names from `kr.dataset` bring the task and preprocessing that the model was trained with.
         same = record and (record.task, record.class_names) == (of_data.task, of_data.class_names)

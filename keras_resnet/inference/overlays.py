@@ -18,6 +18,7 @@ from keras_resnet.inference.picture_folder import PictureFolder
 from keras_resnet.inference.predict import Result, predictions
 from keras_resnet.reports.drawing import resized
 from keras_resnet.reports.run_report import with_heat
+from keras_resnet.tasks import ImageLevel, require
 
 SUFFIX = ".gradcam.jpg"
 MARK = b"keras-resnet Grad-CAM "
@@ -28,7 +29,7 @@ class Overlays:
     """Draws where a classifier found the class that it predicts."""
 
     def __init__(self, classifier: Classifier) -> None:
-        classifier.task.require_labels("Grad-CAM")
+        self.task = require(classifier.task, ImageLevel, "Grad-CAM")
         if not isinstance(classifier, KerasClassifier):
             if not classifier.run:
                 raise UserError("Grad-CAM needs gradients, which an export lacks. Give the run or the Keras model.")
@@ -46,7 +47,7 @@ class Overlays:
         classifier = self.classifier
         for batch in in_batches(prepared, min(classifier.batch_size, 16)):
             views = [view for view, _, _ in batch]
-            heats = self.heats(np.stack(views), classifier.task.explained_class(classifier.probabilities(views)))
+            heats = self.heats(np.stack(views), self.task.explained_column(classifier.probabilities(views)))
             for heat, (_, photo, size) in zip(heats, batch, strict=True):
                 yield with_heat(photo, _on_photo(heat, classifier.preprocessing, size, photo.size))
 

@@ -28,7 +28,7 @@ from keras_resnet.inference.interface import names_for, own_interface
 from keras_resnet.inference.losses import loss_input
 from keras_resnet.inference.precision import Network, in_float32
 from keras_resnet.models.record import networks_in
-from keras_resnet.tasks import TASKS, task_of
+from keras_resnet.tasks import TASKS, ImageLabels, task_of
 
 SUBJECT = "The classifier"
 
@@ -52,18 +52,18 @@ class OwnClassifier(LoadedClassifier):
         with in_float32(network):
             model = _functional(network, shape)
             samples = model.predict_on_batch(views.astype(np.float32))
-            if not task.dense_output:
+            if isinstance(task, ImageLabels):
                 samples, bounds = output_rows(samples, len(views)), _bounds(network, shape)
         if not np.isfinite(samples).all():
             raise UserError("The model's output is not finite, so its training diverged.")
         self.original, self.named, units = original, bool(interface.class_names), samples.shape[-1]
         self.activation: Activation = "none"
-        if task.dense_output:
+        if not isinstance(task, ImageLabels):
             check_no_activation(activation)
         else:
             self.activation = choose_activation(original, activation, loss_input(original), bounds, samples, SUBJECT)
             model = _with_activation(model, self.activation, units)
-        interface = interface.replace(class_names=names_for(interface, task.classes_in(max(units, 2))))
+            interface = interface.replace(class_names=names_for(interface, max(units, 2)))
         super().__init__(model, interface, None, precision)
 
     def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
@@ -81,7 +81,7 @@ class OwnClassifier(LoadedClassifier):
 
 def with_classes_of(classifier: Classifier, dataset: Dataset) -> Classifier:
     """A model that doesn't know its classes or its task takes the data's, where those have one reading."""
-    if not isinstance(classifier, OwnClassifier) or classifier.task.dense_output != TASKS[dataset.task].dense_output:
+    if not isinstance(classifier, OwnClassifier) or classifier.task.output != TASKS[dataset.task].output:
         return classifier
     interface, names, own = classifier.interface, tuple(dataset.class_names), tuple(classifier.class_names)
     # Weights from a model without names bring numbers in their place.

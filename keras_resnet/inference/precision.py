@@ -76,6 +76,6 @@ def beside_float32(task: Task, network: Network, exact: Network, batches: Sequen
     found, count = agreement(task, *rows), len(rows[0])
     return (
         f"bfloat16 takes {milliseconds[0]:.2f} ms an image (float32: {milliseconds[1]:.2f}). "
-        f"Same prediction as float32 on {found['agreement']:.1%} of {task.compared_in(f'the first {count} images')}, "
+        f"Same prediction as float32 on {found['agreement']:.1%} of the predictions for the first {count} images, "
         f"with scores within {found['gap']:.2g}."
     )

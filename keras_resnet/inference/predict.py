@@ -9,6 +9,7 @@ import numpy as np
 from keras_resnet.data.readers.walking import files_under
 from keras_resnet.errors import UnreadableImage, UserError
 from keras_resnet.files import PREDICTION_COLUMNS, write_csv
+from keras_resnet.tasks import Classify
 from keras_resnet.tasks.base import UNFAMILIAR, Prediction, Task
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ def predictions(
 
 def answer(file: Path | str | None, task: Task, row: np.ndarray, top: int) -> Result:
     """From a row of a flagged stream. An image in memory has no `file`."""
-    flagged = task.flags_unfamiliar and len(row) > len(task.class_names)
+    flagged = isinstance(task, Classify) and len(row) > len(task.class_names)
     return result(
         file, type(task), task.prediction(row[:-1] if flagged else row, top), bool(row[-1]) if flagged else None
     )
@@ -57,7 +58,7 @@ def result(file: Path | str | None, task: type[Task], prediction: Prediction, un
     return {
         "file": file and str(file),
         **prediction,
-        **({UNFAMILIAR: unfamiliar} if task.flags_unfamiliar else {}),
+        **({UNFAMILIAR: unfamiliar} if issubclass(task, Classify) else {}),
     }, task
 
 

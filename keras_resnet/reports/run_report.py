@@ -56,7 +56,7 @@ def weakest_first(classes: list[dict[str, Any]], task: Any) -> list[dict[str, An
 
 def write_run_report(folder: Path, record: RunRecord, history: History, *, task: Any, **values: Any) -> None:
     """`values` are for the templates: the scored `part`, its `mistakes`, and whatever the task's own template needs."""
-    figure = curves(history, task.history_column, task.metric_title)
+    figure = curves(history, task.metrics[task.metric].column, task.metrics[task.metric].title)
     save_figure(figure, folder / CURVES_FILE)
     # In a user's own `fit`, the plan describes only the data.
     settings = values.get("own_fit") or record.settings.model_dump(mode="json")

@@ -85,7 +85,7 @@ def write_search_report(
         Panel("epoch", label, {name: series(history, column, factor) for name, history in histories.items() if history})
         for label, column, factor in (
             ("training loss", "loss", 1),
-            (f"validation {task.metric_title}, %", f"val_{task.history_column}", 100),
+            (f"validation {task.metrics[task.metric]}, %", f"val_{task.metrics[task.metric].column}", 100),
         )
     ]
     write_page(

@@ -103,7 +103,6 @@ def _train(space: "Space", store: "SearchStore", spec: "TrialSpec") -> None:
             out_of_fold=metrics.get("out_of_fold", False),
             steps=metrics["steps"],
             train_seconds=metrics["train_seconds"],
-            hits="".join(map(str, task.hits(predicted, targets).astype(int))),
             resampled={
                 count: resample(task, job.metric, predicted[:count], targets[:count], groups[:count])
                 for count in {len(images), len(job.data.splits["val"])}

@@ -26,7 +26,7 @@ from keras_resnet.left_out import describe_left_out
 from keras_resnet.runtime.seeds import own_random_state
 from keras_resnet.search import comparison
 from keras_resnet.serving.latency import median_ms, serving_latency_ms
-from keras_resnet.tasks import Task
+from keras_resnet.tasks import Classify, MultiLabel, Task
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,18 @@ class _Entrant:
     def scored(self, split: Split, classes: set[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The images that can be scored with only these classes of the data, their probabilities and their targets."""
         task = self.classifier.task
-        rows = task.scorable(np.array([not classes.issuperset(row) for row in split.labels]))
+        # Where classes don't compete, an image's other labels or boxes can still be scored.
+        rows = np.array([classes.issuperset(row) or not isinstance(task, Classify) for row in split.labels])
         labels = renumbered(only(split.labels[rows], classes), self.columns)
         return rows, self.probabilities[rows], task.targets(labels)
 
     def on_shared(self, split: Split, classes: set[int]) -> tuple[Task, np.ndarray, np.ndarray, np.ndarray]:
         """The task, probabilities, targets and groups."""
-        rows, *scored = self.scored(split, classes)
-        return *self.classifier.task.limited_to([self.columns[n] for n in sorted(classes)], *scored), split.groups[rows]
+        task, (rows, answers, targets) = self.classifier.task, self.scored(split, classes)
+        if isinstance(task, MultiLabel):
+            columns = [self.columns[n] for n in sorted(classes)]
+            task, answers, targets = task.limited_to(columns), answers[:, columns], targets[:, columns]
+        return task, answers, targets, split.groups[rows]
 
 
 @own_random_state()
@@ -102,7 +106,7 @@ def compare(
         scored, probabilities, targets = entrant.scored(split, set(entrant.columns))
         task, answers, truth, groups = entrant.on_shared(split, shared)
         evidence.append({len(truth): [comparison.resample(task, ranking, answers, truth, groups)]})
-        hits += [task.hits(answers, truth)] if task.scores_decisions else []
+        hits += [task.hits(answers, truth)] if isinstance(task, Classify) else []
         rows.append(
             {"model": name, **entrant.classifier.task.score(probabilities, targets, split.groups[scored])}
             | {"missing_classes": [dataset.class_names[label] for label in sorted(present - set(entrant.columns))]}

@@ -11,8 +11,8 @@ import numpy as np
 from scipy import stats
 
 from keras_resnet.config.search import Resampled, TrialResult
-from keras_resnet.tasks import TASKS, Task
-from keras_resnet.tasks.intervals import Bootstrap, Groups, group_numbers
+from keras_resnet.tasks import TASKS, Classify, Task
+from keras_resnet.tasks.metrics import Bootstrap, Groups, group_numbers
 
 SIGNIFICANCE = 0.05
 RESAMPLES, SIGN_FLIPS = 100, 20_000
@@ -23,7 +23,8 @@ Evidence = dict[int, list[Resampled]]
 
 def resample(task: Task, metric: str, predicted: np.ndarray, targets: np.ndarray, groups: Groups = None) -> Resampled:
     numbers = group_numbers(groups, len(targets))
-    bootstrap, credits = Bootstrap(numbers, RESAMPLES), task.credits(predicted, targets, metric)
+    bootstrap = Bootstrap(numbers, RESAMPLES)
+    credits = task.credits(predicted, targets, metric) if isinstance(task, Classify) else None
     scores = task.resampled(predicted, targets, np.vstack([bootstrap.counts, bootstrap.counts[1:] == 0]), metric)
     rounded = scores.round(6).tolist()
     return Resampled(

@@ -9,7 +9,7 @@ from keras_resnet.config.search import HALVING_ROUNDS, SearchSettings, TrialResu
 from keras_resnet.search.space import Point
 from keras_resnet.search.store import SearchStore, TrialSpec
 from keras_resnet.tasks import Task
-from keras_resnet.tasks.intervals import wilson_interval
+from keras_resnet.tasks.metrics import wilson_interval
 
 Row = dict[str, Any]
 
@@ -61,7 +61,7 @@ def point_row(point: Point, settings: SearchSettings, store: SearchStore, key: s
         key: float(np.mean([each.val_score for each in results])),
         f"{key}_interval": np.mean(intervals, 0).tolist(),
         f"{key}_by_seed": [each.val_score for each in results],
-        "val_images": min(len(each.hits) for each in results),
+        "val_images": min(max(each.resampled, default=len(each.hits)) for each in results),
         "out_of_fold": all(each.out_of_fold for each in results),
         "val_loss": float(np.mean(losses)) if losses else None,
         "steps": sum(each.steps for each in results),

@@ -135,7 +135,7 @@ def _axes(settings: SearchSettings, data: Dataset, shortcuts: Sequence[str]) -> 
     weights = settings.starting_weights(photos=data.photos)
     family = default_family(settings, photos=data.photos, large=data.is_large)
     defaults: dict[str, Sequence[Any]] = {
-        "depth": TASKS[data.task].search_depths if weights == family == "imagenet" else SEARCH_DEPTHS[family],
+        "depth": TASKS[data.task].defaults.search_depths if weights == family == "imagenet" else SEARCH_DEPTHS[family],
         "shortcut": ("A", "B", "C") if weights == "none" else shortcuts,
     }
     if settings.stages:

@@ -36,7 +36,7 @@ from keras_resnet.search.tuner import recorded_oracle
 from keras_resnet.search.verdict import summarise
 from keras_resnet.search.workers import POLL_SECONDS, run_workers
 from keras_resnet.serving.export import export, require_tensorflow
-from keras_resnet.tasks import task_of
+from keras_resnet.tasks import ranking_note, task_of
 from keras_resnet.training import checkpoint
 from keras_resnet.training.history import read_history
 from keras_resnet.training.own_weights import with_weights_on_disk
@@ -177,7 +177,7 @@ def _search(launcher: Launcher, settings: SearchSettings, record: SearchRecord, 
 
     task = task_of(winner.record)
     if result["metric"] != task.metric:
-        result["notes"].insert(0, task.ranking_note(result["metric"], bool(settings.metric)))
+        result["notes"].insert(0, ranking_note(task, result["metric"], bool(settings.metric)))
     test = {f"test_{name}": value for name, value in headline(task, winner.metrics.get("test", {})).items()}
     result["best"] |= {"run": str(winner.folder), **test}
     histories = {row["name"]: read_history(store.run_folder(TrialSpec(row["name"]))) for row in result["trials"]}

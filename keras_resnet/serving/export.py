@@ -19,7 +19,7 @@ from keras_resnet.runtime.seeds import own_random_state
 from keras_resnet.serving.handover import export_in_new_process
 from keras_resnet.serving.memory import reporting_exhaustion
 from keras_resnet.serving.request import request_for
-from keras_resnet.tasks import task_of
+from keras_resnet.tasks import ImageLevel, task_of
 
 FORMATS = get_args(ExportFormat)
 
@@ -63,7 +63,7 @@ def export(
     check_activation(activation)
     require_tensorflow()
     request, folder = request_for(model, class_names, preprocessing or {}, activation), Path(base).expanduser()
-    if int8 and format == "litert" and task_of(request.interface).dense_output:
+    if int8 and format == "litert" and not isinstance(task_of(request.interface), ImageLevel):
         raise UserError(
             "LiteRT's int8 doesn't apply to a detector: it would round the boxes' corners to 8 bits as well. "
             "Leave out int8, or choose the format onnx."

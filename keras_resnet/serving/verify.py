@@ -22,7 +22,7 @@ from keras_resnet.serving.deploy import OLDEST_SERVER
 from keras_resnet.serving.formats.saved_model import GRAPH_FILE
 from keras_resnet.serving.graph import images as graph_images
 from keras_resnet.serving.memory import LEAN_ALLOCATOR, check_child, release
-from keras_resnet.tasks import task_of
+from keras_resnet.tasks import ImageLevel, task_of
 
 # From resized images to the probabilities that an export has to give.
 Reference = Callable[[Any], np.ndarray]
@@ -111,23 +111,25 @@ def check_outputs(
 
     pictures = [decode(content, preprocessing.jpeg_dct) for content in requests["serving_default"]["image_bytes"]]
     batches = (tf.constant(picture[None]) for picture in pictures)
-    views = tf.concat([graph_images.view(batch, preprocessing, exact=task.dense_output) for batch in batches], 0)
+    views = tf.concat(
+        [graph_images.view(batch, preprocessing, exact=not isinstance(task, ImageLevel)) for batch in batches], 0
+    )
     _agree(
         "resizing", np.abs(views - np.stack([centre_view(picture, preprocessing) for picture in pictures])).mean(), 0, 1
     )
     tolerance = TOLERANCE if interface.precision == "float32" else BFLOAT16_TOLERANCE
     own, features = map(np.asarray, frozen.light_function()(views))
     expected = reference(views) if reference else own
-    if not task.dense_output:
+    if isinstance(task, ImageLevel):
         _agree("embed", outputs["embed"]["features"], features, tolerance * np.abs(features).max())
     for signature, shown in ("serving_default", list(range(len(pictures)))), ("serve_pixels", [0] * len(pictures)):
         # A detector may find nothing in these pictures, so its numbers come from the signature that gives them all.
-        source, rows = ("dense", shown) if task.dense_output else (signature, slice(None))
+        source, rows = ("dense", shown) if not isinstance(task, ImageLevel) else (signature, slice(None))
         given = np.array(outputs[source]["probabilities"], np.float32)[rows]
         check_probabilities(source, given, expected[shown], tolerance)
         for index, picture in enumerate(shown):
             row = {name: values[index] for name, values in outputs[signature].items()}
-            if not task.follows_from(row, given[index], pictures[picture].shape[:2]):
+            if not task.matches(row, given[index], pictures[picture].shape[:2]):
                 raise UserError(
                     f"Nothing was exported: the labels and scores of {signature} don't follow from its probabilities."
                 )

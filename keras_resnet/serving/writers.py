@@ -28,7 +28,7 @@ from keras_resnet.serving.graph.activation import with_activation
 from keras_resnet.serving.latency import median_ms
 from keras_resnet.serving.memory import release
 from keras_resnet.serving.request import ExportRequest
-from keras_resnet.tasks import task_of
+from keras_resnet.tasks import Classify, ImageLabels, task_of
 
 CALIBRATION_IMAGES = 200
 COMPARED_IMAGES = 2000
@@ -41,7 +41,7 @@ VERIFIED_IMAGES = 8
 def frozen_classifier(request: ExportRequest) -> tuple[Frozen, verify.Reference]:
     """The graph to export, and the Keras model's own outputs, which it has to match."""
     preprocessing = request.interface.preprocessing
-    if task_of(request.interface).dense_output:
+    if not isinstance(task_of(request.interface), ImageLabels):
         check_no_activation(request.activation)
         return freeze(request.model, preprocessing.shape), partial(verify.own_outputs, request.model)
     views = synthetic_views(preprocessing)
@@ -63,7 +63,8 @@ def write_version(request: ExportRequest, kind: str, int8: bool, data: Dataset |
         frozen, reference = frozen_classifier(request)
         release()
         served = in_bfloat16(frozen) if request.precision == "bfloat16" else frozen
-        names = names_for(request.interface, task_of(request.interface).classes_in(frozen.columns))
+        labels = isinstance(task_of(request.interface), ImageLabels)
+        names = names_for(request.interface, frozen.columns) if labels else request.interface.class_names
         # Only numbers, because the tables of a run may name its files.
         metrics = {key: value for key, value in run.metrics.items() if isinstance(value, int | float)} if run else {}
         interface = dict(request.interface.replace(class_names=names))
@@ -78,7 +79,7 @@ def write_version(request: ExportRequest, kind: str, int8: bool, data: Dataset |
             }
         )
         record.write(folder / METADATA)
-        if data and not familiarity and kind == "savedmodel" and task_of(record).flags_unfamiliar:
+        if data and not familiarity and kind == "savedmodel" and isinstance(task_of(record), Classify):
             familiarity = _familiarity(frozen, record, data)
         if kind != "savedmodel":
             exported, megabytes = _write_portable(frozen, record, data, folder)
@@ -164,7 +165,7 @@ def _compare(
     # Among few images, one near tie is no fault.
     tolerance = verify.TOLERANCE if record.precision == "float32" else verify.BFLOAT16_TOLERANCE
     if not (gap <= tolerance or (rounded and same >= 0.8 and np.isfinite(gap))):
-        compared = task.compared_in("images")
+        compared = "the predictions"
         raise UserError(f"Nothing was exported: it agrees with float32 on {same:.0%} of {compared}, off by {gap:.3g}.")
     comparison |= {
         "synthetic": not split,
@@ -175,5 +176,9 @@ def _compare(
     # A head that was scored out of fold has been fitted on the validation images, so their score would flatter.
     if split and data and data.splits.get("val") and not record.metrics.get("out_of_fold"):
         for prefix, probabilities in ("", ours), ("float32_", exact):
-            comparison[prefix + task.metric] = task.score_outputs(probabilities, split.labels)[task.metric]
+            sizes = (getattr(each, "size", preprocessing.shape[:2]) for each in split.labels)
+            answers = list(map(task.answer, probabilities, sizes))
+            comparison[prefix + task.metric] = task.measure(
+                task.collect(answers), task.targets(split.labels), task.metric
+            )
     return comparison

@@ -13,13 +13,13 @@ from keras_resnet.studies.inputs import StudyInputs
 from keras_resnet.studies.lesion import lesion
 from keras_resnet.studies.paths import paths
 from keras_resnet.studies.responses import responses
-from keras_resnet.tasks import TASKS, task_of
+from keras_resnet.tasks import TASKS, ImageLabels, require, task_of
 from keras_resnet.training.preparation import open_training_data
 
 
 def training_study(name: str, data: DataLike, folder: Path, settings: TrainingStudySettings) -> dict[str, Any]:
     dataset = open_training_data(folder, data, settings)
-    TASKS[dataset.task](dataset.class_names).require_labels("study")
+    require(TASKS[dataset.task], ImageLabels, "study")
     return {"degradation": degradation, "shortcuts": shortcuts}[name](dataset, folder, settings)
 
 
@@ -28,7 +28,7 @@ def model_study(
 ) -> dict[str, Any]:
     weights = [open_weights(model) for model in models]
     for each in weights:
-        task_of(each.record).require_labels("study")
+        require(task_of(each.record), ImageLabels, "study")
     usual = Run.open(models[0]).record.data.options if is_run(models[0]) else None
     dataset = open_data(data, None, weights[0].record.class_names, usual, task=weights[0].record.task)
     studied = [StudyInputs.of(each, dataset, settings.images, settings.seed) for each in weights]

@@ -13,7 +13,7 @@ from keras_resnet.inference.classifier import KerasClassifier
 from keras_resnet.inference.evaluate import scored_split
 from keras_resnet.models.heads import LOGITS
 from keras_resnet.models.pretrained.weights import Weights
-from keras_resnet.tasks import Task, task_of
+from keras_resnet.tasks import ImageLabels, require, task_of
 
 GRADIENT_IMAGES = 64
 # At most this many counts of blocks are tried, evenly spread.
@@ -32,7 +32,7 @@ class StudyInputs:
 
     @classmethod
     def of(cls, weights: Weights, data: Dataset, count: int, seed: int) -> "StudyInputs":
-        record, task = weights.record, task_of(weights.record)
+        record, task = weights.record, require(task_of(weights.record), ImageLabels, "study")
         images, split = centre_views(scored_split(data)[1].sample(count, seed), record.preprocessing)
         try:
             return cls(weights, images, task.targets(model_labels(data, split, record.class_names)), False)
@@ -44,8 +44,8 @@ class StudyInputs:
         return cls(weights, images, task.decisions(probabilities).astype(np.float32), True)
 
     @property
-    def task(self) -> Task:
-        return task_of(self.weights.record)
+    def task(self) -> ImageLabels:
+        return require(task_of(self.weights.record), ImageLabels, "study")
 
     @property
     def gradient_batch(self) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ from keras_resnet.inference.classifier import run_batch
 from keras_resnet.models.backbone import leaf_layers
 from keras_resnet.models.heads import LOGITS
 from keras_resnet.models.names import Place, layer_name, places
-from keras_resnet.tasks import Task
+from keras_resnet.tasks import ImageLabels
 
 
 def _clone(model: keras.Model, replace: Callable[[keras.Layer], keras.Layer]) -> keras.Model:
@@ -43,7 +43,7 @@ def _scale_gradient(x: Any, factor: Any) -> Any:
 class GatedModel:
     """One compiled model for every choice of blocks."""
 
-    def __init__(self, model: keras.Model, architecture: Architecture, task: Task) -> None:
+    def __init__(self, model: keras.Model, architecture: Architecture, task: ImageLabels) -> None:
         self.task, self.gates = task, {place: _Gate(name=layer_name(place, "add")) for place in places(architecture)}
         by_name = {gate.name: gate for gate in self.gates.values()}
         self.model = _clone(model, lambda layer: by_name.get(layer.name, layer))
@@ -64,9 +64,11 @@ class GatedModel:
         return self.input_gradient(images, targets)[0]
 
 
-def gradient_function(model: keras.Model, task: Task, *, of_weights: bool) -> Callable[[Any, Any], list[np.ndarray]]:
+def gradient_function(
+    model: keras.Model, task: ImageLabels, *, of_weights: bool
+) -> Callable[[Any, Any], list[np.ndarray]]:
     """The loss's gradient for the input, or for each trainable weight, of a model that gives logits."""
-    loss = task.loss()
+    loss = task.training_loss()["loss"]
     if keras.backend.backend() == "jax":
         import jax
 
@@ -106,7 +108,9 @@ class _DeviationProbe(keras.layers.Layer):
         return outputs
 
 
-def layer_responses(model: keras.Model, task: Task, images: np.ndarray, targets: np.ndarray) -> list[dict[str, Any]]:
+def layer_responses(
+    model: keras.Model, task: ImageLabels, images: np.ndarray, targets: np.ndarray
+) -> list[dict[str, Any]]:
     """For each 3x3 layer: its output's deviation after batch norm, before any ReLU or addition; its gradient's norm."""
     layers = {layer.name: layer for layer in leaf_layers(model)}
     convs = [each for each in layers.values() if isinstance(each, keras.layers.Conv2D) and each.kernel_size == (3, 3)]

@@ -27,7 +27,7 @@ from keras_resnet.runs import Run, claimed, is_run, refuse_changes, scratch
 from keras_resnet.runtime.seeds import own_random_state
 from keras_resnet.serving.latency import serving_latency_ms
 from keras_resnet.studies.instruments import GatedModel
-from keras_resnet.tasks import task_of
+from keras_resnet.tasks import ImageLabels, require, task_of
 from keras_resnet.training.job import Job
 from keras_resnet.training.probe import Probe
 from keras_resnet.training.train import run_job
@@ -52,7 +52,7 @@ def prune(
     if not is_run(model):
         raise UserError(f"{model} is not a run. Pruning needs a run's validation split: train with --weights first.")
     parent = Run.open(model)
-    task_of(parent.record).require_labels("prune")
+    require(task_of(parent.record), ImageLabels, "prune")
     weights = open_weights(model)
     removable_blocks(weights)
     dataset = run_data(parent, data)
@@ -103,7 +103,10 @@ def _choose(weights: Weights, val: Split, settings: PruneSettings) -> list[dict[
     if not fits(least := measure_costs(left)):
         raise UserError(f"The limit can't be met: with one block per stage, the model still has {describe(least)}.")
     images, val = centre_views(val.sample(RANKING_IMAGES), weights.record.preprocessing)
-    gated, dropped = GatedModel(task.model_with(weights), weights.record.architecture, task), list[Place]()
+    gated, dropped = (
+        GatedModel(task.model_with(weights), weights.record.architecture, require(task, ImageLabels, "prune")),
+        list[Place](),
+    )
     while left and not fits(steps[-1]):
         places = tracked("Ranking blocks", left, len(left), "block")
         scores = {place: gated.without([*dropped, place], images, task.targets(val.labels)) for place in places}

@@ -3,14 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from keras_resnet.config.model import ModelInterface
 from keras_resnet.errors import UserError
-from keras_resnet.tasks.base import UNFAMILIAR, Task
+from keras_resnet.tasks.base import UNFAMILIAR, Task, require
 from keras_resnet.tasks.classify import Classify
 from keras_resnet.tasks.detect import Detect
+from keras_resnet.tasks.image_level import ImageLabels, ImageLevel
 from keras_resnet.tasks.multilabel import MultiLabel
+
+__all__ = ["TASKS", "Classify", "Detect", "ImageLabels", "ImageLevel", "MultiLabel", "Task", "require", "task_of"]
 
 TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, MultiLabel, Detect)}
 
@@ -18,7 +19,7 @@ TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, MultiLabe
 def task_of(interface: ModelInterface) -> Task:
     if interface.task not in TASKS:
         raise UserError(f"The model's task, {interface.task!r}, is unknown to this version. Upgrade keras-resnet.")
-    return TASKS[interface.task](interface.class_names, interface.thresholds, interface.preprocessing)
+    return TASKS[interface.task].of(interface)
 
 
 def scoring_of(result: Mapping[str, Any]) -> tuple[type[Task], str]:
@@ -27,16 +28,20 @@ def scoring_of(result: Mapping[str, Any]) -> tuple[type[Task], str]:
     return task, result.get("metric", task.metric)
 
 
+def ranking_note(task: Task | type[Task], metric: str, asked: bool) -> str:
+    why = "" if asked or metric == task.metric else ", since the classes are imbalanced. --metric chooses another"
+    return f"The score that ranks is {task.metrics[metric]}{why}."
+
+
 def task_of_ensemble(members: Sequence[Task]) -> Task:
-    """The first member's classes, with the mean of the members' thresholds."""
-    first = members[0]
-    for other in members[1:]:
+    first, *others = members
+    for other in others:
         if odd := set(first.class_names) ^ set(other.class_names):
             raise UserError(f"An ensemble's models need the same classes, but only some have {min(odd)!r}.")
         if other.name != first.name:
             raise UserError(f"An ensemble's models need the same task, but have {first.name} and {other.name}.")
-    thresholds = [each.thresholds[each.columns_of(first.class_names)] for each in members]
-    return type(first)(first.class_names, np.mean(thresholds, 0), first.preprocessing)
+    whole = [require(each, ImageLevel, "An ensemble") for each in members if others]
+    return whole[0].averaged_with(whole[1:]) if others else first
 
 
 def task_of_reply(row: Mapping[str, Any]) -> type[Task] | None:

@@ -2,19 +2,28 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import special
 
 from keras_resnet.data.labels import class_counts
 from keras_resnet.errors import UserError
-from keras_resnet.tasks.base import Mistake, Prediction, Scores, Sizes, Suspect, Table, Task, percent, span
-from keras_resnet.tasks.intervals import Bootstrap, Groups, group_numbers, proportion_interval
+from keras_resnet.tasks.base import Prediction, Sizes, Table
+from keras_resnet.tasks.image_level import ImageLabels, Mistake, Suspect
+from keras_resnet.tasks.metrics import (
+    Bootstrap,
+    Groups,
+    Metric,
+    Scores,
+    by_key,
+    group_numbers,
+    percent,
+    proportion_interval,
+    span,
+)
 
 if TYPE_CHECKING:
-    import keras
-
     from keras_resnet.data.dataset import Split
 
 TOP = 5
@@ -24,15 +33,13 @@ SCANNABLE_CLASSES, MAX_MATRIX_CLASSES, SHOWN_CONFUSIONS = 10, 40, 15
 IMBALANCE = 3
 
 
-class Classify(Task):
+class Classify(ImageLabels):
     name, activation = "classify", "softmax"
-    metric, metric_title, history_column = "top1", "accuracy", "accuracy"
-    metrics: ClassVar = {"top1": "accuracy", "balanced_accuracy": "balanced accuracy", "macro_f1": "macro F1"}
-    scores_decisions = flags_unfamiliar = True
-    has_sparse_targets = True
+    metrics = by_key(
+        Metric("top1", "accuracy"), Metric("balanced_accuracy", "balanced accuracy"), Metric("macro_f1", "macro F1")
+    )
+    metric, class_metric = "top1", "recall"
     served_outputs = frozenset({"probabilities", "labels", "scores"})
-    class_metric = "recall"
-    template = "classify.html"
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
         targets = np.maximum(super().targets(labels), 0)
@@ -40,21 +47,14 @@ class Classify(Task):
             raise UserError("The model gives one class an image, but the data has several labels an image, or none.")
         return targets
 
-    def sparse_targets(self, targets: np.ndarray) -> np.ndarray:
-        return targets.argmax(1).astype(np.int32)
-
-    def loss(self, label_smoothing: float = 0) -> "keras.losses.Loss":
+    def training_loss(self, label_smoothing: float = 0) -> dict[str, Any]:
         import keras
 
-        return keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=label_smoothing, dtype="float32")
+        loss = keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=label_smoothing, dtype="float32")
+        return {"loss": loss, "metrics": [keras.metrics.CategoricalAccuracy("accuracy")]}
 
     def compile_arguments(self) -> dict[str, Any]:
         return {"loss": "sparse_categorical_crossentropy", "metrics": ["accuracy"]}
-
-    def accuracy_metric(self) -> "keras.metrics.Metric":
-        import keras
-
-        return keras.metrics.CategoricalAccuracy("accuracy")
 
     def calibration(self, scores: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
         from scipy import optimize
@@ -77,9 +77,6 @@ class Classify(Task):
 
     def centred(self, values: np.ndarray) -> np.ndarray:
         return values - values.mean(-1, keepdims=True)
-
-    def scorable(self, has_unknown: np.ndarray) -> np.ndarray:
-        return ~has_unknown
 
     def decisions(self, probabilities: np.ndarray) -> np.ndarray:
         return np.arange(probabilities.shape[1]) == probabilities.argmax(1, keepdims=True)
@@ -141,6 +138,7 @@ class Classify(Task):
         return by_class.sum(1) / np.maximum((true > 0).sum(1), 1)
 
     def credits(self, probabilities: np.ndarray, targets: np.ndarray, metric: str) -> np.ndarray | None:
+        """What each image adds to the metric, if that is a sum over images. It allows an exact paired test."""
         counts = targets.sum(0, dtype=float)
         images = {"top1": len(targets), "balanced_accuracy": counts[targets.argmax(1)] * np.count_nonzero(counts)}
         return self.hits(probabilities, targets) / images[metric] if metric in images else None
@@ -154,8 +152,8 @@ class Classify(Task):
 
     @classmethod
     def summary(cls, scores: Scores) -> list[str]:
-        top = [f"Top-1: {cls.describe(scores)}", f"Top-5: {cls.describe(scores, 'top5')}"]
-        return [*top, *super().summary(scores)[1:], *filter(None, [cls.baseline(scores)])]
+        top = [f"Top-{n}: {Metric(f'top{n}', '').describe(scores)}" for n in (1, TOP)]
+        return [*top, *super().summary(scores)[1:]]
 
     @classmethod
     def baseline(cls, scores: Scores, model: str = "the model") -> str | None:
@@ -187,12 +185,12 @@ class Classify(Task):
     def csv_rows(cls, prediction: Prediction) -> list[dict[str, Any]]:
         return [{"label": prediction["labels"][0], "index": prediction["indices"][0], "score": prediction["scores"][0]}]
 
-    def serve(self, probabilities: Any, ok: Any, sizes: Sizes) -> dict[str, Any]:
+    def serve(self, output: Any, ok: Any, sizes: Sizes) -> dict[str, Any]:
         import tensorflow as tf
 
-        scores, indices = tf.math.top_k(probabilities, min(TOP, len(self.class_names)))
+        scores, indices = tf.math.top_k(output, min(TOP, len(self.class_names)))
         labels = tf.where(ok[:, None], tf.gather(list(self.class_names), indices), "")
-        return {"probabilities": probabilities, "labels": labels, "scores": scores}
+        return {"probabilities": output, "labels": labels, "scores": scores}
 
     @classmethod
     def served_prediction(cls, row: Mapping[str, Any], top: int) -> Prediction:
@@ -205,7 +203,9 @@ class Classify(Task):
         wrong = np.flatnonzero(labels != predicted)
         worst = wrong[np.argsort(-probabilities[wrong].max(1, initial=0), kind="stable")[:count]].tolist()
         return [
-            Mistake(i, predicted[i], f"{names[labels[i]]} taken for {names[predicted[i]]}", probabilities[i].max())
+            Mistake(
+                i, predicted[i], f"{names[labels[i]]} taken for {names[predicted[i]]}, {probabilities[i].max():.1%}"
+            )
             for i in worst
         ]
 
@@ -217,9 +217,6 @@ class Classify(Task):
             for i in np.argsort(-margins, kind="stable").tolist()
             if labels[i] != predicted[i]
         ]
-
-    def explained_class(self, probabilities: np.ndarray) -> np.ndarray:
-        return probabilities.argmax(1)
 
     def report_values(self, probabilities: np.ndarray, targets: np.ndarray, split: "Split") -> dict[str, Any]:
         pairs = list(zip(targets.argmax(1).tolist(), probabilities.argmax(1).tolist(), strict=True))

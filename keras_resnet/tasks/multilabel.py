@@ -1,55 +1,45 @@
 """Several labels an image, or none."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from keras_resnet.data.labels import UNSURE
-from keras_resnet.tasks.base import (
-    Mistake,
-    Prediction,
+from keras_resnet.tasks.base import Prediction, Sizes, Table, Task
+from keras_resnet.tasks.image_level import ImageLabels, Mistake, Suspect
+from keras_resnet.tasks.metrics import (
+    Bootstrap,
+    Groups,
+    Metric,
     Scores,
-    Sizes,
-    Suspect,
-    Table,
-    Task,
+    by_key,
     class_means,
+    group_numbers,
     none_if_nan,
     percent,
     span,
 )
-from keras_resnet.tasks.intervals import Bootstrap, Groups, group_numbers
-
-if TYPE_CHECKING:
-    import keras
 
 FOLDS = 5
 
 
-class MultiLabel(Task):
+class MultiLabel(ImageLabels):
     name, activation = "multilabel", "sigmoid"
-    metric, metric_title, history_column = "map", "mAP", "map"
-    metrics: ClassVar = {"map": "mAP", "micro_f1": "micro F1", "macro_f1": "macro F1"}
+    metrics = by_key(Metric("map", "mAP"), Metric("micro_f1", "micro F1"), Metric("macro_f1", "macro F1"))
+    metric, class_metric = "map", "average_precision"
     served_outputs = frozenset({"probabilities", "labels", "scores", "count"})
-    class_metric = "average_precision"
-    template = "multilabel.html"
     # A row of thresholds for each validation image, which were chosen without it.
     _fold_thresholds: np.ndarray | None = None
-
-    def loss(self, label_smoothing: float = 0) -> "keras.losses.Loss":
-        from keras_resnet.models.label_loss import MaskedBinaryCrossentropy
-
-        # Smoothing moves each label towards one half. With many labels, that would swamp the few that apply.
-        smoothing = label_smoothing / max(1, len(self.class_names) / 2)
-        return MaskedBinaryCrossentropy(from_logits=True, label_smoothing=smoothing)
 
     def compile_arguments(self) -> dict[str, Any]:
         return {"loss": "binary_crossentropy", "metrics": ["binary_accuracy"]}
 
-    def accuracy_metric(self) -> "keras.metrics.Metric":
+    def training_loss(self, label_smoothing: float = 0) -> dict[str, Any]:
         import keras
+
+        from keras_resnet.models.label_loss import MaskedBinaryCrossentropy
 
         class KnownAccuracy(keras.metrics.Mean):
             def update_state(self, targets: Any, logits: Any, sample_weight: Any = None) -> None:
@@ -57,7 +47,10 @@ class MultiLabel(Task):
                 right, known = keras.ops.equal(targets > 0.5, logits > 0), keras.ops.not_equal(targets, UNSURE)
                 super().update_state(*(keras.ops.ravel(keras.ops.cast(each, "float32")) for each in (right, known)))
 
-        return KnownAccuracy("accuracy")
+        # Smoothing moves each label towards one half. With many labels, that would swamp the few that apply.
+        smoothing = label_smoothing / max(1, len(self.class_names) / 2)
+        loss = MaskedBinaryCrossentropy(from_logits=True, label_smoothing=smoothing)
+        return {"loss": loss, "metrics": [KnownAccuracy("accuracy")]}
 
     def calibration(self, scores: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
         """Platt scaling. The labels share the slope, because a rare one has too few images for its own."""
@@ -85,15 +78,15 @@ class MultiLabel(Task):
     def logits(self, probabilities: np.ndarray) -> np.ndarray:
         return special.logit(np.clip(probabilities, 1e-7, 1 - 1e-7, dtype=float))
 
-    def choose_thresholds(self, probabilities: np.ndarray, targets: np.ndarray) -> tuple[float, ...]:
-        return tuple(map(_best_threshold, probabilities.T, targets.T))
+    def calibrated(self, probabilities: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
+        return {"thresholds": tuple(map(_best_threshold, probabilities.T, targets.T))}
 
     def for_validation(self, probabilities: np.ndarray, targets: np.ndarray, groups: Groups) -> Task:
         task, folds = (
             MultiLabel(self.class_names, self.thresholds.tolist()),
             group_numbers(groups, len(targets)) % FOLDS,
         )
-        chosen = [self.choose_thresholds(probabilities[folds != n], targets[folds != n]) for n in range(FOLDS)]
+        chosen = [self.calibrated(probabilities[folds != n], targets[folds != n])["thresholds"] for n in range(FOLDS)]
         task._fold_thresholds = np.array(chosen)[folds]
         return task
 
@@ -107,15 +100,9 @@ class MultiLabel(Task):
         known, likelihoods = targets != UNSURE, np.where(targets > 0, probabilities, 1 - probabilities)
         return -(known * np.log(np.maximum(likelihoods, 1e-7))).mean(1) / (known.mean() or 1)
 
-    def scorable(self, has_unknown: np.ndarray) -> np.ndarray:
-        # An image's other labels can still be scored.
-        return np.ones(len(has_unknown), bool)
-
-    def limited_to(
-        self, columns: list[int], probabilities: np.ndarray, targets: np.ndarray
-    ) -> tuple[Task, np.ndarray, np.ndarray]:
-        task = MultiLabel([self.class_names[n] for n in columns], self.thresholds[columns].tolist())
-        return task, probabilities[:, columns], targets[:, columns]
+    def limited_to(self, columns: list[int]) -> "MultiLabel":
+        """What scores only these labels."""
+        return MultiLabel([self.class_names[n] for n in columns], self.thresholds[columns].tolist())
 
     def epoch_metrics(self, probabilities: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         return {
@@ -216,10 +203,9 @@ class MultiLabel(Task):
         wrong = (self.decisions(probabilities) != (targets > 0)) & (targets != UNSURE)
         errors = np.where(wrong, np.abs(probabilities - targets), -1)
         worst = [i for i in np.argsort(-errors.max(1), kind="stable")[:count].tolist() if errors[i].max() >= 0]
+        verdicts = ("wrongly found", "missed")
         return [
-            Mistake(
-                i, n, f"{self.class_names[n]} {'missed' if targets[i, n] else 'wrongly found'}", probabilities[i, n]
-            )
+            Mistake(i, n, f"{self.class_names[n]} {verdicts[int(targets[i, n])]}, {probabilities[i, n]:.1%}")
             for i, n in zip(worst, errors[worst].argmax(1).tolist(), strict=True)
         ]
 
@@ -233,7 +219,7 @@ class MultiLabel(Task):
             if margins[i] > 0
         ]
 
-    def explained_class(self, probabilities: np.ndarray) -> np.ndarray:
+    def explained_column(self, probabilities: np.ndarray) -> np.ndarray:
         # The best of the labels that apply, or the nearest miss.
         return (probabilities + self.decisions(probabilities)).argmax(1)
 

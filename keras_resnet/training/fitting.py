@@ -94,7 +94,6 @@ def _compiled(
     optimizer = make_optimizer(recipe, runtime.precision, network)
     if runtime.precision == "mixed_float16":
         optimizer = loss_scaled(optimizer)
-    loss, metrics = task.loss(recipe.label_smoothing), task.training_metrics()
-    model.compile(optimizer, loss, metrics=metrics, jit_compile=runtime.xla and not mirrored)
+    model.compile(optimizer, **task.training_loss(recipe.label_smoothing), jit_compile=runtime.xla and not mirrored)
     optimizer.build(model.trainable_variables)
     return model

@@ -4,7 +4,7 @@ import numpy as np
 
 from keras_resnet.console import note
 from keras_resnet.data.labels import balancing_weights, class_counts
-from keras_resnet.tasks import Task
+from keras_resnet.tasks import ImageLevel
 
 TEMPERATURES = np.geomspace(1 / 16, 16, 65)
 # A phase is kept if validation loss falls by this many nats.
@@ -13,7 +13,9 @@ LEAST_GAIN = 0.002
 DECIDING_LOSS = "val_calibrated_loss"
 
 
-def calibrated_loss(task: Task, probabilities: np.ndarray, labels: np.ndarray, balanced: bool) -> tuple[float, float]:
+def calibrated_loss(
+    task: ImageLevel, probabilities: np.ndarray, labels: np.ndarray, balanced: bool
+) -> tuple[float, float]:
     """The loss at the best temperature, which forgives label smoothing, and that temperature."""
     logits, targets = task.logits(probabilities), task.targets(labels)
     weights = balancing_weights(targets, class_counts(labels, len(task.class_names))) if balanced else 1

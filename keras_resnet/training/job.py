@@ -86,7 +86,7 @@ def starting_weights(settings: TrainSettings, data: Dataset, earlier: Plan | Non
     name = settings.starting_weights(photos=data.photos)
     if name == "imagenet" and settings.depth is None and settings.stages is None:
         # A run that resumes keeps the network that was the default when it began.
-        network = dict(TASKS[data.task].pretrained_network)
+        network = dict(TASKS[data.task].defaults.pretrained_network)
         network = {key: getattr(earlier.architecture, key) for key in network} if earlier else network
         candidate = settings.replace(**network | settings.given(NetworkOptions))
         settings = candidate if has_imagenet_weights(candidate) else settings
@@ -103,7 +103,7 @@ def starting_weights(settings: TrainSettings, data: Dataset, earlier: Plan | Non
         name = "none"
     if name != "none":
         with own_random_state(settings.seed):
-            weights = weights_for(name, settings, TASKS[data.task].better_weights)
+            weights = weights_for(name, settings, TASKS[data.task].defaults.better_weights)
         usual = weights.record.preprocessing
         # ImageNet's photos have their subject in the middle. The user's need not.
         whole = not settings.resize and not is_run(name) and recipe_name(settings, weights, data) == "finetune"
@@ -129,7 +129,7 @@ def weights_for_any_network(settings: TrainSettings, data: Dataset) -> Weights:
 
 
 def check_recipe(settings: TrainSettings, data: Dataset) -> None:
-    own = TASKS[data.task].recipe
+    own = TASKS[data.task].defaults.recipe
     if own and settings.recipe not in (None, own):
         raise UserError(f"This data needs the {own} recipe. Leave out --recipe; --weights none trains from scratch.")
     if not own and settings.recipe == "detect":
@@ -148,7 +148,7 @@ def recipe_name(settings: TrainSettings, weights: Weights, data: Dataset) -> Rec
     continues = same_classifier(weights, data) and weights.record.architecture.family == "cifar"
     return (
         settings.recipe
-        or TASKS[data.task].recipe
+        or TASKS[data.task].defaults.recipe
         or ("fast" if not weights.source or continues or weights.grown else "finetune")
     )
 
@@ -205,7 +205,7 @@ def _scratch_preprocessing(settings: TrainSettings, data: Dataset) -> Preprocess
 def _fitted_to(data: Dataset, usual: Preprocessing, settings: TrainSettings) -> Preprocessing:
     """The usual preprocessing at the size asked for, keeping whole pictures where a crop would lose much of them."""
     if "train" in data.splits:
-        usual = TASKS[data.task].preprocessing_for(data) or usual
+        usual = TASKS[data.task].fields_for(data).get("preprocessing", usual)
     height, width = settings.height_and_width or (usual.height, usual.width)
     resize = settings.resize or usual.resize
     if settings.resize is None and resize == "crop" and data.is_elongated(height, width):

@@ -11,7 +11,7 @@ from keras_resnet.data.copies import TrainingImages, has_copy_in
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.models.heads import LOGITS
 from keras_resnet.models.pretrained.weights import Weights
-from keras_resnet.tasks import task_of
+from keras_resnet.tasks import ImageLabels, require, task_of
 
 # With this share of the old head's images at hand, a new ridge head learns all that the old one knew.
 NEARLY_ALL = 0.9
@@ -44,7 +44,7 @@ class KeptHead:
     @classmethod
     def of(cls, weights: Weights, data: Dataset) -> Self:
         shared, (kernel, bias) = shared_classes(weights, data), weights.tensors[LOGITS]
-        task = task_of(weights.record)
+        task = require(task_of(weights.record), ImageLabels, "Adding classes")
         return cls(task.centred(kernel), task.centred(bias), list(shared), list(shared.values()))
 
     def load_into(self, model: keras.Model) -> None:

@@ -18,7 +18,7 @@ from keras_resnet.files import replacing
 from keras_resnet.inference.features import pooled_features
 from keras_resnet.models.heads import pooled_maps
 from keras_resnet.models.record import ends_in_own_classifier
-from keras_resnet.tasks import Task, task_of
+from keras_resnet.tasks import ImageLevel, require, task_of
 from keras_resnet.training.kept_head import KeptHead
 from keras_resnet.training.ridge import PENALTIES, RidgeHead, fit_ridge
 
@@ -32,7 +32,7 @@ SOFT_HEAD_PENALTY = 0.01
 class Probe:
     """The validation images and then the training images, with their features."""
 
-    task: Task
+    task: ImageLevel
     images: Split
     features: np.ndarray
     # True for the training images.
@@ -73,7 +73,17 @@ class Probe:
         training = np.arange(len(images)) >= len(val)
         widths = [x.shape[-1] for x in pooled_maps(model)] if ends_in_own_classifier(model) else [features.shape[1]]
         units, inherited = related_images(images, data.inherited)
-        return cls(task_of(interface), images, features, training, units, inherited, widths, balanced, kept)
+        return cls(
+            require(task_of(interface), ImageLevel, "A linear probe"),
+            images,
+            features,
+            training,
+            units,
+            inherited,
+            widths,
+            balanced,
+            kept,
+        )
 
     @property
     def targets(self) -> np.ndarray:

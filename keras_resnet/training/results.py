@@ -19,7 +19,7 @@ from keras_resnet.inference.features import pooled_features
 from keras_resnet.models.cost import total
 from keras_resnet.models.record import set_record
 from keras_resnet.runs import HEAD_IMAGES_FILE, MODEL_FILE, SEARCH_FILE, WINNER
-from keras_resnet.tasks import Task, task_of
+from keras_resnet.tasks import Classify, ImageLevel, Task, task_of
 from keras_resnet.training.checkpoint import DIVERGED
 from keras_resnet.training.sketches import sketches_of
 from keras_resnet.training.suspects import has_memorised
@@ -37,7 +37,7 @@ def score(
     if not all(each.dtype == object or np.isfinite(each).all() for each in probabilities.values()):
         raise Diverged(DIVERGED.format(step=record.settings.recipe.steps))
     if "val" in probabilities:
-        record = record.replace(thresholds=trainer.task.choose_thresholds(probabilities["val"], targets["val"]))
+        record = record.replace(**trainer.task.calibrated(probabilities["val"], targets["val"]))
     task = trainer.task = task_of(record)
     metrics: dict[str, Any] = {"metric": trainer.job.metric}
     for part, each in probabilities.items():
@@ -64,7 +64,7 @@ def save_model(trainer: Trainer, record: RunRecord) -> None:
 
 def save_familiarity(trainer: Trainer) -> None:
     """Keep a summary of the images' features, against which `predict` holds new ones."""
-    if not trainer.task.flags_unfamiliar:
+    if not isinstance(trainer.task, Classify):
         return
     if probe := trainer.probe:
         rows = np.random.default_rng(0).permutation(len(probe.images))[:REFERENCE_IMAGES]
@@ -87,7 +87,11 @@ def write_report(trainer: Trainer, record: RunRecord, probabilities: dict[str, n
     if part:
         values |= scored_values(task, trainer.classifier, trainer.model, trainer.scored[part], probabilities[part])
     values["suspects"] = None
-    if trainer.held_out and not has_memorised(record.settings.weights, trainer.held_out[0]):
+    if (
+        isinstance(task, ImageLevel)
+        and trainer.held_out
+        and not has_memorised(record.settings.weights, trainer.held_out[0])
+    ):
         images, logits = trainer.held_out
         values["suspects"] = [
             (each, Picture(images.names[each.index], trainer.classifier.view(images.image(each.index))))
@@ -104,11 +108,11 @@ def scored_values(
 
     scored, shown = (probabilities, task.targets(split.labels)), []
     values = task.report_values(*scored, split)
-    if not task.reports_labels:
+    if not isinstance(task, ImageLevel):
         return values
     if mistakes := task.mistakes(*scored, SHOWN_MISTAKES):
         views = np.stack([classifier.view(split.image(each.index)) for each in mistakes])
-        heats = grad_cam(model, views, np.array([each.label for each in mistakes]))
+        heats = grad_cam(model, views, np.array([each.column for each in mistakes]))
         shown = [
             (each, Picture(split.names[each.index], view, heat))
             for each, view, heat in zip(mistakes, views, heats, strict=True)

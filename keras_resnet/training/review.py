@@ -29,8 +29,8 @@ from keras_resnet.runs import REVIEW_FILE, Run, is_run
 from keras_resnet.runtime.gpus import find_gpus
 from keras_resnet.runtime.precision import choose_runtime
 from keras_resnet.runtime.seeds import own_random_state
-from keras_resnet.tasks import Task, task_of
-from keras_resnet.tasks.base import Suspect
+from keras_resnet.tasks import ImageLevel, require, task_of
+from keras_resnet.tasks.image_level import Suspect
 from keras_resnet.training.probe import MAX_IMAGES, Probe
 from keras_resnet.training.suspects import has_memorised
 
@@ -52,8 +52,7 @@ def review(
     if not is_run(folder):
         raise UserError(f"{folder} is not a run or a search. Give the folder that train or tune wrote.")
     opened = Run.open(folder)
-    task = task_of(opened.record)
-    task.require_labels("review")
+    task = require(task_of(opened.record), ImageLevel, "review")
     dataset = run_data(opened, data)
     train = signed(dataset.splits["train"])
     images = signed(dataset.splits["val"]).followed_by(train) if "val" in dataset.splits else train
@@ -111,7 +110,7 @@ def _for_images_of(run: Run, weights: Weights) -> Weights:
     return weights.changed(**dict(run.record.interface) | head | {"preprocessing": preprocessing})
 
 
-def _out_of_fold(weights: Weights, task: Task, images: Split) -> np.ndarray:
+def _out_of_fold(weights: Weights, task: ImageLevel, images: Split) -> np.ndarray:
     """More images than one head takes are dealt out to several. Copies and groups stay together."""
     model = task.build(weights.record)
     weights.load_into(model, head=False)

@@ -7,8 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from keras_resnet.console import working
-from keras_resnet.data.labels import UNSURE
-from keras_resnet.tasks import Task
+from keras_resnet.tasks import ImageLevel
 
 # For features with a mean squared length of one.
 PENALTIES = (0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
@@ -29,7 +28,7 @@ class RidgeHead:
 
 @working("Fitting the head")
 def fit_ridge(
-    task: Task,
+    task: ImageLevel,
     features: np.ndarray,
     targets: np.ndarray,
     weights: np.ndarray,
@@ -46,7 +45,7 @@ def fit_ridge(
     units = np.arange(len(features)) if units is None else units
     centre, scale = features.mean(0, dtype=float), _scales(features, widths or [features.shape[1]])
     from_prior = 0 if prior is None else (features - centre) @ prior
-    y = targets - from_prior
+    y = task.ridge_targets(targets) - from_prior
     solution, scores = np.zeros((features.shape[1] + 1, y.shape[1])), np.zeros(y.shape)
 
     def x(rows: np.ndarray) -> np.ndarray:
@@ -55,10 +54,10 @@ def fit_ridge(
 
     # A label is fitted without the images that are unsure of it. Labels with the same such images share a regression.
     alike: dict[bytes, list[int]] = {}
-    for label, unsure in enumerate(targets.T == UNSURE):
+    for label, unsure in enumerate(np.isnan(y.T)):
         alike.setdefault(unsure.tobytes(), []).append(label)
     for labels in alike.values():
-        if (rows := targets[:, labels[0]] != UNSURE).any():
+        if (rows := ~np.isnan(y[:, labels[0]])).any():
             cells = np.ix_(rows, labels)
             solution[:, labels], scores[cells] = _regress(x(rows), y[cells], weights[rows], units[rows], penalties)
             scores[np.ix_(~rows, labels)] = x(~rows) @ solution[:, labels]

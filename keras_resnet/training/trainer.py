@@ -17,6 +17,7 @@ from keras_resnet.inference.features import predict_quickly
 from keras_resnet.models.backbone import Stages
 from keras_resnet.models.heads import LOGITS
 from keras_resnet.runtime.devices import Devices, find_devices
+from keras_resnet.tasks import ImageLevel, require
 from keras_resnet.training import checkpoint
 from keras_resnet.training.fitting import fit_phase
 from keras_resnet.training.history import HistoryLog
@@ -106,7 +107,7 @@ class Trainer:
         return {f"val_{name}": value for name, value in metrics.items()} | deciding
 
     def _fit_head(self, phase: Phase) -> float:
-        started, job, task = time.monotonic(), self.job, self.task
+        started, job = time.monotonic(), self.job
         self.probe = probe = Probe.of(
             self.model,
             job.record,
@@ -116,13 +117,13 @@ class Trainer:
             kept=job.kept_head,
             saved=checkpoint.path_for(self.folder, phase) if self.devices.host == 0 else None,
         )
-        fits_val = job.data.may_fit_val and "val" in self.splits
+        task, fits_val = probe.task, job.data.may_fit_val and "val" in self.splits
         rows = probe.training | fits_val
         head, targets = probe.fit(rows), probe.targets[rows]
         self.model.get_layer(LOGITS).set_weights([head.kernel, head.bias])
         out_of_fold, fitted = task.activate(head.out_of_fold), task.activate(head.logits(probe.features))
         self.held_out = probe.images, held_out_logits(probe, head, rows)
-        self._head_score = task.epoch_metrics(out_of_fold, targets)[task.history_column], len(targets)
+        self._head_score = task.epoch_metrics(out_of_fold, targets)[task.metrics[task.metric].column], len(targets)
         validation = fitted[~probe.training]
         if fits_val:
             unseen = ~(probe.training & probe.inherited)
@@ -151,7 +152,7 @@ class Trainer:
                 "fine-tuning helps, so the other layers stay as they are. --epochs 3 tries it anyway."
             )
         return (
-            f"The head's {self.task.metric_title} is {score:.1%} out of fold. With {count} images, "
+            f"The head's {self.task.metrics[self.task.metric]} is {score:.1%} out of fold. With {count} images, "
             "fine-tuning is unlikely to beat that, so the other layers stay as they are. --epochs 3 tries it anyway."
         )
 
@@ -195,4 +196,4 @@ class Trainer:
 
     def _calibrated_loss(self, probabilities: np.ndarray) -> tuple[float, float]:
         labels, balanced = self.splits["val"].labels, self.job.plan.recipe.balance_classes
-        return calibrated_loss(self.task, probabilities, labels, balanced)
+        return calibrated_loss(require(self.task, ImageLevel, "Fine-tuning"), probabilities, labels, balanced)

@@ -49,7 +49,7 @@ def test_a_box_follows_resizing_and_padding_and_comes_back(picture, preprocessin
     )
     assert_around_the_object(moved, view)
     np.testing.assert_array_equal(centre_view(cached(image, boxes, preprocessing), preprocessing), view)
-    back = task.postprocess(np.array([[*moved.corners[0], 0, 0, 1]], np.float32), boxes.size)
+    back = task.answer(np.array([[*moved.corners[0], 0, 0, 1]], np.float32), boxes.size)
     np.testing.assert_allclose(back.pixels, boxes.pixels, atol=1e-3)
 
 

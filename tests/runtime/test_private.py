@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from keras_resnet.data.boxes import Boxes
 from keras_resnet.runtime import private
-from keras_resnet.tasks.coco_scores import Scored
+from keras_resnet.tasks.detect.coco_scores import Scored
 from tests.helpers import ROOT, python
 
 

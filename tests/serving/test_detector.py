@@ -71,13 +71,13 @@ def test_the_graph_suppresses_as_postprocess_does(pad):
     reply = task.serve(tf.constant(output), None, Sizes(tf.constant(sizes), resized))
     rows = rows_of({name: value.numpy() for name, value in reply.items()})
     for row, dense, size in zip(rows, output, map(tuple, sizes.tolist()), strict=True):
-        expected, count = task.postprocess(dense, size), row["count"]
+        expected, count = task.answer(dense, size), row["count"]
         assert row["labels"] == ["abc"[n] for n in expected.classes] + [""] * (MAX_DETECTIONS - count)
         assert row["scores"][:count] == expected.scores.tolist() and not np.any(row["boxes"][count:])
         np.testing.assert_allclose(np.reshape(row["boxes"][:count], (-1, 4)), expected.pixels, atol=1e-3)
         assert_same_prediction(task_of_reply(row).served_prediction(row, 5), task.prediction(expected, 5), 0.011)
-        assert task.follows_from(row, dense, size)
-    assert rows[0]["count"] > 200 and not task.follows_from(rows[0], output[0], (641, 480))
+        assert task.matches(row, dense, size)
+    assert rows[0]["count"] > 200 and not task.matches(rows[0], output[0], (641, 480))
 
 
 def test_the_session_loader_scores_as_the_run_does(served, version, detector_run, shapes, local):

@@ -121,22 +121,22 @@ def test_the_threshold_gives_the_best_f1():
     task, boxes = Detect(["a"]), [[20 * n, 0, 20 * n + 10, 10] for n in range(4)]
     predicted = task.collect([Boxes.from_pixels(boxes, [0] * 4, SIZE, scores=[0.9, 0.4, 0.2, 0.1])])
     truth = task.collect([Boxes.from_pixels(boxes[:2], [0, 0], SIZE)])
-    assert task.choose_thresholds(predicted, truth) == pytest.approx((0.3,))
+    assert task.calibrated(predicted, truth).get("thresholds") == pytest.approx((0.3,))
 
 
 def test_overlaps_are_suppressed_within_a_class_only():
     task = Detect(["a", "b"], preprocessing=Preprocessing(height=64, width=64, pad=True))
     cells = np.array([[-0.1, 0.25, 0.5, 0.5, 0, 0, 0.9, 0], [-0.1, 0.25, 0.55, 0.5, 0, 0, 0.8, 0.7]], np.float32)
-    found = task.postprocess(cells, SIZE)
+    found = task.answer(cells, SIZE)
     assert found.classes.tolist() == [0, 1] and found.pixels.round().tolist() == [[0, 0, 100, 50], [0, 0, 110, 50]]
-    assert not len(task.postprocess(0 * cells, SIZE).classes)
+    assert not len(task.answer(0 * cells, SIZE).classes)
 
 
 @pytest.mark.parametrize(("box", "shape"), [(200, (256, 320, 3)), (40, (352, 480, 3)), (5, (480, 640, 3))])
 def test_small_boxes_get_a_larger_input(shapes, box, shape):
     data = open_data(shapes)
     data.splits["train"].labels[:] = Detect("a").collect([Boxes.from_pixels([0, 0, box, box], [0], (870, 1160))] * 120)
-    assert Detect.preprocessing_for(data).shape == shape
+    assert Detect.fields_for(data)["preprocessing"].shape == shape
 
 
 @pytest.mark.parametrize("settings", [{"mixup": 0.2}, {"recipe": "paper"}, {"resize": "crop"}])

@@ -66,7 +66,7 @@ def test_scores_equal_scikit_learns():
 
 def test_a_threshold_lies_in_the_gap_with_the_best_f1():
     probabilities, targets = np.tile([[0.05], [0.1], [0.2], [0.3]], 2), np.array([[0, 0], [0, 0], [1, 0], [1, 0]])
-    assert MultiLabel("ab").choose_thresholds(probabilities, targets) == pytest.approx((0.15, 0.5))
+    assert MultiLabel("ab").calibrated(probabilities, targets).get("thresholds") == pytest.approx((0.15, 0.5))
 
 
 def test_arrays_are_split_over_every_label():

@@ -116,7 +116,7 @@ def test_validation_f1_is_not_flattered_by_its_thresholds():
     targets = (rng.random((4040, 30)) < 0.2).astype(float)
     probabilities = stats.norm.cdf(targets + rng.normal(size=targets.shape) - 1)
     val, names = (probabilities[:40], targets[:40]), list(map(str, range(30)))
-    task = MultiLabel(names, MultiLabel(names).choose_thresholds(*val))
+    task = MultiLabel(names, MultiLabel(names).calibrated(*val).get("thresholds"))
     new = task.measure(probabilities[40:], targets[40:], "macro_f1")
     assert task.measure(*val, "macro_f1") > new + 0.07
     assert task.for_validation(*val, None).score(*val)["macro_f1"] < new + 0.02
@@ -143,7 +143,7 @@ def test_no_score_depends_on_the_answers_for_unsure_cells(partly_known):
     found = []
     for answer in 0.01, 0.99:
         scored = np.where(targets < 0, answer, stats.norm.cdf(features[:, :3] - 0.5)), targets
-        asked = (task.score, task.epoch_metrics, task.choose_thresholds)
+        asked = (task.score, task.epoch_metrics, task.calibrated)
         found.append([each(*scored) for each in asked] + [task.hits(*scored).tolist(), task.mistakes(*scored, 200)])
         found[-1].append(task.suspects(task.logits(scored[0]), targets))
     assert found[0] == found[1]
@@ -170,7 +170,9 @@ def test_the_loss_and_its_metric_pass_over_unsure_cells(partly_known):
     (features, targets), task = partly_known, MultiLabel("ab")
     logits, known = (features[:, :3] - 0.5).astype(np.float32), targets >= 0
     stock = keras.losses.BinaryCrossentropy(from_logits=True, label_smoothing=0.1)(targets[known], logits[known])
-    assert float(task.loss(0.1)(targets, logits)) == pytest.approx(float(stock) * known.mean(), rel=1e-5)
+    assert float(task.training_loss(0.1)["loss"](targets, logits)) == pytest.approx(
+        float(stock) * known.mean(), rel=1e-5
+    )
     accuracy = task.accuracy_metric()(*map(keras.ops.convert_to_tensor, (targets, logits)))
     assert float(accuracy) == pytest.approx(((logits > 0) == targets)[known].mean())
 

@@ -10,6 +10,7 @@ from keras_resnet.inference import classifier
 from keras_resnet.inference.features import predict_quickly
 from keras_resnet.models.pretrained.sources import open_weights
 from keras_resnet.tasks import Task
+from keras_resnet.tasks.base import Defaults
 from keras_resnet.training import checkpoint
 from keras_resnet.training.history import read_history
 from tests.helpers import stripes, weights_of
@@ -55,7 +56,7 @@ def test_a_weak_head_is_followed_by_fine_tuning_unasked(weak_parent, tmp_path):
 def test_a_run_keeps_the_network_that_was_its_default(photos, hub, tmp_path, monkeypatch):
     hub("timm/resnet18.a1_in1k")
     with monkeypatch.context() as patch:
-        patch.setattr(Task, "pretrained_network", (("depth", 18),))
+        patch.setattr(Task, "defaults", Defaults(pretrained_network={"depth": 18}))
         first = kr.train(photos, tmp_path, size=32)
     assert kr.train(photos, tmp_path, size=32).record == first.record
 

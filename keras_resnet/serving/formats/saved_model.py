@@ -22,7 +22,7 @@ from keras_resnet.serving.client import CLASS_NAMES
 from keras_resnet.serving.graph import images as graph_images
 from keras_resnet.serving.graph.headers import Tensor
 from keras_resnet.serving.session import WARM_UP
-from keras_resnet.tasks import task_of
+from keras_resnet.tasks import ImageLevel, task_of
 from keras_resnet.tasks.base import UNFAMILIAR, Sizes
 
 DECODERS = 4
@@ -61,7 +61,7 @@ def _signatures(
 
     def from_files(image_bytes: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Probabilities, features, the pictures' sizes, and which files have an answer. The others get zeros."""
-        rows, views, sizes = _decode_each(image_bytes, preprocessing, dense=task.dense_output)
+        rows, views, sizes = _decode_each(image_bytes, preprocessing, dense=not isinstance(task, ImageLevel))
         count = tf.size(image_bytes, tf.int64)
         *outputs, finite = run(views)
         ok = tf.scatter_nd(rows[:, None], tf.cast(finite, tf.int64), [count]) > 0
@@ -78,7 +78,7 @@ def _signatures(
     def serving_default(image_bytes: Tensor) -> dict[str, Tensor]:
         outputs, names = answers(*from_files(image_bytes)), list(interface.class_names)
         # The server can't be asked for metadata.json, and a client may want more than the best few labels.
-        if not task.dense_output and outputs["labels"].shape[1] < len(names):
+        if isinstance(task, ImageLevel) and outputs["labels"].shape[1] < len(names):
             outputs[CLASS_NAMES] = tf.tile([names], [tf.size(image_bytes), 1])
         return outputs
 
@@ -91,7 +91,9 @@ def _signatures(
         return {"probabilities": probabilities, "ok": ok}
 
     def serve_pixels(images: Tensor) -> dict[str, Tensor]:
-        probabilities, features, ok = run(graph_images.view(images, preprocessing, exact=task.dense_output))
+        probabilities, features, ok = run(
+            graph_images.view(images, preprocessing, exact=not isinstance(task, ImageLevel))
+        )
         shape = tf.shape(images, tf.int64)
         sizes = tf.tile(shape[None, 1:3], [shape[0], 1])
         return answers(probabilities, features, sizes, ok)
@@ -99,7 +101,7 @@ def _signatures(
     v1 = tf.compat.v1
     files = {"image_bytes": v1.placeholder(tf.string, [None], "image_bytes")}
     pixels = {"images": v1.placeholder(tf.uint8, [None, None, None, preprocessing.channels], "images")}
-    raw = dense if task.dense_output else embed
+    raw = dense if not isinstance(task, ImageLevel) else embed
     signatures: list[tuple[Any, dict[str, Tensor]]] = [(serving_default, files), (raw, files), (serve_pixels, pixels)]
     return {
         function.__name__: meta_graph_pb2.SignatureDef(
@@ -159,7 +161,7 @@ def warm_up_requests(interface: ModelInterface) -> dict[str, dict[str, np.ndarra
     )
     return {
         "serving_default": {"image_bytes": files},
-        "dense" if task_of(interface).dense_output else "embed": {"image_bytes": files},
+        "dense" if not isinstance(task_of(interface), ImageLevel) else "embed": {"image_bytes": files},
         "serve_pixels": {"images": np.stack([pixels] * len(files))},
     }
 

@@ -22,7 +22,7 @@ from keras_resnet.data.store import TemporaryFolder
 from keras_resnet.errors import UserError
 from keras_resnet.models.record import final_activation, final_dense
 from keras_resnet.runtime.seeds import own_random_state
-from keras_resnet.tasks import TASKS
+from keras_resnet.tasks import TASKS, Classify, ImageLevel, require
 from keras_resnet.training.job import Job, make_job, weights_for_any_network
 from keras_resnet.training.preparation import prepare_data
 from keras_resnet.training.ridge import RidgeHead
@@ -75,7 +75,7 @@ class Splits:
                 f"The model takes images of shape {shape}, and the data has {self.input_shape}. "
                 "Build it with input_shape=data.input_shape."
             )
-        task, dense = self.job.task, final_dense(model)[0]
+        task, dense = require(self.job.task, ImageLevel, "A Dense layer"), final_dense(model)[0]
         if dense.units != len(task.class_names):
             raise UserError(
                 f"The model has {dense.units} outputs, and the data has {len(task.class_names)} classes. "
@@ -108,7 +108,7 @@ def dataset(
     settings = TrainSettings.gather(None, options)
     opened, cache = open_data(data, settings), TemporaryFolder()
     settings = settings.replace(
-        recipe=settings.recipe or TASKS[opened.task].recipe or ("finetune" if opened.photos else "fast"),
+        recipe=settings.recipe or TASKS[opened.task].defaults.recipe or ("finetune" if opened.photos else "fast"),
         balance_classes=bool(settings.balance_classes),
     )
     weights = weights_for_any_network(settings, opened)
@@ -116,13 +116,13 @@ def dataset(
     # `fit_head` and the scores still use every label that is known.
     batched = job if label_mode == "masked" else _without_unsure(job)
     task, plan, splits = job.task, batched.plan, batched.data.splits
-    if label_mode == "int" and task.has_sparse_targets and (plan.recipe.mixup or plan.recipe.cutmix):
+    if label_mode == "int" and isinstance(task, Classify) and (plan.recipe.mixup or plan.recipe.cutmix):
         raise UserError(
             "Mixup and CutMix blend labels. Give label_mode='categorical', and use categorical_crossentropy."
         )
 
     def finish(targets: np.ndarray) -> np.ndarray:
-        return task.sparse_targets(targets) if label_mode == "int" else targets
+        return targets.argmax(1).astype(np.int32) if label_mode == "int" and isinstance(task, Classify) else targets
 
     def encode(part: str, labels: np.ndarray) -> np.ndarray:
         return finish(task.batch_targets(labels, splits[part].labels))

@@ -12,6 +12,7 @@ from keras_resnet.inference.features import pooled_features
 from keras_resnet.models.record import classifier_record, final_dense, networks_in, set_record
 from keras_resnet.runtime.private import running_fit
 from keras_resnet.runtime.seeds import own_random_state
+from keras_resnet.tasks import ImageLevel, require
 from keras_resnet.training.improvement import DECIDING_LOSS, LEAST_GAIN, calibrated_loss, has_improved
 from keras_resnet.training.parts.dataset import Splits
 
@@ -31,8 +32,8 @@ class FineTuning(keras.callbacks.Callback):
         super().__init__()
         if not isinstance(data, Splits) or data.val is None:
             raise UserError("FineTuning takes what kr.dataset gives, with a validation split.")
-        data.job.task.require_labels("FineTuning")
-        self.data, self.task, self.val = data, data.job.task, data.val.split
+        self.task = require(data.job.task, ImageLevel, "FineTuning")
+        self.data, self.val = data, data.val.split
         self.kept: bool | None = None
 
     def on_train_begin(self, logs: Any = None) -> None:
@@ -70,7 +71,7 @@ class FineTuning(keras.callbacks.Callback):
             dense = final_dense(model)[0]
             dense.set_weights([weight / temperature for weight in dense.get_weights()])
             scored = self.task.activate(logits / temperature), self.task.targets(self.val.labels)
-            thresholds = self.task.choose_thresholds(*scored)
+            thresholds = self.task.calibrated(*scored).get("thresholds")
         else:
             model.set_weights(self._weights)
         if record := classifier_record(model):

@@ -9,6 +9,7 @@ from keras_resnet.models.names import NORMALISE
 from keras_resnet.models.record import ends_in_own_classifier, final_dense, networks_in, record_of, set_record
 from keras_resnet.runtime.precision import choose_runtime
 from keras_resnet.runtime.seeds import own_random_state
+from keras_resnet.tasks import ImageLevel, require
 from keras_resnet.training.parts.dataset import Splits
 from keras_resnet.training.parts.freezing import freeze
 from keras_resnet.training.probe import Probe
@@ -35,9 +36,9 @@ def fit_head(
     """
     if not isinstance(data, Splits):
         raise UserError("fit_head takes what kr.dataset gives: kr.fit_head(model, kr.dataset(DATA)).")
-    data.job.task.require_labels("fit_head")
+    task = require(data.job.task, ImageLevel, "fit_head")
     data.check_fits(model)
-    task, interface, dense = data.job.task, data.class_names.interface, final_dense(model)[0]
+    interface, dense = data.class_names.interface, final_dense(model)[0]
 
     bfloat16 = choose_runtime(precision).precision == "mixed_bfloat16"
     probe = Probe.of(model, interface, data.job.data, balanced=balance_classes, bfloat16=bfloat16)
@@ -50,7 +51,7 @@ def fit_head(
         val = task.activate(head.logits(probe.features[~training])), probe.targets[~training]
         metrics |= {f"val_{name}": value for name, value in task.epoch_metrics(*val).items()}
     # Out-of-fold answers are as honest as those on validation images, and there are more of them.
-    thresholds = task.choose_thresholds(out_of_fold, probe.targets[training])
+    thresholds = task.calibrated(out_of_fold, probe.targets[training]).get("thresholds")
 
     layer = None if ends_in_own_classifier(model) else dense.name
     for network in networks_in(model):

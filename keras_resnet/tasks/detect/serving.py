@@ -1,4 +1,4 @@
-"""`Detect.postprocess` in stock TensorFlow ops, for the graph of an export."""
+"""`Detect.answer` in stock TensorFlow ops, for the graph of an export."""
 
 from typing import Any
 

@@ -1,7 +1,9 @@
-"""95% intervals of scores. Images of one group, such as a clip's frames, are right or wrong together."""
+"""Scores, how they are shown, and their 95% intervals. Images of one group are right or wrong together."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -9,6 +11,64 @@ from scipy import special
 Z = float(special.ndtri(0.975))
 # Each image's group, where "" stands alone. With None, all do.
 Groups = Sequence[str] | np.ndarray | None
+
+
+Scores = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A score that can rank models. In text, it is its title."""
+
+    key: str
+    title: str
+    # 1 where higher is better, and -1 where lower is.
+    sign: int = 1
+    # A share is from 0 to 1, and is shown in percent.
+    is_share: bool = True
+
+    def __str__(self) -> str:
+        return self.title
+
+    @property
+    def heading(self) -> str:
+        return self.title if self.title[1].isupper() else self.title[0].upper() + self.title[1:]
+
+    @property
+    def column(self) -> str:
+        """Its name in a run's history, which is Keras's."""
+        return "accuracy" if self.key == "top1" else self.key
+
+    def format(self, value: float, decimals: int = 2) -> str:
+        return f"{value:.{decimals}%}" if self.is_share else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+
+    def span(self, interval: Sequence[float]) -> str:
+        return " to ".join(self.format(end, 1) for end in interval)
+
+    def describe(self, scores: Scores) -> str:
+        interval = scores.get(f"{self.key}_interval")
+        return self.format(scores[self.key]) + (f" (95% interval {self.span(interval)})" if interval else "")
+
+
+def by_key(*metrics: Metric) -> dict[str, Metric]:
+    return {metric.key: metric for metric in metrics}
+
+
+def percent(value: float | None) -> str | None:
+    return None if value is None else f"{value:.1%}"
+
+
+def span(interval: Sequence[float] | None) -> str | None:
+    return f"{interval[0]:.1%} to {interval[1]:.1%}" if interval else None
+
+
+def class_means(rows: np.ndarray) -> np.ndarray:
+    """Each row's mean over the classes that have a score, or 0 where none has."""
+    return np.nansum(rows, 1) / np.maximum(np.isfinite(rows).sum(1), 1)
+
+
+def none_if_nan(value: float) -> float | None:
+    return None if np.isnan(value) else float(value)
 
 
 def group_numbers(groups: Groups, images: int) -> np.ndarray:

@@ -1,9 +1,9 @@
-"""Boxes around objects. A split's `probabilities` and `targets` are arrays of `Boxes`."""
+"""Boxes around objects. A split's `answers` and `targets` are arrays of `Boxes`."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,13 +13,22 @@ from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.data.boxes import PLAIN, Boxes, most_boxes, placement
 from keras_resnet.errors import UserError
 from keras_resnet.files import PREDICTION_COLUMNS
-from keras_resnet.tasks.base import Prediction, Scores, Sizes, Table, Task, class_means, none_if_nan, percent, span
-from keras_resnet.tasks.coco_scores import Scored, mean_of
-from keras_resnet.tasks.intervals import Bootstrap, Groups, group_numbers
+from keras_resnet.tasks.base import Defaults, Prediction, Sizes, Table, Task
+from keras_resnet.tasks.detect.coco_scores import Scored, mean_of
+from keras_resnet.tasks.metrics import (
+    Bootstrap,
+    Groups,
+    Metric,
+    Scores,
+    by_key,
+    class_means,
+    group_numbers,
+    none_if_nan,
+    percent,
+    span,
+)
 
 if TYPE_CHECKING:
-    import keras
-
     from keras_resnet.data.dataset import Dataset, Split
     from keras_resnet.models.heads import Head
 
@@ -34,30 +43,24 @@ SIDES = ("left", "top", "right", "bottom")
 
 
 class Detect(Task):
-    name, activation = "detect", "none"
-    metric, metric_title, history_column, class_metric = "map", "mAP", "map", "map"
-    metrics: ClassVar = {"map": "mAP", "map50": "mAP at IoU 0.5"}
+    name, purpose, output = "detect", "finds objects", "boxes"
+    metrics = by_key(Metric("map", "mAP"), Metric("map50", "mAP at IoU 0.5"))
+    metric = class_metric = "map"
     served_outputs = frozenset({"boxes", "labels", "scores", "count", "confident"})
-    dense_output = True
     csv_columns = (*PREDICTION_COLUMNS[:5], *SIDES)
-    template, reports_labels = "detect.html", False
-    # Each trial trains most of its layers, which is slow on a CPU at depth 50.
-    search_depths = (18, 34)
-    recipe, pretrained_network = "detect", (("depth", DEPTH["imagenet"]), ("shortcut", "B"))
-    # These fine-tune to a higher mAP, although they classify less well.
-    better_weights: ClassVar = {f"timm/resnet{n}.a1_in1k": f"timm/resnet{n}.tv_in1k" for n in (18, 34, 50)}
-
-    def require_labels(self, what: str) -> None:
-        raise UserError(f"{what} doesn't apply to a detector: it is for models that label whole images.")
-
-    @classmethod
-    def require_boxes(cls, what: str) -> None:
-        pass
+    defaults = Defaults(
+        recipe="detect",
+        pretrained_network={"depth": DEPTH["imagenet"], "shortcut": "B"},
+        # Each trial trains most of its layers, which is slow on a CPU at depth 50.
+        search_depths=(18, 34),
+        # These fine-tune to a higher mAP, although they classify less well.
+        better_weights={f"timm/resnet{n}.a1_in1k": f"timm/resnet{n}.tv_in1k" for n in (18, 34, 50)},
+    )
 
     # The model
 
     @classmethod
-    def preprocessing_for(cls, data: "Dataset") -> Preprocessing:
+    def fields_for(cls, data: "Dataset") -> dict[str, Any]:
         """The pictures' own aspect, at a size that follows from the training boxes."""
         labels = data.splits["train"].labels
         sizes = np.array([boxes.size for boxes in labels])
@@ -66,14 +69,14 @@ class Detect(Task):
         side = min(LARGEST_SIDE, max(min(USUAL_SIDE, np.median(sizes.max(1))), SMALL_BOX / small))
         shares = np.quantile(sizes / sizes.max(1, keepdims=True), 0.8, axis=0)
         height, width = (STRIDE * math.ceil(share * side / STRIDE) for share in shares)
-        return Preprocessing(height=height, width=width, pad=True)
+        return {"preprocessing": Preprocessing(height=height, width=width, pad=True)}
 
     def head(self, record: ModelRecord) -> "Head":
         from keras_resnet.models.detector import detection_head
 
         return detection_head(len(self.class_names))
 
-    def postprocess(self, output: np.ndarray, size: tuple[int, int]) -> Boxes:
+    def answer(self, output: np.ndarray, size: tuple[int, int]) -> Boxes:
         """All detections in a picture of this size, best first."""
         from keras_resnet.data.augmentation import opencv
         from keras_resnet.models.detector import CLASSES, CORNERS
@@ -88,8 +91,8 @@ class Detect(Task):
         found = found.take(np.array(kept[:MAX_DETECTIONS], int))
         return found.out_of(placement(size, self.preprocessing), size)
 
-    def collect(self, rows: Sequence[Any]) -> np.ndarray:
-        return np.fromiter(rows, object)
+    def collect(self, answers: Sequence[Any]) -> np.ndarray:
+        return np.fromiter(answers, object)
 
     # Training
 
@@ -103,49 +106,39 @@ class Detect(Task):
         size, slots = self.preprocessing.shape[:2], most_boxes(split_labels)
         return np.stack([each.into(placement(each.size, self.preprocessing), size).packed(slots) for each in labels])
 
-    def loss(self, label_smoothing: float = 0) -> "keras.losses.Loss":
+    def training_loss(self, label_smoothing: float = 0) -> dict[str, Any]:
         from keras_resnet.models.detection_loss import DetectionLoss
 
-        return DetectionLoss(from_logits=True)
+        return {"loss": DetectionLoss(from_logits=True)}
 
     def compile_arguments(self) -> dict[str, Any]:
         from keras_resnet.models.detection_loss import DetectionLoss
 
         return {"loss": DetectionLoss()}
 
-    def training_metrics(self) -> list["keras.metrics.Metric"]:
-        return []
-
-    def choose_thresholds(self, probabilities: np.ndarray, targets: np.ndarray) -> tuple[float, ...] | None:
+    def calibrated(self, answers: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
         """The best F1 at IoU 0.5. The classes share it, because a rare one has too few boxes for its own."""
-        scored = self._scored(probabilities, targets)
+        scored = self._scored(answers, targets)
         outcomes = np.concatenate([scored.matches(index)[0] for index in range(len(targets))])
-        scores = np.concatenate([boxes.scores for boxes in probabilities])[outcomes >= 0]
+        scores = np.concatenate([boxes.scores for boxes in answers])[outcomes >= 0]
         order = np.argsort(-scores)
         found, wanted = np.cumsum(outcomes[outcomes >= 0][order]), sum((b.marks == PLAIN).sum() for b in targets)
         if not found.any():
-            return None
+            return {"thresholds": None}
         best = int(np.argmax(found / (np.arange(1, len(found) + 1) + wanted)))
         # Midway between the last score that is kept and the next.
-        return (float(np.r_[scores[order], MIN_SCORE][best : best + 2].mean()),) * len(self.class_names)
+        return {"thresholds": (float(np.r_[scores[order], MIN_SCORE][best : best + 2].mean()),) * len(self.class_names)}
 
     # Scores
 
-    def epoch_metrics(self, probabilities: np.ndarray, targets: np.ndarray) -> dict[str, float]:
-        precision = self._scored(probabilities, targets).precision
+    def epoch_metrics(self, answers: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+        precision = self._scored(answers, targets).precision
         return {"map": mean_of(precision), "map50": mean_of(precision[0])}
 
-    def hits(self, probabilities: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """True for each image whose confident boxes find all its objects, and nothing else."""
-        scored = self._scored(self.collect(list(map(self.confident, probabilities))), targets)
-        matches = (scored.matches(index) for index in range(len(targets)))
-        pairs = zip(matches, targets, strict=True)
-        return np.array([outcomes.all() and (finders[b.marks == PLAIN] >= 0).all() for (outcomes, finders), b in pairs])
-
-    def score(self, probabilities: np.ndarray, targets: np.ndarray, groups: Groups = None) -> Scores:
+    def score(self, answers: np.ndarray, targets: np.ndarray, groups: Groups = None) -> Scores:
         """A class that no scored image has a box of is in neither mean."""
         bootstrap = Bootstrap(group_numbers(groups, len(targets)), RESAMPLES, RESAMPLED_IMAGES)
-        found, scores = self._scored(probabilities, targets).average_precisions(bootstrap.counts), Scores()
+        found, scores = self._scored(answers, targets).average_precisions(bootstrap.counts), Scores()
         for key in self.metrics:
             values = class_means(found[key])
             scores |= {key: float(values[0]), f"{key}_interval": bootstrap.interval(values)}
@@ -158,15 +151,11 @@ class Detect(Task):
         ]
         return scores | {"count": len(targets), "groups": bootstrap.groups, "classes": classes}
 
-    def resampled(self, probabilities: np.ndarray, targets: np.ndarray, counts: np.ndarray, metric: str) -> np.ndarray:
-        return class_means(self._scored(probabilities, targets).average_precisions(counts)[metric])
+    def resampled(self, answers: np.ndarray, targets: np.ndarray, counts: np.ndarray, metric: str) -> np.ndarray:
+        return class_means(self._scored(answers, targets).average_precisions(counts)[metric])
 
-    def scorable(self, has_unknown: np.ndarray) -> np.ndarray:
-        # An image's other boxes can still be scored.
-        return np.ones(len(has_unknown), bool)
-
-    def _scored(self, probabilities: np.ndarray, targets: np.ndarray) -> Scored:
-        return Scored(list(probabilities), list(targets), len(self.class_names))
+    def _scored(self, answers: np.ndarray, targets: np.ndarray) -> Scored:
+        return Scored(list(answers), list(targets), len(self.class_names))
 
     @classmethod
     def class_table(cls, scores: Scores) -> Table:
@@ -182,9 +171,9 @@ class Detect(Task):
         # In float32, as an export compares them.
         return boxes.take(boxes.scores.astype(np.float32) >= self.thresholds.astype(np.float32)[boxes.classes])
 
-    def prediction(self, probabilities: Any, top: int) -> Prediction:
+    def prediction(self, answer: Any, top: int) -> Prediction:
         """All the confident boxes, however many."""
-        boxes = self.confident(probabilities)
+        boxes = self.confident(answer)
         labels = [self.class_names[label] for label in boxes.classes]
         return {"boxes": boxes.pixels.round(2).tolist(), "labels": labels, "scores": boxes.scores.tolist()}
 
@@ -201,19 +190,14 @@ class Detect(Task):
 
     # Exports
 
-    def classes_in(self, columns: int) -> int:
-        from keras_resnet.models.detector import CLASSES
-
-        return columns - CLASSES.start
-
-    def serve(self, probabilities: Any, ok: Any, sizes: Sizes) -> dict[str, Any]:
+    def serve(self, output: Any, ok: Any, sizes: Sizes) -> dict[str, Any]:
         """A file that failed has an output of zeros, and so no boxes."""
         import tensorflow as tf
 
-        from keras_resnet.tasks.served_boxes import best_boxes, in_originals
+        from keras_resnet.tasks.detect.serving import best_boxes, in_originals
 
         assert self.preprocessing
-        best = best_boxes(probabilities, MIN_SCORE, NMS_IOU, MAX_DETECTIONS)
+        best = best_boxes(output, MIN_SCORE, NMS_IOU, MAX_DETECTIONS)
         boxes, classes, scores = in_originals(*best, sizes, self.preprocessing)
         found = scores > 0
         confident = found & (scores >= tf.gather(self.thresholds.astype(np.float32), classes))
@@ -231,33 +215,21 @@ class Detect(Task):
         boxes, labels, scores = (row[key][: row["confident"]] for key in ("boxes", "labels", "scores"))
         return {"boxes": np.round(boxes, 2).tolist(), "labels": labels, "scores": scores}
 
-    def served_answers(self, reply: Mapping[str, np.ndarray], size: tuple[int, ...]) -> np.ndarray:
-        rows = (dict(zip(reply, values, strict=True)) for values in zip(*reply.values(), strict=True))
-        return self.collect([self._served_boxes(row, size) for row in rows])
-
-    def _served_boxes(self, row: Mapping[str, Any], size: tuple[int, ...]) -> Boxes:
+    def served_answer(self, row: Mapping[str, Any], sent: tuple[int, int], original: tuple[int, int]) -> Boxes:
         boxes, labels, scores = (row[key][: row["count"]] for key in ("boxes", "labels", "scores"))
         numbers = {name: number for number, name in enumerate(self.class_names)}
         classes = [numbers[label.decode() if isinstance(label, bytes) else label] for label in labels]
-        return Boxes.from_pixels(boxes, classes, size, scores=scores)
+        return replace(Boxes.from_pixels(boxes, classes, sent, scores=scores), size=original)
 
-    def rescaled(self, answer: Any, size: tuple[int, int]) -> Boxes:
-        return replace(answer, size=size)
-
-    def follows_from(self, row: Mapping[str, Any], output: np.ndarray, size: tuple[int, int]) -> bool:
-        served = self._served_boxes(row, size)
+    def matches(self, row: Mapping[str, Any], output: np.ndarray, size: tuple[int, int]) -> bool:
+        served = self.served_answer(row, size, size)
         ours, theirs = (
-            np.column_stack([each.corners, each.classes, each.scores])
-            for each in (self.postprocess(output, size), served)
+            np.column_stack([each.corners, each.classes, each.scores]) for each in (self.answer(output, size), served)
         )
         same = (np.abs(ours[:, None] - theirs) < 1e-3).all(2)
         # Rounding decides where an overlap or a score is right at its limit.
         unmatched = (~same.any(0)).sum() + (~same.any(1)).sum()
         return unmatched <= 0.05 * sum(same.shape) and row["confident"] == len(self.confident(served).classes)
-
-    def score_outputs(self, outputs: np.ndarray, labels: np.ndarray) -> Scores:
-        pairs = zip(outputs, self.targets(labels), strict=True)
-        return self.score(self.collect([self.postprocess(output, truth.size) for output, truth in pairs]), labels)
 
     def agreement(self, found: np.ndarray, exact: np.ndarray) -> tuple[float, float]:
         """The share of both sides' confident boxes that have a match on the other side, at IoU 0.5."""
@@ -265,7 +237,7 @@ class Detect(Task):
 
         assert self.preprocessing
         size = self.preprocessing.shape[:2]
-        ours, theirs = ([self.confident(self.postprocess(row, size)) for row in rows] for rows in (found, exact))
+        ours, theirs = ([self.confident(self.answer(row, size)) for row in rows] for rows in (found, exact))
         scored = self._scored(self.collect(ours), self.collect(theirs))
         outcomes = np.concatenate([scored.matches(index)[0] for index in range(len(ours))])
         # COCO ignores a class's boxes past its hundredth, so those are left out on both sides.
@@ -273,13 +245,9 @@ class Detect(Task):
         share = 2 * (outcomes > 0).sum() / boxes if boxes else 1
         return float(share), float(np.abs(found[..., CLASSES] - exact[..., CLASSES]).max())
 
-    @classmethod
-    def compared_in(cls, images: str) -> str:
-        return f"the boxes in {images}"
-
     # Reports
 
-    def report_values(self, probabilities: np.ndarray, targets: np.ndarray, split: "Split") -> dict[str, Any]:
-        from keras_resnet.tasks.detect_report import report_values
+    def report_values(self, answers: np.ndarray, targets: np.ndarray, split: "Split") -> dict[str, Any]:
+        from keras_resnet.tasks.detect.report import report_values
 
-        return report_values(self, probabilities, targets, split)
+        return report_values(self, answers, targets, split)

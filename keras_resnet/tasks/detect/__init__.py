@@ -1,0 +1,3 @@
+"""Boxes around objects."""
+
+from keras_resnet.tasks.detect.task import Detect as Detect
