@@ -9,9 +9,8 @@ from keras import layers
 from keras_resnet.config.model import ModelRecord
 from keras_resnet.models.blocks import LAYOUT, Tensor
 from keras_resnet.models.layers import SignedSqrt
+from keras_resnet.models.names import FEATURES, LOGITS, POOLED, PREDICTIONS
 from keras_resnet.runtime.private import producer_of
-
-POOLED, FEATURES, LOGITS, PREDICTIONS = "pooled", "features", "logits", "predictions"
 
 # From each stage's feature map to the model's output.
 Head = Callable[[list[Tensor]], Tensor]
@@ -31,6 +30,8 @@ def pooling_head(kind: str = "avg", stages: int = 1, name: str = FEATURES) -> He
 
 
 def dense_head(record: ModelRecord, classes: int, activation: Any) -> Head:
+    """`activation` is Keras's name or function, or a float32 layer that is named `PREDICTIONS`."""
+
     def head(maps: list[Tensor]) -> Tensor:
         x = pooling_head("avg", record.head_stages, POOLED if record.head_sqrt else FEATURES)(maps)
         if record.head_sqrt:
@@ -38,6 +39,8 @@ def dense_head(record: ModelRecord, classes: int, activation: Any) -> Head:
         if record.architecture.dropout:
             x = layers.Dropout(record.architecture.dropout, name="dropout", dtype="float32")(x)
         x = layers.Dense(classes, name=LOGITS, dtype="float32")(x)
+        if isinstance(activation, keras.Layer) and activation.name == PREDICTIONS:
+            return activation(x)
         return layers.Activation(activation or "linear", name=PREDICTIONS, dtype="float32")(x)
 
     return head

@@ -6,6 +6,7 @@ from keras_resnet.config.architecture import BRANCH_LAYERS, Architecture
 Place = tuple[int, int]
 
 NORMALISE = "normalise"
+POOLED, FEATURES, LOGITS, PREDICTIONS = "pooled", "features", "logits", "predictions"
 # In v2, the batch norm that closes the last stage.
 FINAL_NORM = "final_bn"
 # Every layer with weights that a block can have.
