@@ -7,12 +7,9 @@ import wrapt as _wrapt
 
 __version__ = "0.4.0"
 
-# Saved models need our layers and optimizer registered, but `--help` must not wait for Keras.
-_wrapt.register_post_import_hook(lambda _: _import_module("keras_resnet.models.layers"), "keras")
-_wrapt.register_post_import_hook(lambda _: _import_module("keras_resnet.models.detection_loss"), "keras")
-_wrapt.register_post_import_hook(lambda _: _import_module("keras_resnet.models.label_loss"), "keras")
-_wrapt.register_post_import_hook(lambda _: _import_module("keras_resnet.runtime.loss_scaling"), "keras")
-_wrapt.register_post_import_hook(lambda _: _import_module("keras_resnet.training.optimizers"), "keras")
+# Saved models need our layers, losses and optimizers registered, but `--help` must not wait for Keras.
+_REGISTERING = ("models.layers", "models.heads", "models.losses", "runtime.precision", "training.optimizers")
+_wrapt.register_post_import_hook(lambda _: [_import_module(f"{__name__}.{name}") for name in _REGISTERING], "keras")
 
 _MODULES = {
     "builders": (
@@ -29,9 +26,8 @@ _MODULES = {
     "errors": ("UserError",),
     "inference.evaluate": ("evaluate",),
     "inference.load": ("load",),
-    "models.detection_loss": ("DetectionLoss",),
-    "models.label_loss": ("MaskedBinaryCrossentropy",),
-    "runtime.loss_scaling": ("loss_scaled",),
+    "models.losses": ("DetectionLoss", "MaskedBinaryCrossentropy"),
+    "runtime.precision": ("loss_scaled",),
     "search.compare": ("compare",),
     "search.hypermodel": ("ResNetHyperModel",),
     "search.tune": ("tune",),
@@ -61,9 +57,9 @@ if TYPE_CHECKING:
     from keras_resnet.errors import UserError as UserError
     from keras_resnet.inference.evaluate import evaluate as evaluate
     from keras_resnet.inference.load import load as load
-    from keras_resnet.models.detection_loss import DetectionLoss as DetectionLoss
-    from keras_resnet.models.label_loss import MaskedBinaryCrossentropy as MaskedBinaryCrossentropy
-    from keras_resnet.runtime.loss_scaling import loss_scaled as loss_scaled
+    from keras_resnet.models.losses import DetectionLoss as DetectionLoss
+    from keras_resnet.models.losses import MaskedBinaryCrossentropy as MaskedBinaryCrossentropy
+    from keras_resnet.runtime.precision import loss_scaled as loss_scaled
     from keras_resnet.search.compare import compare as compare
     from keras_resnet.search.hypermodel import ResNetHyperModel as ResNetHyperModel
     from keras_resnet.search.tune import tune as tune

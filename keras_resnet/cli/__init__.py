@@ -11,7 +11,7 @@ from keras_resnet import __version__
 from keras_resnet.cli.help import Parser
 from keras_resnet.console import note
 from keras_resnet.errors import UserError, is_disk_full
-from keras_resnet.runtime.startup import configure_process
+from keras_resnet.runtime.processes import configure_process
 
 VERBS = ("train", "tune", "evaluate", "predict", "review", "compare", "export", "summary", "study", "prune")
 

@@ -8,7 +8,7 @@ from keras_resnet.cli.options import add_json, add_settings, given, print_table,
 from keras_resnet.config.architecture import NetworkOptions
 from keras_resnet.config.defaults import SUMMARY_DEPTH
 from keras_resnet.errors import UserError
-from keras_resnet.runtime.startup import load_backend_quietly
+from keras_resnet.runtime.processes import load_backend_quietly
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
     side = arguments.size or architecture.usual_side
     load_backend_quietly()
     from keras_resnet.builders import ResNet
-    from keras_resnet.models.cost import parts, total
+    from keras_resnet.models.backbone import parts, total
 
     model = ResNet(input_shape=(side, side, arguments.channels), classes=arguments.classes, **dict(architecture))
     if arguments.json:

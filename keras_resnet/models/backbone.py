@@ -1,4 +1,4 @@
-"""A built network, seen as its stages."""
+"""A built network, seen as its stages, and what each costs in parameters and multiply-adds."""
 
 import itertools
 import math
@@ -88,3 +88,35 @@ def layers_by_name(model: keras.Model) -> dict[str, keras.Layer]:
 def _leaves(layers: list[keras.Layer]) -> Iterator[keras.Layer]:
     for layer in layers:
         yield from leaf_layers(layer) if isinstance(layer, keras.Model) else [layer]
+
+
+@dataclass
+class Part:
+    """Batch norm's moving statistics are no parameters."""
+
+    name: str
+    shape: tuple[int, ...] = ()
+    parameters: int = 0
+    multiply_adds: int = 0
+
+
+def parts(model: keras.Model) -> list[Part]:
+    """The stem, each stage and the head. Any other kind of network is all head."""
+    stages = Stages(model)
+    groups = {**{stage.name: stage.layers for stage in stages}, "head": stages.head}
+    return [_count(name, layers) for name, layers in groups.items() if layers]
+
+
+def _count(name: str, layers: list[keras.Layer]) -> Part:
+    part = Part(name, tuple(layers[-1].output.shape[1:]))
+    for layer in layers:
+        statistics = 2 * layer.moving_mean.shape[0] if isinstance(layer, keras.layers.BatchNormalization) else 0
+        part.parameters += sum(math.prod(weight.shape) for weight in layer.weights) - statistics
+        if isinstance(layer, keras.layers.Conv2D | keras.layers.Dense):
+            part.multiply_adds += math.prod(layer.kernel.shape) * math.prod(layer.output.shape[1:-1])
+    return part
+
+
+def total(model: keras.Model) -> Part:
+    each = parts(model)
+    return Part("total", each[-1].shape, sum(p.parameters for p in each), sum(p.multiply_adds for p in each))

@@ -11,9 +11,9 @@ from keras import ops
 
 from keras_resnet.config.model import ModelRecord
 from keras_resnet.errors import UserError
-from keras_resnet.models.guards import FROZEN, EpochHook, PixelWatch, kernel_sample
+from keras_resnet.models.own_fit import FROZEN, EpochHook, PixelWatch, begin_fit, kernel_sample
+from keras_resnet.runtime.hardware import bfloat16_is_native, single_images_are_slow
 from keras_resnet.runtime.private import running_fit
-from keras_resnet.runtime.processor import bfloat16_is_native, single_images_are_slow
 
 register = keras.saving.register_keras_serializable(package="keras_resnet")
 
@@ -54,8 +54,6 @@ class RecordedRescaling(keras.layers.Rescaling):
         return [EpochHook("pixel_range_check", self._begin_epoch, self.watch.end_epoch)] if self.watch else []
 
     def _begin_epoch(self) -> None:
-        from keras_resnet.models.own_fit import begin_fit
-
         if (fit := running_fit()) and fit.begins:
             begin_fit(self, fit)
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -59,11 +60,12 @@ def numbered(history: History) -> History:
     return [{**row, "epoch": epoch} for epoch, row in enumerate(history, first)]
 
 
-def curves(history: History, metric: str, title: str) -> Figure:
+def curves(history: History, metric: Any) -> Figure:
+    """The loss and a task's `Metric`, by epoch."""
     history, columns = numbered(history), [("loss", "loss", 1)]
     # A detector has no mAP for each epoch of a user's own `fit`.
-    if any(metric in row or f"val_{metric}" in row for row in history):
-        columns.append((f"{title}, %", metric, 100))
+    if any(metric.column in row or f"val_{metric.column}" in row for row in history):
+        columns.append((f"{metric}, %", metric.column, 100) if metric.is_share else (str(metric), metric.column, 1))
     if len(history) == 1:
         return _bars(history[0], columns)
     figure = chart([Panel("epoch", label) for label, _, _ in columns])
@@ -101,4 +103,19 @@ def _bars(row: Mapping[str, Any], columns: Sequence[tuple[str, str, int]]) -> Fi
             if row.get(prefix + key) is not None:
                 axes.bar_label(axes.barh(name, factor * row[prefix + key], color=colour), fmt="%.3g", padding=3)
         axes.margins(x=0.12)
+    return figure
+
+
+def precision_recall(curves: Mapping[str, np.ndarray], titles: tuple[str, ...]) -> Figure:
+    """A panel for each title. Each class has a row for each, with its precision at evenly spaced recalls."""
+    figure = Figure(figsize=(10, 3.9), layout="constrained")
+    for row, (axes, title) in enumerate(zip(figure.subplots(1, len(titles)), titles, strict=True)):
+        lines = [axes.plot(np.linspace(0, 100, each.shape[1]), 100 * each[row])[0] for each in curves.values()]
+        style(axes, Panel("recall, %", "precision, %"))
+        axes.set(xlim=(0, 101), ylim=(0, 103), title=title)
+    names = [name if len(name) <= 28 else f"{name[:27]}…" for name in curves]
+    # A name may start with an underscore, which hides it, or hold dollar signs, which make a formula of it.
+    legend = figure.legend(lines, [f" {name}" for name in names], loc="outside right upper", fontsize=8, frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
     return figure

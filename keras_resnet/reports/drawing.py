@@ -1,4 +1,4 @@
-"""Boxes drawn on a picture, with their captions."""
+"""Pictures for people to look at: thumbnails, heat maps, and boxes with their captions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
 PALETTE = ("#56b4e9", "#e69f00", "#009e73", "#f0e442", "#d55e00", "#cc79a7", "#0072b2", "#ffffff", "#7f3fbf", "#7f4f24")
 LONGEST_CAPTION = 40
+# The longer side of a picture in a report, with boxes and without.
+SIDE, THUMBNAIL = 512, 160
 
 
 @dataclass(frozen=True)
@@ -74,3 +76,59 @@ def _one_line(caption: str) -> str:
 def _font(size: int) -> ImageFont.FreeTypeFont:
     # Pillow's own font has few letters beyond ASCII.
     return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), size)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    meaning: str
+    colour: str
+    dashed: bool = False
+
+    def outline(self, corners: np.ndarray, caption: str = "") -> Outline:
+        return Outline(corners.tolist(), self.colour, caption, self.dashed)
+
+
+FOUND = Outcome("found", "a prediction that overlaps a true box of its class", "#009e73")
+MISSED = Outcome("missed", "a true box that no prediction found", "#f0e442", dashed=True)
+FALSE = Outcome("false", "a prediction with no true box of its own", "#d55e00")
+IGNORED = Outcome("not scored", "a crowd, or a box marked as difficult", "#999999", dashed=True)
+LEGEND = (FOUND, MISSED, FALSE, IGNORED)
+
+
+@dataclass(frozen=True)
+class Judged:
+    """A picture with its boxes drawn."""
+
+    name: str
+    picture: Image.Image
+    found: int
+    missed: int
+    false: int
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An image as the network saw it, with its Grad-CAM heat map if it is to have an overlay."""
+
+    name: str
+    view: np.ndarray
+    heat: np.ndarray | None = None
+
+    @property
+    def thumbnail(self) -> Image.Image:
+        image = Image.fromarray(np.repeat(self.view, 3 // self.view.shape[-1], -1))
+        size = [max(1, side * THUMBNAIL // max(image.size)) for side in image.size]
+        return image.resize(size, Image.Resampling.NEAREST if max(image.size) < 64 else Image.Resampling.LANCZOS)
+
+    @property
+    def overlay(self) -> Image.Image:
+        assert self.heat is not None
+        picture = self.thumbnail
+        heat = np.asarray(Image.fromarray(self.heat.astype(np.float32)).resize(picture.size, Image.Resampling.BILINEAR))
+        return with_heat(picture, heat)
+
+
+def with_heat(picture: Image.Image, heat: np.ndarray) -> Image.Image:
+    """`heat` runs from 0 to 1, and has the picture's size."""
+    return Image.blend(picture, Image.fromarray(matplotlib.colormaps["turbo"](heat, bytes=True)[..., :3]), 0.45)

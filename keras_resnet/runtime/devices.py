@@ -11,6 +11,7 @@ from typing import Any
 import keras
 
 from keras_resnet.errors import UserError
+from keras_resnet.runtime.private import loss_tracker
 
 # Keras's own names for a JAX cluster.
 ADDRESS = "KERAS_DISTRIBUTION_JOB_ADDRESSES"
@@ -83,3 +84,30 @@ def _jax_devices(hosts: int) -> Devices:
         return Devices()
     engine = keras.distribution.DataParallel(devices=jax.devices(), auto_shard_dataset=False)
     return Devices(jax.device_count(), jax.process_index(), jax.process_count(), engine)
+
+
+class CompiledReplicas(keras.Model):
+    """Keeps XLA on under MirroredStrategy, where Keras turns it off, for all but the all-reduce and the update."""
+
+    def make_train_function(self, force: bool = False) -> None:
+        import tensorflow as tf
+
+        self._compiled_pass = tf.function(self._forward_and_backward, jit_compile=True)
+        super().make_train_function(force)
+
+    def _forward_and_backward(self, x: Any, y: Any, weights: Any) -> tuple[Any, Any, Any]:
+        import tensorflow as tf
+
+        with tf.GradientTape() as tape:
+            logits = self(x, training=True)
+            loss = self.compute_loss(x, y, logits, weights)
+            scaled = self.optimizer.scale_loss(loss)
+        return loss, logits, tape.gradient(scaled, self.trainable_weights)
+
+    def train_step(self, data: Any) -> dict[str, Any]:
+        x, y, weights = data
+        loss, logits, gradients = self._compiled_pass(x, y, weights)
+        self.optimizer.apply(gradients, self.trainable_weights)
+        # Keras has divided the loss by the number of replicas.
+        loss_tracker(self).update_state(loss * self.distribute_strategy.num_replicas_in_sync)
+        return self.compute_metrics(x, y, logits, weights)

@@ -1,16 +1,15 @@
-"""Choose precision and compilation for the device at hand."""
+"""Choose precision and compilation for the device at hand, and scale the loss for float16."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import keras
 
 from keras_resnet.config.runtime import Runtime
 from keras_resnet.errors import UserError
-from keras_resnet.runtime.cuda import refuse_cpu_fallback
-from keras_resnet.runtime.gpus import find_gpus
+from keras_resnet.runtime.hardware import bfloat16_is_native, find_gpus, refuse_cpu_fallback
 from keras_resnet.runtime.private import onednn_is_on
-from keras_resnet.runtime.processor import bfloat16_is_native
 
 # NVIDIA cards have bfloat16 tensor cores from this compute capability on.
 BFLOAT16_CAPABILITY = 8.0
@@ -73,3 +72,25 @@ def policy_scope(precision: str) -> Iterator[None]:
         yield
     finally:
         keras.config.set_dtype_policy(previous)
+
+
+@keras.saving.register_keras_serializable("keras_resnet")
+class AllReplicasLossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
+    """Under tf.distribute, Keras checks only the first replica's gradients, and does so before they are summed."""
+
+    def check_finite(self, grads: Sequence[Any]) -> Any:
+        finite = super().check_finite(grads)
+        # JAX's gradients are already those of the whole batch.
+        if keras.backend.backend() != "tensorflow":
+            return finite
+        import tensorflow as tf
+
+        replicas = tf.distribute.get_replica_context()
+        if replicas is None or replicas.num_replicas_in_sync == 1:
+            return finite
+        return tf.equal(replicas.all_reduce("SUM", tf.cast(~finite, tf.float32)), 0)
+
+
+def loss_scaled(optimizer: keras.optimizers.Optimizer) -> keras.optimizers.LossScaleOptimizer:
+    """Add dynamic loss scaling, which float16 needs. A step is skipped if it overflows on any device."""
+    return AllReplicasLossScaleOptimizer(optimizer, name="loss_scale_optimizer")

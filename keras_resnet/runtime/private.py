@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 
@@ -114,6 +115,24 @@ def heed_next_trainable(model: Any) -> None:
     for each in all_layers(model):
         if each.trainable and each._layers:
             each._trainable = 1
+
+
+def join_steps(model: Any, count: Callable[[], int], batches: Iterator[Any] | None = None) -> Callable[[], None]:
+    """Have a `fit` that has begun run `count()` steps for each batch that its callbacks see. Give what undoes that.
+
+    On TensorFlow, `batches` take the place of its own data.
+    """
+    one_step, on_jax = model.train_function, sys.modules["keras"].backend.backend() == "jax"
+
+    def several_steps(*arguments: Any) -> Any:
+        for _ in range(count()):
+            result = one_step(*arguments) if batches is None else one_step(batches)
+            # JAX passes the variables from step to step.
+            arguments = (result[1], arguments[1]) if on_jax else arguments
+        return result
+
+    model.train_function = several_steps
+    return lambda: setattr(model, "train_function", one_step)
 
 
 def loss_tracker(model: Any) -> Any:

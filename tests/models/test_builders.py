@@ -6,7 +6,7 @@ import keras_resnet as kr
 from keras_resnet.models import network
 from keras_resnet.models.backbone import Stages, layers_by_name
 from keras_resnet.runtime import precision
-from keras_resnet.runtime.gpus import Gpu
+from keras_resnet.runtime.hardware import Gpu
 from tests.helpers import python, randomise, stripes
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (3, 32, 32, 3), np.uint8)

@@ -2,7 +2,7 @@ import keras
 import pytest
 
 import keras_resnet as kr
-from keras_resnet.models.cost import parts, total
+from keras_resnet.models.backbone import parts, total
 
 
 def shapes_only(*arguments, **options):

@@ -6,8 +6,8 @@ import tensorflow as tf
 import keras_resnet as kr
 from keras_resnet.models import layers
 from keras_resnet.models.layers import FusedBatchNormalization
-from keras_resnet.runtime import processor
-from keras_resnet.runtime.gpus import find_gpus
+from keras_resnet.runtime import hardware
+from keras_resnet.runtime.hardware import find_gpus
 from tests.helpers import python, randomise
 
 
@@ -77,8 +77,8 @@ def test_our_convolution_equals_the_stock_layer(batch, options, monkeypatch):
 
 ONE_IMAGE_WITH_AVX2 = """
 import keras_resnet as kr, numpy as np
-from keras_resnet.runtime import processor
-processor.instruction_sets = lambda: {"avx2"}
+from keras_resnet.runtime import hardware
+hardware.instruction_sets = lambda: {"avx2"}
 model = kr.ResNet([1], include_top=False)
 images = np.random.default_rng(0).uniform(0, 255, (2, 48, 48, 3))
 np.testing.assert_allclose(model.predict_on_batch(images[:1]), model.predict_on_batch(images)[:1], atol=1e-4)
@@ -86,7 +86,7 @@ np.testing.assert_allclose(model.predict_on_batch(images[:1]), model.predict_on_
 
 
 @pytest.mark.skipif(
-    "avx2" not in processor.instruction_sets() or bool(find_gpus()), reason="needs a CPU with AVX2, and no GPU"
+    "avx2" not in hardware.instruction_sets() or bool(find_gpus()), reason="needs a CPU with AVX2, and no GPU"
 )
 def test_with_avx2_alone_our_layers_never_send_one_image_to_the_reference_kernel():
     log = python(ONE_IMAGE_WITH_AVX2, ONEDNN_MAX_CPU_ISA="AVX2", ONEDNN_VERBOSE="1", TF_ENABLE_ONEDNN_OPTS="1")

@@ -5,9 +5,11 @@ import pytest
 
 from keras_resnet.left_out import describe_left_out
 from keras_resnet.reports.charts import curves
-from keras_resnet.reports.run_report import write_run_report
+from keras_resnet.reports.page import write_run_report
 from keras_resnet.tasks import task_of
+from keras_resnet.tasks.metrics import Metric
 
+ACCURACY = Metric("top1", "accuracy")
 HEAD = {"epoch": 1, "step": 0, "phase": "head", "kept": True, "loss": 0.1, "val_loss": 0.3, "val_accuracy": 0.9}
 
 
@@ -23,7 +25,7 @@ def report(folder, run, labels, predicted, classes):
 @pytest.mark.parametrize("kept", [True, False])
 def test_discarded_epochs_are_shaded_and_apart_from_the_head(kept):
     epochs = [HEAD | {"epoch": n + 1, "step": 9 * n, "kept": kept, "val_loss": n} for n in (1, 2)]
-    axes = curves([HEAD, *epochs], "accuracy", "accuracy").axes[0]
+    axes = curves([HEAD, *epochs], ACCURACY).axes[0]
     (line,) = [line for line in axes.lines if line.get_label() == "validation"]
     assert line.get_xydata().tolist() == [[1, 1], [2, 2]]
     assert [(span.get_x(), span.get_width()) for span in axes.patches] == ([] if kept else [(0.5, 2)])
@@ -33,7 +35,7 @@ def test_a_head_alone_has_a_row_and_no_curves(photo_run, tmp_path):
     page = report(tmp_path, photo_run, [0, 1, 2], [0, 1, 1], 3)
     assert "Only the head was fitted" in page and "<td>0.300</td>" in page and "image/png" not in page
     assert "Confusion matrix" in page
-    bars = curves([HEAD], "accuracy", "accuracy").axes[0]
+    bars = curves([HEAD], ACCURACY).axes[0]
     assert [label.get_text() for label in bars.get_yticklabels()] == ["validation", "training"]
 
 

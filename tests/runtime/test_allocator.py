@@ -6,10 +6,10 @@ from tests.helpers import python
 
 FREES_A_BLOCK = """
 import sys, psutil
-from keras_resnet.runtime import allocator
-allocator.CORES = 2
+from keras_resnet.runtime import processes
+processes.CORES = 2
 {setup}
-allocator.keep_freed_memory()
+processes.keep_freed_memory()
 block = b"x" * 200_000_000
 before = psutil.Process().memory_info().rss
 del block

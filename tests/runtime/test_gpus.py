@@ -7,10 +7,10 @@ import tensorflow as tf
 
 import keras_resnet as kr
 from keras_resnet import cli
-from keras_resnet.runtime import cuda, gpus, precision, processes
+from keras_resnet.runtime import hardware, precision, processes
 from tests.helpers import python
 
-without_gpu = pytest.mark.skipif(cuda.has_nvidia_card(), reason="needs a machine without a GPU")
+without_gpu = pytest.mark.skipif(hardware.has_nvidia_card(), reason="needs a machine without a GPU")
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def environment(monkeypatch):
 @pytest.fixture
 def broken_card(environment, monkeypatch, tmp_path):
     (tmp_path / "nvidia0").touch()
-    monkeypatch.setattr(cuda, "DEVICE_FILES", tmp_path)
+    monkeypatch.setattr(hardware, "DEVICE_FILES", tmp_path)
 
 
 @pytest.mark.parametrize(("verb", "shares"), [("tune", True), ("train", False)])
@@ -40,7 +40,7 @@ def test_children_share_the_gpu_and_can_time_on_the_cpu(environment):
 
 def test_tune_turns_on_memory_growth_or_says_that_it_is_too_late(environment, monkeypatch, tmp_path, capsys):
     grown, before = {}, dict(environment)
-    monkeypatch.setattr(precision, "find_gpus", lambda: [gpus.Gpu("T4", 7.5, "0")])
+    monkeypatch.setattr(precision, "find_gpus", lambda: [hardware.Gpu("T4", 7.5, "0")])
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["whole", "split"])
     monkeypatch.setattr(tf.config, "get_logical_device_configuration", lambda card: card == "split")
     monkeypatch.setattr(tf.config.experimental, "set_memory_growth", grown.__setitem__)
@@ -52,7 +52,7 @@ def test_tune_turns_on_memory_growth_or_says_that_it_is_too_late(environment, mo
         raise RuntimeError("Physical devices cannot be modified after being initialized")
 
     monkeypatch.setattr(tf.config.experimental, "set_memory_growth", started)
-    gpus.share_gpu_memory()
+    hardware.share_gpu_memory()
     assert "TF_FORCE_GPU_ALLOW_GROWTH=true" in capsys.readouterr().err
 
 
@@ -72,11 +72,11 @@ def test_the_cpu_can_be_chosen(broken_card, environment, hidden):
 
 ON_JAX = """
 import pathlib, sys, jax, keras, keras_resnet as kr
-from keras_resnet.runtime import cuda, gpus, precision
+from keras_resnet.runtime import hardware, precision
 from keras_resnet.serving import latency
-cuda.DEVICE_FILES, devices = pathlib.Path(sys.argv[1]), jax.local_devices
+hardware.DEVICE_FILES, devices = pathlib.Path(sys.argv[1]), jax.local_devices
 jax.local_devices = lambda: print(jax.config.jax_pjrt_client_create_options) or devices()
-gpus.share_gpu_memory()
+hardware.share_gpu_memory()
 jax.local_devices = devices
 print(jax.config.jax_pjrt_client_create_options)
 try:

@@ -29,18 +29,6 @@ def test_onednn_is_on():
     assert (private.onednn_is_on(), python(code, TF_ENABLE_ONEDNN_OPTS="0")) == (True, "False\n")
 
 
-@pytest.mark.parametrize(
-    ("backend", "look"),
-    [
-        ("tensorflow", "import tensorflow as tf; tf.config.list_physical_devices()"),
-        ("jax", "import jax; jax.devices()"),
-    ],
-)
-def test_the_backend_has_not_started_when_trials_are_forked(backend, look):
-    code = f"from keras_resnet.search import child; print(child.preload()); {look}; print(child.backend_has_started())"
-    assert python(code, KERAS_BACKEND=backend).split() == ["True", "True"]
-
-
 def test_with_constant_weights():
     weight = tf.Variable(2.0)
     frozen = private.with_constant_weights(tf.function(lambda x: x * weight).get_concrete_function(tf.zeros(())))
@@ -98,6 +86,17 @@ def test_runs_eagerly_and_is_differentiating():
     with tf.GradientTape():
         look()
     assert seen == [(True, False), (False, False), (False, False), (True, True)]
+
+
+def test_join_steps():
+    model, x = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)]), np.ones((6, 1))
+    model.compile("sgd", "mse")
+    undo = []
+    join = keras.callbacks.LambdaCallback(on_train_begin=lambda _: undo.append(private.join_steps(model, lambda: 3)))
+    for callbacks, steps in ([join], 6), ([], 8):
+        model.fit(tf.data.Dataset.from_tensors((x, x)).repeat(), steps_per_epoch=2, callbacks=callbacks, verbose=0)
+        undo[0]()
+        assert int(model.optimizer.iterations) == steps
 
 
 def test_loss_tracker():

@@ -1,22 +1,25 @@
 """Turn a `weights` argument into weights that fit the network asked for."""
 
+import json
 import os
 import re
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import keras
 
 from keras_resnet.config.architecture import FOUR_STAGE, Architecture, NetworkOptions
+from keras_resnet.config.model import ModelRecord
 from keras_resnet.config.record import differences
 from keras_resnet.errors import UserError
-from keras_resnet.models.keras_file import is_keras_file, read_keras_file
+from keras_resnet.models.introspection import ends_in_own_classifier, is_detector, networks_in, record_of
+from keras_resnet.models.names import LOGITS, PREDICTIONS
 from keras_resnet.models.pretrained import hub
-from keras_resnet.models.pretrained.own_model import weights_of
-from keras_resnet.models.pretrained.surgery import grown
-from keras_resnet.models.pretrained.weights import Weights, tensors_of
+from keras_resnet.models.pretrained.weights import Weights, grown, tensors_of
 from keras_resnet.runs import MODEL_FILE, Run, is_run
+from keras_resnet.runtime.private import safe_mode
 
 WeightsLike: TypeAlias = str | os.PathLike[str] | keras.Model
 
@@ -120,3 +123,73 @@ def _mismatches(options: NetworkOptions, own: Architecture) -> list[str]:
         {"depth": each.depth, **each.canonical().model_dump(exclude=set(TRAINING_ONLY))} for each in (own, asked)
     )
     return differences(before, after, "its {name} is {before}, not {after}")
+
+
+def weights_of(model: keras.Model, source: str) -> Weights:
+    """The user's own layers are left behind, and with them a classifier that our builder didn't make."""
+    networks = networks_in(model)
+    if len(networks) != 1 or not (record := record_of(networks[0])):
+        raise UserError(f"Weights come from one network that kr.ResNet built, and {source} holds {len(networks)}.")
+    network, tensors = networks[0], tensors_of(networks[0])
+    sides = dict(zip(("height", "width"), network.inputs[0].shape[1:3], strict=False))
+    if all(sides.values()):
+        record = record.replace(preprocessing=record.preprocessing.replace(**sides))
+    if is_detector(model):
+        return Weights(record, source, tensors)
+    if LOGITS in tensors and ends_in_own_classifier(model) and not record.fitted_layer:
+        classes = tensors[LOGITS][0].shape[1]
+        # A softmax over one class could not stand in for the user's own activation.
+        if classes > 1 or record.task != "classify":
+            return Weights(record if record.class_names else _numbered(record, network, classes), source, tensors)
+    tensors.pop(LOGITS, None)
+    return Weights(record.without_classifier(), source, tensors)
+
+
+def _numbered(record: ModelRecord, network: keras.Model, classes: int) -> ModelRecord:
+    """A record has a classifier only where it has class names."""
+    last = next((layer.activation for layer in network.layers if layer.name == PREDICTIONS), None)
+    task = "multilabel" if last is keras.activations.sigmoid else record.task
+    return record.replace(task=task, class_names=tuple(map(str, range(classes))))
+
+
+def is_keras_file(path: Path) -> bool:
+    return path.suffix == ".keras" and not path.is_dir()
+
+
+def read_keras_file(path: Path) -> keras.Model:
+    """The model with its loss, which says how to read its output, but no optimizer. No code in the file runs."""
+    if not zipfile.is_zipfile(path):
+        raise UserError(f"{path} is damaged, or not from Keras 3." if path.exists() else f"There is no {path}.")
+    try:
+        with safe_mode(), zipfile.ZipFile(path) as archive:
+            model = keras.saving.load_model(path.absolute(), compile=False, safe_mode=True)
+            if loss := (json.loads(archive.read("config.json")).get("compile_config") or {}).get("loss"):
+                model.loss = _loss(loss)
+    # Each layer's own code reads its config, so any error can come.
+    except Exception as error:
+        raise UserError(
+            f"{path} can't be opened in Keras's safe mode: {_cause(error)} If it holds a Lambda or a layer of your "
+            "own and you trust it, load it with keras.saving.load_model, and pass the model in Python."
+        ) from None
+    if not isinstance(model, keras.Model):
+        raise UserError(f"{path} holds no Keras model.")
+    return model
+
+
+def _loss(config: Any) -> Any:
+    try:
+        loss = keras.saving.deserialize_keras_object(config, safe_mode=True)
+        return keras.tree.map_structure(lambda each: each and keras.losses.get(each), loss)
+    except (TypeError, ValueError):
+        return _users_own_loss
+
+
+def _users_own_loss(targets: Any, outputs: Any) -> None:
+    """Stands for a loss whose code is not in the file. Unlike no loss, it leaves the output's meaning open."""
+
+
+def _cause(error: BaseException) -> str:
+    """The first sentence of the innermost error. Keras's own go on to print the whole config."""
+    while error.__context__ and not error.__suppress_context__:
+        error = error.__context__
+    return " ".join(str(error).split()).split(". ")[0][:200].rstrip(".") + "."
