@@ -7,9 +7,11 @@ import numpy as np
 
 from keras_resnet.config.model import ModelRecord
 from keras_resnet.errors import UserError
-from keras_resnet.models.names import FEATURES, LOGITS, NORMALISE
+from keras_resnet.models.names import FEATURES, LOGITS, NORMALISE, PREDICTIONS
 from keras_resnet.runtime import private
 
+# The tasks whose Dense layer gives a logit for each class.
+LABEL_TASKS = ("classify", "multilabel")
 # Layers, `keras.ops` operations and activations after which each column still means the same.
 COLUMNWISE = {
     *("Average", "Cast", "Dropout", "ExpandDims", "Flatten", "Identity", "Rescaling", "Reshape", "Squeeze"),
@@ -135,7 +137,13 @@ def classifier_record(model: keras.Model) -> ModelRecord | None:
         return record if fitted and last.units == len(record.class_names) else None
     if not ends_in_own_classifier(model):
         return None
-    found = [(record_of(path.models[-1]), path.layer.units) for path in paths]
-    records = [each for each, units in found if each and len(each.class_names) == units and not each.fitted_layer]
+    records = [each for path in paths if (each := record_of(path.models[-1])) and _describes(each, path)]
     alike = len(records) == len(paths) and len({each.interface.replace(trained_on=()) for each in records}) == 1
     return records[0] if alike else None
+
+
+def _describes(record: ModelRecord, path: OutputPath) -> bool:
+    # Labels are the same with and without their activation. Numbers are in their units only after our Rescaling.
+    rescalings = [each.name for each in path.after if isinstance(each, keras.layers.Rescaling)]
+    in_units = record.task in LABEL_TASKS or rescalings == [PREDICTIONS]
+    return in_units and len(record.class_names) == path.layer.units and not record.fitted_layer

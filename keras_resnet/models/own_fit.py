@@ -18,7 +18,13 @@ from keras_resnet.config.model import ClassNames, ModelInterface, ModelRecord
 from keras_resnet.config.sketch import Sketch, joined
 from keras_resnet.console import note
 from keras_resnet.errors import UserError
-from keras_resnet.models.introspection import classifier_record, ends_in_own_classifier, final_activation, output_paths
+from keras_resnet.models.introspection import (
+    LABEL_TASKS,
+    classifier_record,
+    ends_in_own_classifier,
+    final_activation,
+    output_paths,
+)
 from keras_resnet.runtime import private
 from keras_resnet.runtime.private import Fit
 
@@ -201,7 +207,7 @@ def _without_stale_names(layer: keras.Layer, fit: Fit) -> ModelRecord:
     """The batches have bare numbers. Classes that came with the weights stay if the model gets these images right."""
     record, own = layer.record, classifier_record(fit.model)
     numbers = tuple(map(str, range(len(record.class_names))))
-    has_labels = own and own.task in ("classify", "multilabel")
+    has_labels = own and own.task in LABEL_TASKS
     if not has_labels or layer.names_are_given or record.class_names == numbers or _knows_labels(fit):
         return record
     note(

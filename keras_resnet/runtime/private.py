@@ -3,6 +3,8 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 
@@ -35,6 +37,38 @@ def keep_control_flow_in_functions(graph_def: Any) -> None:
 def all_layers(layer: Any) -> list[Any]:
     """The layer and those inside it, at any depth. `Model.layers` doesn't enter custom layers."""
     return list(layer._flatten_layers())
+
+
+class Call(NamedTuple):
+    layer: Any
+    inputs: Any
+    output: Any
+
+
+@contextmanager
+def recorded_calls(model: Any, offsets: dict[int, Any] | None = None) -> Iterator[list[Call]]:
+    """The calls of the model's innermost layers, in order. `offsets` are added to the outputs of those calls."""
+    import keras
+
+    calls: list[Call] = []
+
+    def record(layer: Any, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        output = call(*args, **kwargs)
+        if offsets and len(calls) in offsets:
+            output = output + keras.ops.cast(offsets[len(calls)], output.dtype)
+        calls.append(Call(layer, args[0] if args else kwargs.get("inputs"), output))
+        return output
+
+    layers = {layer: vars(layer).get("call") for layer in all_layers(model) if len(all_layers(layer)) == 1}
+    try:
+        # Keras has no hooks, so `call` is replaced: on these instances alone, and past its tracking of attributes.
+        for layer in layers:
+            vars(layer)["call"] = partial(record, layer, layer.call)
+        yield calls
+    finally:
+        for layer, own in layers.items():
+            vars(layer).pop("call", None)
+            vars(layer).update({"call": own} if own else {})
 
 
 def producer_of(tensor: Any) -> tuple[Any, list[Any]]:

@@ -54,6 +54,14 @@ def test_all_layers():
     assert inner in private.all_layers(keras.Sequential([keras.layers.TimeDistributed(inner)]))
 
 
+def test_recorded_calls():
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Rescaling(2), keras.layers.Rescaling(3)])
+    with private.recorded_calls(model, {0: 1.0}) as calls:
+        model(np.ones((1, 1)))
+    assert [(call.layer.scale, float(call.output[0, 0])) for call in calls] == [(2, 3), (3, 9)]
+    assert float(model(np.ones((1, 1)))[0, 0]) == 6 and len(calls) == 2
+
+
 def test_producer_of():
     shared, first, second = keras.layers.ReLU(), keras.Input((1,)), keras.Input((1,))
     shared(first)
