@@ -57,6 +57,7 @@ def find_devices() -> Devices:
     if keras.backend.backend() == "jax":
         return _jax_devices(hosts)
     cluster = json.loads(os.environ.get("TF_CONFIG", "{}")).get("cluster", {})
+    # Keras's `fit` fails under MultiWorkerMirroredStrategy.
     if hosts > 1 or sum(map(len, cluster.values())) > 1:
         raise UserError("Training on several hosts needs JAX. Set KERAS_BACKEND=jax; see docs/performance.md.")
     import tensorflow as tf
