@@ -1,6 +1,5 @@
 """A split as a `keras.utils.PyDataset`, which `model.fit` takes on either backend."""
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -8,14 +7,11 @@ import numpy as np
 
 from keras_resnet.config.model import ClassNames
 from keras_resnet.config.sketch import Sketch
+from keras_resnet.data.cache import TemporaryFolder
 from keras_resnet.data.dataset import Dataset, Split
-from keras_resnet.data.labels import unsure_of
-from keras_resnet.data.loader import Loader
+from keras_resnet.data.loader import Encode, Loader
 from keras_resnet.data.parallel import THREADS
-from keras_resnet.data.store import TemporaryFolder
 from keras_resnet.data.views import centre_view
-
-Encode = Callable[[np.ndarray], np.ndarray]
 
 
 class Batches(keras.utils.PyDataset):
@@ -28,7 +24,7 @@ class Batches(keras.utils.PyDataset):
 
     @property
     def has_unsure_labels(self) -> bool:
-        return any(map(unsure_of, self.originals.splits["train"].labels))
+        return any(target.unsure for target in self.originals.splits["train"].labels)
 
     @property
     def trained_on(self) -> tuple[Sketch, ...]:

@@ -64,7 +64,7 @@ class TrainingImages:
             return cls(stored["signatures"], frozenset(stored["groups"].tolist()), frozenset(stored["names"].tolist()))
 
 
-def read_signed(source: ImageSource) -> tuple[np.ndarray, np.ndarray]:
+def read_with_signature(source: ImageSource) -> tuple[np.ndarray, np.ndarray]:
     """An image's pixels and signature, from one decoding."""
     if isinstance(source, np.ndarray):
         return source, signature_of(source, LOSSLESS)
@@ -72,6 +72,9 @@ def read_signed(source: ImageSource) -> tuple[np.ndarray, np.ndarray]:
         lossless = image.format in ("PNG", "BMP", "TIFF", "GIF", "PPM") and image.info.get("compression") != "jpeg"
         loss, pixels = PALETTE if image.mode == "P" else LOSSLESS if lossless else LOSSY, pixels_of(image)
     return pixels, signature_of(pixels, loss)
+
+
+read_signed = read_with_signature  # SHIM
 
 
 def signature_of(pixels: np.ndarray, loss: int = LOSSY) -> np.ndarray:

@@ -1,6 +1,8 @@
-"""Labelled images in splits, whatever they came from."""
+"""Labelled images in splits, whatever they came from, and how their classes are matched to a model's."""
 
 import hashlib
+import os
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
@@ -11,10 +13,10 @@ from keras_resnet.config.architecture import SMALL_IMAGE
 from keras_resnet.config.data import DataOptions, SplitOptions
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.config.stored import DataRecord
-from keras_resnet.data.boxes import Boxes
 from keras_resnet.data.copies import SIGNATURE, TrainingImages
 from keras_resnet.data.decoding import ImageSource, load_pixels
-from keras_resnet.data.labels import PartlyKnown, as_labels
+from keras_resnet.data.targets import Labels, Target, as_targets, classes_in, renumbered, unsure_classes_in
+from keras_resnet.errors import UserError
 
 PARTS = ("train", "val", "test")
 # Pictures count as elongated where a crop would lose this much of more than this share of them.
@@ -39,7 +41,7 @@ class Split:
 
     store: Images
     rows: np.ndarray
-    # For each image, a tuple of its classes' numbers, or its `Boxes`.
+    # Each image's `Target`. All are of one type.
     labels: np.ndarray
     names: np.ndarray
     # Of each file's or array row's bytes.
@@ -53,16 +55,20 @@ class Split:
     def whole(
         cls,
         store: Images,
-        labels: Iterable[int | Iterable[int]],
+        labels: Iterable[Target | int | Iterable[int]],
         names: Iterable[str],
         digests: Iterable[str],
         groups: Iterable[str] = (),
     ) -> "Split":
         texts = (np.fromiter(each, object) for each in (names, digests, list(groups) or [""] * len(store)))
-        return cls(store, np.arange(len(store)), as_labels(labels), *texts)
+        return cls(store, np.arange(len(store)), as_targets(labels), *texts)
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def target_type(self) -> type[Target]:
+        return type(self.labels[0]) if len(self) else Labels
 
     @property
     def signatures(self) -> np.ndarray:
@@ -121,8 +127,7 @@ class Dataset:
     task: str = "classify"
     # Whether training starts from pretrained weights by default.
     photos: bool = False
-    # Whether any file has 16-bit pixels.
-    deep: bool = False
+    has_16_bit: bool = False
     # False where the labels are bare numbers, which stand for a model's classes by position.
     named: bool = True
     options: DataOptions = field(default_factory=DataOptions)
@@ -158,10 +163,15 @@ class Dataset:
         """Whether the images call for a four-stage net."""
         return self.shape is None or max(self.shape[:2]) > SMALL_IMAGE
 
-    def is_elongated(self, height: int, width: int) -> bool:
-        """Whether cropping the pictures to this input's aspect would lose much of them."""
+    def needs_whole_pictures(self, height: int, width: int) -> bool:
+        """Whether a crop to this input's aspect would change the targets, or lose much of the pictures."""
+        if not all(split.target_type.survives_crop for split in self.splits.values()):
+            return True
         aspects = self.sizes[:, 0] * width / (self.sizes[:, 1] * height)
         return bool((np.minimum(aspects, 1 / aspects) < 1 - CROP_LOSS).mean() > ELONGATED_SHARE)
+
+    is_elongated = needs_whole_pictures  # SHIM
+    deep = property(lambda self: self.has_16_bit)  # SHIM
 
     def with_splits(self, **splits: Split) -> "Dataset":
         return replace(self, splits={name: split for name, split in (self.splits | splits).items() if len(split)})
@@ -176,22 +186,16 @@ class Dataset:
 
     def manifest(self) -> dict[str, str]:
         """A short digest of each file's split, class, group and content. A split of arrays counts as one file."""
-        files: dict[str, list[tuple[str, ...]]] = {}
+        files: dict[str, list[tuple[object, ...]]] = {}
         for part, split in self.splits.items():
-            for name, labels, *rest in zip(split.names, split.labels, split.groups, split.digests, strict=True):
+            for name, target, *rest in zip(split.names, split.labels, split.groups, split.digests, strict=True):
                 key = name.rpartition("[")[0] if name.endswith("]") else name
-                places: list[Any] = [labels] if isinstance(labels, Boxes | PartlyKnown) else []
-                files.setdefault(key, []).append((part, *(self.class_names[n] for n in labels), *places, *rest))
+                files.setdefault(key, []).append((part, *target.manifest(self.class_names), *rest))
         return {name: digest(ascii(facts).encode())[:12] for name, facts in files.items()}
 
     def record(self) -> DataRecord:
-        # A lone label counts as its number, as in the fingerprints that stored runs hold.
         content = [
-            (
-                part,
-                [row[0] if type(row) is tuple and len(row) == 1 else row for row in split.labels],
-                split.digests.tolist(),
-            )
+            (part, [target.fingerprint() for target in split.labels], split.digests.tolist())
             for part, split in sorted(self.splits.items())
         ]
         return DataRecord(
@@ -203,3 +207,50 @@ class Dataset:
             copies=self.copies,
             conflicts=self.conflicts,
         )
+
+
+def as_text(name: str) -> str:
+    # macOS stores accents apart from their letters.
+    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+
+
+def match_name(name: str, known: Sequence[str]) -> str | None:
+    """The known name that `name` stands for: itself, or the only one that differs just in case or accent coding."""
+    if name in known:
+        return name
+    alike = [other for other in known if as_text(other).casefold() == as_text(name).casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def model_positions(dataset: Dataset, labels: Iterable[int], names: Sequence[str]) -> dict[int, int]:
+    """Where each of these labels is among the model's classes, matched by name. Those that it lacks are left out."""
+    by_position = not dataset.named and not all(name.isdigit() for name in names)
+    # ImageNet's names list synonyms after commas, and a folder is named by the first.
+    short = [name.split(",")[0] for name in names]
+    position = {}
+    for label in labels:
+        name = dataset.class_names[label]
+        if by_position and int(name) < len(names):
+            position[label] = int(name)
+        elif known := match_name(name, names):
+            position[label] = names.index(known)
+        elif (known := match_name(name, short)) and short.count(known) == 1:
+            position[label] = short.index(known)
+    return position
+
+
+def model_labels(dataset: Dataset, split: Split, names: Sequence[str]) -> np.ndarray:
+    """The split's labels as positions among the model's classes."""
+    present = classes_in(split.labels)
+    position = model_positions(dataset, present | unsure_classes_in(split.labels), names)
+    if missing := present - position.keys():
+        name = dataset.class_names[min(missing)]
+        some = ", ".join(map(repr, names[:10])) + (", ..." if len(names) > 10 else "")
+        raise UserError(f"The model has no class {name!r}. Rename or remove it; the model's classes are {some}.")
+    return renumbered(split.labels, position)
+
+
+def relabelled(dataset: Dataset, names: Sequence[str]) -> Dataset:
+    """The same images under a model's classes."""
+    splits = {part: replace(s, labels=model_labels(dataset, s, names)) for part, s in dataset.splits.items()}
+    return replace(dataset, class_names=tuple(names), splits=splits)

@@ -11,8 +11,8 @@ from keras_resnet.config.data import DataOptions
 from keras_resnet.data import name_groups
 from keras_resnet.data.copies import JOINED, TrainingImages, connected
 from keras_resnet.data.dataset import Dataset, Split
-from keras_resnet.data.labels import images_by_class
 from keras_resnet.data.similarity import overlapping, same_palette, turned_arrays
+from keras_resnet.data.targets import images_by_class
 
 # A set with this share of a class is no group: nothing would be left to learn the class from.
 NEARLY_ALL = 0.9
@@ -106,7 +106,7 @@ class _Joiner:
         # The images of which colours can tell nothing more.
         self.settled = split.groups != ""
         # Among boxes and several labels, a rare class may well be in one clip alone.
-        self.exclusive = all(isinstance(row, tuple) and len(row) == 1 for row in split.labels)
+        self.exclusive = all(target.only_class is not None for target in split.labels)
         self.classes = {
             label: np.unique(rows)
             for label, rows in images_by_class(split.labels).items()
@@ -118,7 +118,7 @@ class _Joiner:
     def join_by_names_and_overlap(self, overlaps: np.ndarray, clear: np.ndarray) -> None:
         split, names = self.split, self.split.names.tolist()
         clips = np.array(name_groups.clips(names), object)
-        originals = name_groups.originals(names, list(split.labels) if self.exclusive else [""] * len(split))
+        originals = name_groups.originals(names, [each.only_class if self.exclusive else "" for each in split.labels])
         before = self.ids
         for keys in originals, clips, name_groups.sources(names):
             self._join("names", group_links(np.array(keys, object)))
@@ -134,7 +134,7 @@ class _Joiner:
 
     def join_by_palette(self) -> None:
         pairs, labels = same_palette(self.split.signatures), self.split.labels
-        alike = np.array([set(labels[one]) == set(labels[other]) for one, other in pairs], bool)
+        alike = np.array([labels[one].agrees_with(labels[other]) for one, other in pairs], bool)
         pairs = pairs[alike & ~self.settled[pairs].any(1) & (self.ids[pairs[:, 0]] != self.ids[pairs[:, 1]])]
         if len(np.unique(self.ids[pairs])) > 2 + BY_CHANCE * len(np.unique(self.ids[~self.settled])):
             self._join("what they show", pairs, MOST)

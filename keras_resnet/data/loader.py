@@ -1,7 +1,7 @@
 """Batches as a function of the seed and the step, so that a resumed run sees what an unbroken one would."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,12 +9,13 @@ import numpy as np
 from keras_resnet.config.recipe import WHOLE_MIN_AREA
 from keras_resnet.config.stored import Plan
 from keras_resnet.data import augmentation
-from keras_resnet.data.augmentation import Samples, Window
-from keras_resnet.data.boxes import most_boxes
+from keras_resnet.data.augmentation import Samples
 from keras_resnet.data.dataset import Split
-from keras_resnet.data.decoded import sample_views
-from keras_resnet.data.labels import balancing_weights
-from keras_resnet.data.views import centre_view
+from keras_resnet.data.statistics import sample_views
+from keras_resnet.data.targets import balancing_weights
+from keras_resnet.data.views import bilinear, centre_view, opencv
+
+Encode = Callable[[np.ndarray], np.ndarray]
 
 
 class Batch(NamedTuple):
@@ -26,26 +27,16 @@ class Batch(NamedTuple):
 class Loader:
     """`encode` is the task's, and turns labels into targets. With several hosts, each makes its share of a batch."""
 
-    def __init__(
-        self, split: Split, encode: Callable[[np.ndarray], np.ndarray], plan: Plan, host: int = 0, hosts: int = 1
-    ) -> None:
-        self.split, self.encode, self.plan, self.recipe, self.host, self.hosts = (
-            split,
-            encode,
-            plan,
-            plan.recipe,
-            host,
-            hosts,
-        )
+    def __init__(self, split: Split, encode: Encode, plan: Plan, host: int = 0, hosts: int = 1) -> None:
+        self.split, self.encode, self.plan, self.host, self.hosts = split, encode, plan, host, hosts
+        self.recipe = plan.recipe if split.target_type.survives_crop else plan.recipe.replace(crop="shift", shift=0)
+        self._pack = split.target_type.packer(split.labels)
         own = self.recipe.batch_size // hosts
         self.share = slice(host * own, (host + 1) * own)
         self.flipped_first = np.random.default_rng([plan.seed, 1]).random(len(split)) < 0.5
         # The paper pads with zeros after it removes the mean.
         self.fill = plan.normalisation.mean[: plan.preprocessing.channels] if self.recipe.padding == "mean" else None
         self._shuffled = (-1, split.rows)
-        if self.recipe.crop != "shift":
-            # Imported here, before any thread needs it.
-            augmentation.opencv()
 
     @classmethod
     def of(cls, other: "Loader") -> Self:
@@ -59,27 +50,37 @@ class Loader:
             order = np.random.default_rng([self.plan.seed, 0, epoch]).permutation(len(self.split))
             shuffled = self._shuffled = (epoch, order)
         chosen = shuffled[1][position * self.recipe.batch_size :][self.share]
-        inputs, targets = self.samples(chosen, self.encode(self.split.labels[chosen]), step)
-        balanced = self.recipe.balance_classes
-        weights = balancing_weights(targets, self._counts) if balanced else np.ones(len(chosen), np.float32)
-        # Whole pixels travel as uint8. A step must see one type, and shrunk images are no whole numbers.
+        recipe, rng = self.recipe, self.draws(step)[1]
+        inputs, moved = self.samples(chosen, self.split.labels[chosen], step)
+        encoded = Samples(inputs, self._pack(self.encode(moved)))
+        inputs, targets = augmentation.keras_layers(encoded, recipe, rng, self.split.target_type.unknown)
+        if step < int(recipe.small_steps * recipe.steps):
+            inputs = bilinear(inputs, *(max(1, side * 3 // 4) for side in inputs.shape[1:3]))
         return Batch(
-            np.ascontiguousarray(inputs, np.float32 if self.recipe.small_steps and inputs.ndim == 4 else None),
+            # Whole pixels travel as uint8. A step must see one type, and shrunk images are no whole numbers.
+            np.ascontiguousarray(inputs, np.float32 if recipe.small_steps else None),
             targets,
-            weights,
+            balancing_weights(targets, self._counts) if recipe.balance_classes else np.ones(len(chosen), np.float32),
         )
 
     def samples(self, chosen: np.ndarray, targets: np.ndarray, step: int) -> Samples:
-        recipe, (draws, rng) = self.recipe, self.draws(step)
+        """A random view of each chosen image, and its target as that view shows it."""
+        draws, rng = self.draws(step)
         flips = self.flips(chosen, step, draws[:, 0])
-        if recipe.crop == "zoom":
-            return self._zoomed(chosen, targets, draws[:, 1:], flips, rng)
-        if recipe.crop == "shift":
-            samples = augmentation.mirror(Samples(self._shifted(chosen, draws[:, 1:]), targets), flips)
-        else:
-            samples = Samples(self._resized(chosen, draws[:, 1:], flips, rng), targets)
-        samples = augmentation.keras_layers(samples, recipe, rng)
-        return augmentation.shrink(samples) if step < int(recipe.small_steps * recipe.steps) else samples
+        if self.recipe.crop == "shift":
+            return Samples(self._shifted(chosen, draws[:, 1:], flips), targets)
+        preprocessing, recipe = self.plan.preprocessing, self.recipe
+        views, moved = np.empty((len(chosen), *preprocessing.shape), np.uint8), targets.copy()
+        for row, (own, flipped) in enumerate(zip(draws[:, 1:].tolist(), flips.tolist(), strict=True)):
+            image = self.split.image(chosen[row])
+            if recipe.crop == "resized" and recipe.min_area == WHOLE_MIN_AREA:
+                # Arrays have no cache, in which they would be stretched or padded already.
+                image = centre_view(image, preprocessing)
+            crop = augmentation.CROPS[recipe.crop](image.shape, preprocessing, recipe, own)
+            crop.draw(image, views[row], flipped)
+            moved[row] = targets[row].moved(crop.region(image.shape, views.shape[1:]), views.shape[1:3], flipped)
+        self._recolour(views, rng)
+        return Samples(views, moved)
 
     def draws(self, step: int) -> tuple[np.ndarray, np.random.Generator]:
         """Five uniform numbers an image, drawn for the whole batch so that the number of hosts changes nothing."""
@@ -92,48 +93,26 @@ class Loader:
             return (draws < 0.5) & self.recipe.flip
         return (self.flipped_first[chosen] ^ bool(step // self.recipe.steps_per_epoch % 2)) & self.recipe.flip
 
-    def _shifted(self, chosen: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    def _shifted(self, chosen: np.ndarray, draws: np.ndarray, flips: np.ndarray) -> np.ndarray:
+        """Small images are cropped as a whole batch. Only targets without places are trained this way."""
         preprocessing = self.plan.preprocessing
         if (store := self.split.array_of(preprocessing.shape)) is not None:
             images = store[self.split.rows[chosen]]
         else:
             images = np.stack([centre_view(self.split.image(index), preprocessing) for index in chosen])
-        return augmentation.shift(images, self.recipe.shift, self.fill, draws)
+        images = augmentation.shift(images, self.recipe.shift, self.fill, draws)
+        images[flips] = images[flips, :, ::-1]
+        return images
 
-    def _resized(
-        self, chosen: np.ndarray, draws: np.ndarray, flips: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        preprocessing, recipe = self.plan.preprocessing, self.recipe
-        crop: Callable[..., Window] = partial(augmentation.resized_crop, min_area=recipe.min_area)
-        offsets = [None] * len(chosen)
-        if recipe.crop == "scale_jitter":
-            strengths = rng.normal(0, augmentation.COLOUR_NOISE, (recipe.batch_size, preprocessing.channels))
-            crop, offsets = augmentation.scale_jitter, np.rint(255 * strengths[self.share] @ self._colour_axes).tolist()
-        views = np.empty((len(chosen), *preprocessing.shape), np.uint8)
-        for view, index, own, flipped, offset in zip(
-            views, chosen.tolist(), draws.tolist(), flips.tolist(), offsets, strict=True
-        ):
-            image = self.split.image(index)
-            if recipe.min_area == WHOLE_MIN_AREA:
-                # Arrays have no cache, in which they would be stretched or padded already.
-                image = centre_view(image, preprocessing)
-            augmentation.resize_into(view, image[crop(image.shape, preprocessing, own)], flipped, offset)
-        return views
-
-    def _zoomed(
-        self, chosen: np.ndarray, targets: np.ndarray, draws: np.ndarray, flips: np.ndarray, rng: np.random.Generator
-    ) -> Samples:
-        views, rows, lights = [], [], rng.spawn(self.recipe.batch_size)[self.share]
-        for index, boxes, own, flipped, light in zip(chosen, targets, draws, flips, lights, strict=True):
-            image = self.split.image(index)
-            view, moved = augmentation.zoom(image, boxes, self.plan.preprocessing, own, flipped, self.recipe.zoom)
-            views.append(augmentation.relight(view, light))
-            rows.append(moved.packed(self._slots))
-        return Samples(np.stack(views), np.stack(rows))
-
-    @cached_property
-    def _slots(self) -> int:
-        return most_boxes(self.split.labels)
+    def _recolour(self, views: np.ndarray, rng: np.random.Generator) -> None:
+        if self.recipe.crop == "zoom":
+            for view, light in zip(views, rng.spawn(self.recipe.batch_size)[self.share], strict=True):
+                augmentation.relight(view, light)
+        if self.recipe.crop == "scale_jitter":
+            strengths = rng.normal(0, augmentation.COLOUR_NOISE, (self.recipe.batch_size, views.shape[-1]))
+            offsets = np.rint(255 * strengths[self.share] @ self._colour_axes).tolist()
+            for view, offset in zip(views, offsets, strict=True):
+                opencv().add(view, (*offset, 0, 0, 0)[:4], view)
 
     @cached_property
     def _colour_axes(self) -> np.ndarray:

@@ -9,11 +9,10 @@ import numpy as np
 
 from keras_resnet.config.data import SplitOptions
 from keras_resnet.console import note, working
-from keras_resnet.data.boxes import Boxes
 from keras_resnet.data.copies import TrainingImages, connected, picture_ids
 from keras_resnet.data.dataset import PARTS, Dataset, Split
 from keras_resnet.data.groups import Groups, find_groups, group_links, in_groups_of
-from keras_resnet.data.labels import classes_in
+from keras_resnet.data.targets import Target, classes_in
 from keras_resnet.errors import UserError
 
 FEW_IMAGES = 2000
@@ -39,7 +38,7 @@ def check_classes(data: Dataset) -> None:
     for part, split in data.splits.items():
         if unknown := classes_in(split.labels) - trained:
             raise UserError(f"The class {data.class_names[min(unknown)]!r} is in {part} but has no training images.")
-    if len(trained) < 2 and not isinstance(data.splits["train"].labels[0], Boxes):
+    if len(trained) < data.splits["train"].target_type.least_classes:
         raise UserError(f"{data.source} has one class, {data.class_names[min(trained)]!r}. Training needs two or more.")
 
 
@@ -115,15 +114,16 @@ def stratified_part(
     Units are taken in the order of a hash of their content, so the part stays nearly the same as images are added.
     """
     units = np.arange(len(split)) if units is None else units
+    strata = split.target_type.strata(split.labels)
     members: dict[int, Counter[int]] = defaultdict(Counter)
     order: dict[int, bytes] = {}
-    for unit, label, group, content in zip(units.tolist(), _strata(split), split.groups, split.digests, strict=True):
+    for unit, label, group, content in zip(units.tolist(), strata, split.groups, split.digests, strict=True):
         members[unit][label] += 1
         key = hashlib.sha256(f"{seed} {group or content}".encode()).digest()
         order[unit] = min(key, order.get(unit, key))
     free = sorted(members.keys() - set(() if barred is None else units[barred].tolist()), key=order.__getitem__)
 
-    total, taken, chosen = Counter(_strata(split)), Counter[int](), set()
+    total, taken, chosen = Counter(strata), Counter[int](), set()
     wanted = {label: max(1, round(fraction * count)) for label, count in total.items()}
 
     def take(unit: int) -> None:
@@ -141,12 +141,6 @@ def stratified_part(
         if any(label not in taken for label in members[unit]):
             take(unit)
     return np.isin(units, list(chosen))
-
-
-def _strata(split: Split) -> list[int]:
-    """Each image's rarest class, which is the one that a split could most easily miss. -1 where it has none."""
-    counts = Counter(label for row in split.labels for label in row)
-    return [min(row, key=lambda label: (counts[label], label), default=-1) for row in split.labels]
 
 
 def related_images(split: Split, inherited: TrainingImages) -> tuple[np.ndarray, np.ndarray]:
@@ -171,14 +165,14 @@ def _related(parts: dict[str, Split], inherited: TrainingImages, ids: np.ndarray
 
 
 def _conflicts(data: Dataset, pictures: Ids) -> tuple[str, ...]:
-    first: dict[int, tuple[str, tuple[int, ...]]] = {}
+    first: dict[int, tuple[str, Target]] = {}
     found = []
     for part, split in data.splits.items():
-        for picture, name, label in zip(pictures[part].tolist(), split.names, split.labels.tolist(), strict=True):
-            other, other_label = first.setdefault(picture, (name, label))
-            if set(other_label) != set(label):
-                classes = " and ".join(repr(" ".join(data.class_names[n] for n in row)) for row in (other_label, label))
-                found.append(f"{other} and {name} are the same image under two classes, {classes}")
+        for picture, name, target in zip(pictures[part].tolist(), split.names, split.labels, strict=True):
+            other, earlier = first.setdefault(picture, (name, target))
+            if earlier is not target and not earlier.agrees_with(target):
+                both = " and ".join(repr(each.describe(data.class_names)) for each in (earlier, target))
+                found.append(f"{other} and {name} are the same image under two {target.plural}, {both}")
     return tuple(found)
 
 
@@ -201,7 +195,7 @@ def _without_leaks(data: Dataset, pictures: Ids, units: Ids, inherited: np.ndarr
                 raise UserError(f"Most training images share a group with validation or test images. {NO_GROUPS}")
             # Where a whole class is scored on its training images, there is nothing else to learn it from.
             left = classes_in(split.labels[~leaks])
-            needed = np.array([not left.issuperset(row) for row in split.labels], bool)
+            needed = np.array([not left.issuperset(target.present) for target in split.labels], bool)
             copies += [f"{split.names[row]} (train) is {reasons[row]}" for row in np.flatnonzero(needed)]
             leaks &= ~needed
         left_out |= {split.names[row]: str(reasons[row]) for row in np.flatnonzero(leaks)}

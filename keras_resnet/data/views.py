@@ -1,5 +1,11 @@
 """Resizing and cropping for evaluation, as a `Preprocessing` record states it."""
 
+import os
+import threading
+from functools import cache
+from importlib import import_module
+from typing import Any
+
 import numpy as np
 from PIL import Image
 
@@ -8,7 +14,9 @@ from keras_resnet.config.preprocessing import PAD_GREY, Preprocessing
 FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 # Longer images lose their ends when they are kept whole, which bounds the memory of a panorama.
 MAX_ASPECT = 2
+_IMPORTING = threading.Lock()
 
+# Left, top, right and bottom.
 Box = tuple[float, float, float, float]
 
 
@@ -24,7 +32,7 @@ def to_8_bit(image: np.ndarray, pixel_range: tuple[int, int] | None) -> np.ndarr
 def resample(
     image: np.ndarray, height: int, width: int, preprocessing: Preprocessing, box: Box | None = None
 ) -> np.ndarray:
-    """Resize `box` (left, top, right, bottom) of an image, and give it the record's channels."""
+    """Resize `box` of an image, and give it the record's channels."""
     image = to_8_bit(image, preprocessing.pixel_range)
     if box is None and image.shape == (height, width, preprocessing.channels):
         return image
@@ -36,15 +44,27 @@ def resample(
 
 
 def bilinear(images: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Resize a batch without antialiasing, as `tf.image.resize` does by default."""
+    """Resize a batch without antialiasing, as `tf.image.resize` does by default. Pillow can't."""
+    resized = [opencv().resize(image, (width, height)) for image in images.astype(np.float32)]
+    return np.reshape(resized, (len(images), height, width, -1))
 
-    def weights(old: int, new: int) -> np.ndarray:
-        centres = np.clip((np.arange(new) + 0.5) * old / new - 0.5, 0, old - 1)
-        return np.maximum(0, 1 - np.abs(centres[:, None] - np.arange(old))).astype(np.float32)
 
-    count, rows, columns, channels = images.shape
-    shorter = weights(rows, height) @ images.reshape(count, rows, -1).astype(np.float32)
-    return weights(columns, width) @ shorter.reshape(count, height, columns, channels)
+@cache
+def opencv() -> Any:
+    """Its loader prepends to LD_LIBRARY_PATH, which is put back."""
+    with _IMPORTING:
+        before = os.environ.get("LD_LIBRARY_PATH")
+        module = import_module("cv2")
+        os.environ.pop("LD_LIBRARY_PATH", None)
+        os.environ.update({} if before is None else {"LD_LIBRARY_PATH": before})
+    return module
+
+
+def placement(size: tuple[int, ...], preprocessing: Preprocessing) -> Box:
+    """Where a picture of this size lies in its padded or stretched `centre_view`, as fractions of that."""
+    wanted, made = np.array(preprocessing.shape[:2]), np.array(preprocessing.resized(*size[:2]))
+    (top, left), (bottom, right) = (wanted - made) // 2 / wanted, ((wanted - made) // 2 + made) / wanted
+    return float(left), float(top), float(right), float(bottom)
 
 
 def centre_view(image: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
@@ -78,10 +98,8 @@ def _central(image: np.ndarray, side: int | None, height: int, width: int, prepr
     rows, columns = image.shape[:2]
     full_height, full_width = preprocessing.resized(rows, columns, side)
     if preprocessing.resize != "crop":
-        view, margins = (
-            resample(image, full_height, full_width, preprocessing),
-            (height - full_height, width - full_width),
-        )
+        view = resample(image, full_height, full_width, preprocessing)
+        margins = height - full_height, width - full_width
         bars = [(margin // 2, margin - margin // 2) for margin in margins]
         return np.pad(view, [*bars, (0, 0)], constant_values=PAD_GREY) if any(margins) else view
     to_whole = round if preprocessing.crop_rounding == "even" else int
@@ -93,3 +111,15 @@ def _central(image: np.ndarray, side: int | None, height: int, width: int, prepr
         (top + height) * rows / full_height,
     )
     return resample(image, height, width, preprocessing, box)
+
+
+def sample_images(preprocessing: Preprocessing) -> list[np.ndarray]:
+    """Smooth random pictures, to try a model on without data: one of the input's size, a wider and a taller one."""
+    rng, height, width = np.random.default_rng(0), preprocessing.height, preprocessing.width
+    smooth = Preprocessing(height=height, width=width, interpolation="bicubic")
+    sizes = (height, width), (height + 9, 2 * width + 3), (2 * height, width + 5)
+    return [resample(rng.integers(0, 256, (5, 5, 3), np.uint8), *size, smooth) for size in sizes]
+
+
+def synthetic_views(preprocessing: Preprocessing) -> np.ndarray:
+    return np.stack([centre_view(image, preprocessing) for image in sample_images(preprocessing)])

@@ -5,11 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.config.recipe import Recipe
 from keras_resnet.data import augmentation
-from keras_resnet.data.boxes import DIFFICULT, PLAIN, Boxes, placement
+from keras_resnet.data.cache import CachedViews
 from keras_resnet.data.dataset import Split
-from keras_resnet.data.decoded import CachedViews
-from keras_resnet.data.views import centre_view
+from keras_resnet.data.targets import DIFFICULT, PLAIN, Boxes
+from keras_resnet.data.views import centre_view, placement
 from keras_resnet.tasks.detect import Detect
 
 SIDES = st.integers(64, 160)
@@ -45,7 +46,7 @@ def test_a_box_follows_resizing_and_padding_and_comes_back(picture, preprocessin
     (image, boxes), task = picture, Detect(["a"], preprocessing=preprocessing)
     view, moved = (
         centre_view(image, preprocessing),
-        boxes.into(placement(boxes.size, preprocessing), preprocessing.shape[:2]),
+        boxes.moved(placement(boxes.size, preprocessing), preprocessing.shape[:2]),
     )
     assert_around_the_object(moved, view)
     np.testing.assert_array_equal(centre_view(cached(image, boxes, preprocessing), preprocessing), view)
@@ -53,14 +54,17 @@ def test_a_box_follows_resizing_and_padding_and_comes_back(picture, preprocessin
     np.testing.assert_allclose(back.pixels, boxes.pixels, atol=1e-3)
 
 
-@given(pictures(), INPUTS, st.tuples(*[st.floats(0, 1)] * 4), st.booleans())
+@given(pictures(), INPUTS, st.tuples(*[st.floats(0, 0.999)] * 4), st.booleans())
 def test_a_box_follows_zooming_cropping_and_mirroring(picture, preprocessing, draws, flipped):
     image, boxes = picture
-    view, moved = augmentation.zoom(cached(image, boxes, preprocessing), boxes, preprocessing, draws, flipped, 1.5)
+    image, view = cached(image, boxes, preprocessing), np.empty(preprocessing.shape, np.uint8)
+    crop = augmentation.zoom(image.shape, preprocessing, Recipe.model_construct(zoom=1.5), draws)
+    crop.draw(image, view, flipped)
+    moved = boxes.moved(crop.region(image.shape, view.shape), view.shape[:2], flipped)
     assert_around_the_object(moved, view)
 
 
 def test_a_box_that_a_crop_mostly_hides_is_ignored_and_one_outside_is_gone():
     boxes = Boxes.from_pixels([[0, 0, 60, 10], [0, 0, 200, 10], [0, 0, 30, 10]], [0, 1, 2], (100, 200))
-    cropped = boxes.into((-1 / 3, 0, 1, 1), (100, 150))
+    cropped = boxes.moved((-1 / 3, 0, 1, 1), (100, 150))
     assert (cropped.classes.tolist(), cropped.marks.tolist()) == ([0, 1], [DIFFICULT, PLAIN])

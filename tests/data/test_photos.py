@@ -4,7 +4,7 @@ import pytest
 
 from keras_resnet import UserError
 from keras_resnet.config.preprocessing import Preprocessing
-from keras_resnet.data import decoded
+from keras_resnet.data import cache
 from keras_resnet.data.sources import open_data
 from tests.helpers import COLOURS, picture, saved, write_photos
 from tests.image_forms import bad_forms
@@ -22,7 +22,7 @@ def test_clutter_changes_nothing_and_bad_files_are_named(tmp_path):
     (messy / "blå").rename(messy / unicodedata.normalize("NFD", "blå"))
     for form, content in BAD.items():
         (messy / "green" / f"{form}.jpg").write_bytes(content)
-    found, expected = (decoded.decode_once(open_data(folder), HOW, tmp_path / "cache") for folder in (messy, clean))
+    found, expected = (cache.decode_once(open_data(folder), HOW, tmp_path / "cache") for folder in (messy, clean))
     assert found.record().fingerprint == expected.record().fingerprint
     assert set(found.left_out) == {f"green/{form}.jpg" for form in BAD}
 
@@ -35,9 +35,9 @@ def test_a_class_may_be_called_train(tmp_path):
 
 def test_photos_past_the_cache_budget_are_decoded_again(tmp_path, monkeypatch):
     data = open_data(write_photos(tmp_path / "photos", 3))
-    whole = decoded.decode_once(data, HOW, tmp_path / "a").splits["train"]
-    monkeypatch.setattr(decoded, "cache_budget", lambda folder: 10_000)
-    part = decoded.decode_once(data, HOW, tmp_path / "b").splits["train"]
+    whole = cache.decode_once(data, HOW, tmp_path / "a").splits["train"]
+    monkeypatch.setattr(cache, "cache_budget", lambda folder: 10_000)
+    part = cache.decode_once(data, HOW, tmp_path / "b").splits["train"]
     assert 0 < len(part.store.cache) < len(whole.store.cache) == 9
     assert all((part.image(index) == whole.image(index)).all() for index in range(9))
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from keras_resnet.config.data import DataOptions
 from keras_resnet.console import progress
+from keras_resnet.data.cache import TemporaryFolder
 from keras_resnet.data.dataset import Dataset
 from keras_resnet.data.readers.choice import read_folder
-from keras_resnet.data.store import TemporaryFolder
 from keras_resnet.errors import UserError
 
 MAX_BYTES, MAX_FILES = 20 * 10**9, 1_000_000

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from keras_resnet.data.dataset import Dataset, Split, digest
-from keras_resnet.data.labels import PartlyKnown
 from keras_resnet.data.readers.names import SPLIT_WORDS
+from keras_resnet.data.targets import Labels
 from keras_resnet.errors import UserError
 
 EXPECTED = "x_train and y_train, and optionally x_val, y_val, x_test, y_test and class_names"
@@ -134,7 +134,7 @@ def _label_columns(labels: dict[str, np.ndarray], given: np.ndarray | None) -> t
         raise UserError("With several labels an image, each split needs one 0/1 column for each of class_names.")
     names = _classes({"columns": np.arange(shapes.pop()[0])}, given)[0]
     return names, {
-        part: [PartlyKnown(np.flatnonzero(row > 0), np.flatnonzero(row < 0)) for row in y] for part, y in labels.items()
+        part: [Labels(np.flatnonzero(row > 0), np.flatnonzero(row < 0)) for row in y] for part, y in labels.items()
     }
 
 

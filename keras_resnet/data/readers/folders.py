@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from keras_resnet.config.data import DataOptions
-from keras_resnet.data.class_names import as_text, match_name
+from keras_resnet.data.dataset import as_text, match_name
 from keras_resnet.data.readers import names
 from keras_resnet.data.readers.label_cells import spellings
 from keras_resnet.data.readers.names import is_batch, is_generic, is_serial, split_of, words

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from keras_resnet.config.data import DataOptions
-from keras_resnet.data.class_names import as_text
+from keras_resnet.data.dataset import as_text
 from keras_resnet.data.readers import columns, label_cells
 from keras_resnet.data.readers.index import FileIndex, Mention, parts_by_name
 from keras_resnet.data.readers.names import is_batch, is_generic, split_of, words

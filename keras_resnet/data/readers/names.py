@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Sequence
 
-from keras_resnet.data.class_names import as_text
+from keras_resnet.data.dataset import as_text
 
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trainval"), "train"),

@@ -9,13 +9,12 @@ import numpy as np
 
 from keras_resnet.config.data import DataOptions
 from keras_resnet.console import tracked
-from keras_resnet.data.class_names import match_name
-from keras_resnet.data.dataset import PARTS, Dataset, Split
+from keras_resnet.data.cache import TemporaryFolder
+from keras_resnet.data.dataset import PARTS, Dataset, Split, match_name
 from keras_resnet.data.decoding import is_16_bit, opened, upright_size
-from keras_resnet.data.labels import PartlyKnown
 from keras_resnet.data.readers.folders import grouped_by_folders
 from keras_resnet.data.readers.reading import Entry, Evidence, Reading
-from keras_resnet.data.store import TemporaryFolder
+from keras_resnet.data.targets import Labels
 from keras_resnet.errors import UnreadableImage, UserError
 
 
@@ -39,7 +38,7 @@ def photo_dataset(reading: Reading, source: Path, options: DataOptions) -> Datas
     trained = sorted({label for entry in listed if entry.part in (None, "train") for label in entry.labels or ()})
     spelling = {label: match_name(label, trained) or label for label in reading.classes}
     rank = {name: index for index, name in enumerate(reading.declared)}
-    used = {spelling[label] for entry in listed for label in entry.labels or ()}
+    used = reading.declared if reading.task else {spelling[label] for entry in listed for label in entry.labels or ()}
     class_names = tuple(sorted(used, key=lambda name: (rank.get(name, len(rank)), name)))
     number = {name: index for index, name in enumerate(class_names)}
 
@@ -64,7 +63,7 @@ def photo_dataset(reading: Reading, source: Path, options: DataOptions) -> Datas
     for part in PARTS:
         if members := [each for each in usable if (each[0].part or "train") == part]:
             entries, names, digests = zip(*members, strict=True)
-            labels = (PartlyKnown(numbers(entry.labels), numbers(entry.unsure)) for entry in entries)
+            labels = (e.target or Labels(numbers(e.labels), numbers(e.unsure)) for e in entries)
             files = PhotoFiles([entry.path for entry in entries])
             splits[part] = Split.whole(files, labels, names, digests, (entry.group for entry in entries))
     one_class = all(len(entry.labels or ()) == 1 and not entry.unsure for entry in listed)
@@ -73,9 +72,9 @@ def photo_dataset(reading: Reading, source: Path, options: DataOptions) -> Datas
         class_names,
         splits,
         np.array(sizes),
-        task="classify" if one_class else "multilabel",
+        task=reading.task or ("classify" if one_class else "multilabel"),
         photos=True,
-        deep=deep,
+        has_16_bit=deep,
         left_out=left_out,
         unreadable=unreadable,
         notes=(f"The labels are {reading.what}.", *reading.notes),

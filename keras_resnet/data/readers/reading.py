@@ -6,8 +6,8 @@ from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from keras_resnet.data.boxes import PLAIN
 from keras_resnet.data.readers.walking import name_under
+from keras_resnet.data.targets import PLAIN, Target
 
 MISSING = "its image is missing"
 
@@ -47,6 +47,8 @@ class Entry:
     size: tuple[float, float] | None = None
     # Whether the boxes are fractions of the upright picture, not pixels.
     fractions: bool = False
+    # A finished target, where the reading names its `task`. It numbers the classes as the reading declares them.
+    target: Target | None = None
 
 
 @dataclass(eq=False)
@@ -62,6 +64,8 @@ class Reading:
     problem: str | None = None
     # Classes in the order that a file lists them, with or without an image.
     declared: list[str] = field(default_factory=list)
+    # The task of the entries' finished targets. Otherwise it follows from their labels or boxes.
+    task: str | None = None
     left_out: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     # The names that each remark applies to.

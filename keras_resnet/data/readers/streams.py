@@ -2,32 +2,18 @@
 
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from keras_resnet.config.architecture import SMALL_IMAGE
 from keras_resnet.console import progress
+from keras_resnet.data.cache import ArrayStore, cache_budget
 from keras_resnet.data.dataset import Dataset, Split, digest
 from keras_resnet.data.readers.arrays import as_label_array, check_pixel_range, check_pixel_shape, labelled
 from keras_resnet.data.readers.names import SPLIT_WORDS, splits_of
-from keras_resnet.data.store import ArrayStore, TemporaryFolder, cache_budget
 from keras_resnet.errors import UserError
-
-
-@dataclass(frozen=True)
-class _Stored:
-    """Images of several sizes. Their file lives as long as this does."""
-
-    arrays: ArrayStore
-    folder: TemporaryFolder
-
-    def __len__(self) -> int:
-        return len(self.arrays)
-
-    def __getitem__(self, index: int) -> np.ndarray:
-        return self.arrays[index]
 
 
 def is_stream(data: object) -> bool:
@@ -70,7 +56,7 @@ def read_streams(given: Mapping[str, Any]) -> Dataset:
     for part, stream in streams.items():
         stored, labels[str(part)] = _read(stream, f"The {part} data set")
         stores[str(part)] = stored
-        shapes += [shape for _, shape in stored.arrays.places]
+        shapes += [shape for _, shape in stored.places]
     data = labelled(
         {part: _mapped(stored) if len(set(shapes)) == 1 else stored for part, stored in stores.items()},
         labels,
@@ -92,9 +78,9 @@ def _check_not_splits(names: list[str]) -> None:
         )
 
 
-def _read(stream: Any, name: str) -> tuple[_Stored, np.ndarray]:
-    folder, labels, low, high = TemporaryFolder(), [], np.inf, -np.inf
-    arrays, budget = ArrayStore(folder.path / "pixels", np.uint8), cache_budget(folder.path)
+def _read(stream: Any, name: str) -> tuple[ArrayStore, np.ndarray]:
+    arrays, labels, low, high = ArrayStore(), [], np.inf, -np.inf
+    budget = cache_budget(arrays.path.parent)
     count = _length(stream, name)
     with progress("Reading", count, "batch") as bar:
         for images, targets in _batches(stream, name):
@@ -116,7 +102,7 @@ def _read(stream: Any, name: str) -> tuple[_Stored, np.ndarray]:
     if not labels:
         raise UserError(f"{name} is empty.")
     check_pixel_range(low, high, name)
-    return _Stored(arrays, folder), as_label_array(np.concatenate(labels), f"{name}'s labels")
+    return arrays, as_label_array(np.concatenate(labels), f"{name}'s labels")
 
 
 def _length(stream: Any, name: str) -> Any:
@@ -141,9 +127,9 @@ def _batches(stream: Any, name: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         yield (images[None], targets[None]) if single else (images, targets)
 
 
-def _mapped(stored: _Stored) -> np.ndarray:
+def _mapped(stored: ArrayStore) -> np.ndarray:
     """Images of one size take the fast paths of arrays."""
-    pixels = np.memmap(stored.arrays.path, np.uint8, "r", shape=(len(stored), *stored.arrays.places[0][1]))
+    pixels = np.memmap(stored.path, np.uint8, "r", shape=(len(stored), *stored.places[0][1]))
     pixels.folder = stored.folder  # type: ignore[attr-defined]
     return pixels
 

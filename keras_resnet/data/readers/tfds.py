@@ -10,12 +10,12 @@ import numpy as np
 
 from keras_resnet.config.architecture import SMALL_IMAGE
 from keras_resnet.console import tracked
+from keras_resnet.data.cache import ArrayStore
 from keras_resnet.data.dataset import Dataset, Split, digest
 from keras_resnet.data.decoding import opened, upright_size
 from keras_resnet.data.parallel import each_image
 from keras_resnet.data.readers.arrays import from_arrays
 from keras_resnet.data.readers.names import SPLIT_WORDS
-from keras_resnet.data.store import ArrayStore, TemporaryFolder
 from keras_resnet.errors import UserError
 
 MAX_BYTES_IN_MEMORY = 2**30
@@ -26,8 +26,7 @@ class EncodedImages:
     """Encoded images in one temporary file, because TFRecords have no random access."""
 
     def __init__(self) -> None:
-        self.folder = TemporaryFolder()
-        self.files = ArrayStore(self.folder.path / "images", np.uint8)
+        self.files = ArrayStore()
 
     def __len__(self) -> int:
         return len(self.files)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from keras_resnet.data.class_names import as_text
+from keras_resnet.data.dataset import as_text
 from keras_resnet.data.decoding import opened
 from keras_resnet.data.readers.names import mentioned_split
 from keras_resnet.errors import UnreadableImage

@@ -7,14 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from keras_resnet.config.data import DataOptions
-from keras_resnet.data.boxes import MAX_BOXES, Boxes
 from keras_resnet.data.dataset import PARTS, Dataset
-from keras_resnet.data.labels import as_labels
 from keras_resnet.data.readers.boxes.fitting import SLACK, Fit, fitted
 from keras_resnet.data.readers.label_cells import spellings
 from keras_resnet.data.readers.names import folded
 from keras_resnet.data.readers.photos import photo_dataset
 from keras_resnet.data.readers.reading import Box, Entry, Reading
+from keras_resnet.data.targets import MAX_BOXES, Boxes, as_targets
 from keras_resnet.errors import UserError
 
 EXAMPLES = 3
@@ -50,7 +49,7 @@ def box_dataset(reading: Reading, images: Sequence[Path], source: Path, options:
     for part, whole in data.splits.items():
         split = whole.take(np.array([(part, name) in kept for name in whole.names]))
         labels = (_as_boxes(kept[part, name], position, sizes[part, name]) for name in split.names)
-        splits[part] = replace(split, labels=as_labels(labels))
+        splits[part] = replace(split, labels=as_targets(labels))
     return replace(
         data.with_splits(**splits),
         class_names=class_names,

@@ -7,8 +7,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from keras_resnet.config.data import DataOptions
-from keras_resnet.data.boxes import CROWD, DIFFICULT, PLAIN
-from keras_resnet.data.class_names import as_text
+from keras_resnet.data.dataset import as_text
 from keras_resnet.data.readers.boxes.annotations import (
     box_reading,
     enclosing,
@@ -21,6 +20,7 @@ from keras_resnet.data.readers.boxes.annotations import (
 from keras_resnet.data.readers.index import FileIndex, Mention, parts_by_name
 from keras_resnet.data.readers.reading import MISSING, Box, Entry, Reading
 from keras_resnet.data.readers.walking import files_under, start_of
+from keras_resnet.data.targets import CROWD, DIFFICULT, PLAIN
 from keras_resnet.errors import UserError
 
 # COCO's own download has these beside `instances_*.json`.

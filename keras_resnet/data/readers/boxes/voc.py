@@ -8,7 +8,6 @@ from xml.etree.ElementTree import Element
 from defusedxml import DefusedXmlException, ElementTree
 
 from keras_resnet.config.data import DataOptions
-from keras_resnet.data.boxes import DIFFICULT, PLAIN
 from keras_resnet.data.dataset import PARTS
 from keras_resnet.data.readers.boxes import annotations
 from keras_resnet.data.readers.boxes.annotations import is_set, number, rotated, stated_size, with_images
@@ -16,6 +15,7 @@ from keras_resnet.data.readers.index import FileIndex, Mention
 from keras_resnet.data.readers.names import split_of
 from keras_resnet.data.readers.reading import MISSING, Box, Entry, Reading
 from keras_resnet.data.readers.walking import start_of
+from keras_resnet.data.targets import DIFFICULT, PLAIN
 from keras_resnet.errors import UserError
 
 ROOT_TAG = re.compile(rb"<(\w+:)?annotation[\s>/]", re.IGNORECASE)
