@@ -1,5 +1,7 @@
 import os
 import random
+import runpy
+import shutil
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # The networks are tiny and the tests run side by side, so more threads would only wait for each other.
@@ -9,14 +11,31 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 import keras_resnet as kr
-from tests.helpers import TINY, picture, write_photos
+from keras_resnet.runs import Run
+from tests.helpers import ROOT, TINY, picture, write_photos
 from tests.shapes import SMALL_DETECTOR, write_shapes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+# These have the longest files. Left for last, one of them would keep a worker busy while the other is idle.
+SLOW_FOLDERS = ("search", "training", "serving", "tasks", "stored", "inference", "studies")
+
+
+def pytest_configure(config):
+    os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "tests/site")])
+    runpy.run_path(ROOT / "tests/site/sitecustomize.py")
+    # xdist would start with the files that have the most tests, which are the quickest.
+    config.option.loadscopereorder = False
+
+
+def pytest_collection_modifyitems(items):
+    rank = {folder: number for number, folder in enumerate(SLOW_FOLDERS)}
+    items.sort(key=lambda item: rank.get(item.path.parent.name, len(rank)))
 
 
 @pytest.fixture(autouse=True)
@@ -25,54 +44,74 @@ def seeded():
     random.seed(0)
 
 
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    """`shared(name, fill)` is a folder that `fill(folder)` fills once for all of xdist's workers. Only read it."""
+    root = tmp_path_factory.getbasetemp()
+    root = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "shared"
+    root.mkdir(exist_ok=True)
+
+    def folder(name, fill):
+        with FileLock(root / f"{name}.lock"):
+            if not (root / f"{name}.done").exists():
+                shutil.rmtree(root / name, ignore_errors=True)
+                (root / name).mkdir()
+                random.seed(0)
+                fill(root / name)
+                (root / f"{name}.done").touch()
+        return root / name
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(shared):
+    """`trained(name, data, **settings)` is a run that is trained once for all workers."""
+    return lambda name, data, **settings: Run.open(
+        shared(name, lambda folder: kr.train(data, folder / "run", **settings)) / "run"
+    )
+
+
 @pytest.fixture(scope="session", autouse=True)
-def keras_home(tmp_path_factory):
+def keras_home(shared):
     """Exports note their runs there."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("KERAS_HOME", str(tmp_path_factory.mktemp("keras")))
+        patch.setenv("KERAS_HOME", str(shared("keras", lambda folder: None)))
         yield
 
 
 @pytest.fixture(scope="session")
-def digits_run(tmp_path_factory):
+def digits_run(trained):
     """100 steps, the fewest after which a run keeps its moving batch-norm statistics."""
-    out = tmp_path_factory.mktemp("digits") / "run"
-    return kr.train("digits", out, stages=(2, 2), width=0.75, epochs=5, batch_size=60)
+    return trained("digits", "digits", stages=(2, 2), width=0.75, epochs=5, batch_size=60)
 
 
 @pytest.fixture(scope="session")
-def photos(tmp_path_factory):
-    root = tmp_path_factory.mktemp("photos")
-    write_photos(root / "Train", 12, seed=0)
-    write_photos(root / "test", 4, seed=1)
-    return root
+def photos(shared):
+    return shared("photos", lambda root: (write_photos(root / "Train", 12), write_photos(root / "test", 4, seed=1)))
 
 
 @pytest.fixture(scope="session")
-def photo_run(photos, tmp_path_factory):
-    out = tmp_path_factory.mktemp("photo") / "run"
-    return kr.train(photos, out, weights="none", size=72, epochs=20, batch_size=10, family="imagenet", **TINY)
+def photo_run(photos, trained):
+    return trained("photo", photos, weights="none", size=72, epochs=20, batch_size=10, family="imagenet", **TINY)
 
 
 @pytest.fixture(scope="session")
-def backbone_run(tmp_path_factory):
+def backbone_run(trained):
     """Four stages, as pretrained networks have, with other classes than the photos'."""
     x, y = np.stack([picture(64, 64, seed) for seed in range(16)]), np.arange(16) % 2
     options = {"stages": (1, 1, 1, 1), "width": 0.25, "family": "imagenet", "stem": "7x7", "val_fraction": 0}
-    return kr.train((x, y), tmp_path_factory.mktemp("base"), epochs=1, precision="float32", **options)
+    return trained("backbone", (x, y), epochs=1, precision="float32", **options)
 
 
 @pytest.fixture(scope="session")
-def shapes(tmp_path_factory):
-    root = tmp_path_factory.mktemp("shapes")
-    write_shapes(root / "train", 120)
-    write_shapes(root / "test", 24, seed=1)
-    return root
+def shapes(shared):
+    return shared("shapes", lambda root: (write_shapes(root / "train", 120), write_shapes(root / "test", 24, seed=1)))
 
 
 @pytest.fixture(scope="session")
-def detector_run(shapes, tmp_path_factory):
-    return kr.train(shapes, tmp_path_factory.mktemp("detector") / "run", **SMALL_DETECTOR)
+def detector_run(shapes, trained):
+    return trained("detector", shapes, **SMALL_DETECTOR)
 
 
 @pytest.fixture(scope="session")

@@ -87,7 +87,7 @@ def randomise(model, seed=0):
 def start(*arguments, module="keras_resnet", prefix=(), **environment):
     command = [*prefix, sys.executable, *(["-m", module] if module else []), *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, env={**os.environ, "PYTHONPATH": str(ROOT), **environment}, **pipes)
+    return subprocess.Popen(command, env={**os.environ, **environment}, **pipes)
 
 
 def finish(process, status=0):

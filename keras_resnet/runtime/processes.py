@@ -1,6 +1,7 @@
 """Set up a command's process and its children, and leave a user's as it was. Importing this loads no Keras."""
 
 import ctypes
+import gc
 import logging
 import mmap
 import os
@@ -44,11 +45,16 @@ def load_backend_quietly(*, start: bool = True) -> None:
     """Set TF_CPP_MIN_LOG_LEVEL yourself to see everything. Without `start`, no device is looked for yet."""
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3" or "keras" in sys.modules:
         return
+    # The import makes objects that stay to the end. Looking for garbage among them takes a fifth of its time.
+    gc.disable()
     try:
         with without_native_logs():
             import_module("keras")
     except ImportError as error:
         raise UserError(f"{error}. Install it, or set KERAS_BACKEND to tensorflow or jax.") from None
+    finally:
+        gc.freeze()
+        gc.enable()
     if start:
         start_backend_quietly()
     for name in ("tensorflow", "absl", "huggingface_hub"):

@@ -1,11 +1,13 @@
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from keras_resnet.left_out import describe_left_out
 from keras_resnet.reports.charts import curves
-from keras_resnet.reports.page import write_run_report
+from keras_resnet.reports.drawing import Picture
+from keras_resnet.reports.page import render, weakest_first, write_run_report
 from keras_resnet.tasks import task_of
 from keras_resnet.tasks.metrics import Metric
 
@@ -66,3 +68,22 @@ def test_files_left_out_are_counted_by_cause():
         "Left out 2 (a copy of an image in another split): a.png, b.png",
         "Left out big.png: 9000x9000 pixels is past the limit of 80 megapixels",
     ]
+
+
+def test_an_error_in_the_users_units_is_no_share_and_is_worst_when_high(photo_run, tmp_path):
+    task, error = task_of(photo_run.record.model_record), Metric("mae", "MAE", sign=-1, is_share=False)
+    task.metrics, task.metric, task.class_metric, task.baseline = {"mae": error}, "mae", "mae", lambda scores: None
+    classes = [{"name": name, "count": 4, "mae": mae} for name, mae in [("age", 2.5), ("weight", 12.5)]]
+    scores = {"mae": 7.5, "mae_interval": [6.25, 8.75], "count": 4, "groups": 4, "classes": classes}
+    record, history = photo_run.record.replace(metrics={"test": scores}), [HEAD | {"val_mae": 31.5}]
+    suspect = SimpleNamespace(label=[-1.0, 70.25], suggested=[30.0, 68.0], confidence=None)
+    suspects = [(suspect, Picture("a.jpg", np.zeros((4, 4, 3), np.uint8)))]
+    write_run_report(tmp_path, record, history, task=task, part=None, won_search=False, suspects=suspects)
+    page = (tmp_path / "report.html").read_text().partition("<body>")[2].partition("<h2>Settings")[0]
+    assert all(text in page for text in ("MAE <b>7.5</b>", "6.25 to 8.75", "<td>31.5</td>", "<b>-1, 70.25</b>"))
+    weakest = weakest_first(classes, task)
+    card = render("run_card.html", record=record, task=task, weakest=weakest, curves=None, report=None)
+    assert re.search(r"Worst MAE:\s+weight \(12.5\), age \(2.5\)", card)
+    assert not re.search(r"(?<!95)%|accuracy", page + card.replace("max-width: 100%", ""))
+    axes = curves(history, error).axes[1]
+    assert (axes.get_xlabel(), axes.patches[0].get_width()) == ("MAE", 31.5)
