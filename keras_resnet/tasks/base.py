@@ -187,7 +187,7 @@ class Task(ABC):
 
     @abstractmethod
     def agreement(self, found: np.ndarray, exact: np.ndarray) -> tuple[float, float]:
-        """The share of predictions that two networks' outputs have in common, and their largest gap."""
+        """The share of predictions that two networks' outputs have in common, and their largest gap, free of units."""
 
     @abstractmethod
     def prediction(self, answer: Any, top: int) -> Prediction: ...

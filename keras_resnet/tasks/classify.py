@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
-from keras_resnet.data.labels import class_counts
+from keras_resnet.data.targets import class_counts
 from keras_resnet.errors import UserError
 from keras_resnet.tasks.base import Prediction, Sizes, Table
 from keras_resnet.tasks.image_level import ImageLabels, Mistake, Suspect

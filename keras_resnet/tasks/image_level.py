@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from keras_resnet.config.model import ModelRecord
-from keras_resnet.data.boxes import Boxes
-from keras_resnet.data.labels import UNSURE, multi_hot
+from keras_resnet.data.targets import UNSURE, Labels, multi_hot
 from keras_resnet.errors import UserError
 from keras_resnet.files import PREDICTION_COLUMNS
 from keras_resnet.tasks.base import Prediction, Task
@@ -118,8 +117,8 @@ class ImageLabels(ImageLevel):
     purpose, output, csv_columns = "labels whole images", "probabilities", PREDICTION_COLUMNS
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
-        if len(labels) and not isinstance(labels[0], tuple):
-            kind = "boxes" if isinstance(labels[0], Boxes) else "no classes"
+        if len(labels) and not isinstance(labels[0], Labels):
+            kind = type(labels[0]).__name__.lower()
             raise UserError(f"The model labels whole images, and the data has {kind}. Train a model on it.")
         return multi_hot(labels, len(self.class_names))
 
@@ -142,7 +141,9 @@ class ImageLabels(ImageLevel):
         return ((self.decisions(probabilities) == (targets > 0)) | (targets == UNSURE)).all(1)
 
     def agreement(self, found: np.ndarray, exact: np.ndarray) -> tuple[float, float]:
-        return float(self.hits(found, self.decisions(exact)).mean()), float(np.abs(found - exact).max())
+        # A user's own scores need not be probabilities.
+        gap = np.abs(found - exact).max() / max(1, np.abs(exact).max())
+        return float(self.hits(found, self.decisions(exact)).mean()), float(gap)
 
     @classmethod
     def in_words(cls, prediction: Prediction) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from keras_resnet.data.labels import UNSURE
+from keras_resnet.data.targets import UNSURE
 from keras_resnet.tasks.base import Prediction, Sizes, Table, Task
 from keras_resnet.tasks.image_level import ImageLabels, Mistake, Suspect
 from keras_resnet.tasks.metrics import (

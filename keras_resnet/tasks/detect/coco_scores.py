@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_resnet.data.boxes import CROWD, PLAIN, Boxes
+from keras_resnet.data.targets import CROWD, PLAIN, Boxes
 from keras_resnet.runtime.private import take_as_evaluated
 
 COCO_DETECTIONS = 100

@@ -10,7 +10,8 @@ import numpy as np
 from keras_resnet.config.defaults import DEPTH
 from keras_resnet.config.model import ModelRecord
 from keras_resnet.config.preprocessing import Preprocessing
-from keras_resnet.data.boxes import PLAIN, Boxes, most_boxes, placement
+from keras_resnet.data.targets import PLAIN, Boxes
+from keras_resnet.data.views import opencv, placement
 from keras_resnet.errors import UserError
 from keras_resnet.files import PREDICTION_COLUMNS
 from keras_resnet.tasks.base import Defaults, Prediction, Sizes, Table, Task
@@ -78,7 +79,6 @@ class Detect(Task):
 
     def answer(self, output: np.ndarray, size: tuple[int, int]) -> Boxes:
         """All detections in a picture of this size, best first."""
-        from keras_resnet.data.augmentation import opencv
         from keras_resnet.models.detector import CLASSES, CORNERS
 
         assert self.preprocessing
@@ -103,8 +103,9 @@ class Detect(Task):
 
     def batch_targets(self, labels: np.ndarray, split_labels: np.ndarray) -> np.ndarray:
         assert self.preprocessing
-        size, slots = self.preprocessing.shape[:2], most_boxes(split_labels)
-        return np.stack([each.into(placement(each.size, self.preprocessing), size).packed(slots) for each in labels])
+        size = self.preprocessing.shape[:2]
+        placed = [each.moved(placement(each.size, self.preprocessing), size) for each in labels]
+        return Boxes.packer(split_labels)(self.collect(placed))
 
     def training_loss(self, label_smoothing: float = 0) -> dict[str, Any]:
         from keras_resnet.models.detection_loss import DetectionLoss
