@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 import runpy
@@ -23,7 +24,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 # These have the longest files. Left for last, one of them would keep a worker busy while the other is idle.
-SLOW_FOLDERS = ("search", "training", "serving", "tasks", "stored", "inference", "studies")
+SLOW_FOLDERS = ("search", "training", "tasks", "serving", "inference", "studies", "stored", "tests", "runtime")
 
 
 def pytest_configure(config):
@@ -42,6 +43,18 @@ def pytest_collection_modifyitems(items):
 def seeded():
     """Keras draws initial weights from Python's generator, so no test depends on chance or on those before it."""
     random.seed(0)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """TensorFlow keeps much of each graph for ever. Each later collection would look through it all again."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture
+def fresh_process():
+    """An export is checked in a new process, as a user's is."""
 
 
 @pytest.fixture(scope="session")

@@ -54,7 +54,12 @@ def reference(pixels, tensors, block, shortcut, version):
 
 @pytest.mark.parametrize(
     ("block", "shortcut", "version"),
-    list(itertools.product(["basic", "bottleneck"], ["A", "B", "C", "D", "none"], ["v1", "v1.5", "v2"])),
+    # v1.5 only moves a bottleneck's stride.
+    [
+        *itertools.product(["basic", "bottleneck"], ["A", "B", "C", "D", "none"], ["v1", "v2"]),
+        ("basic", "B", "v1.5"),
+        ("bottleneck", "B", "v1.5"),
+    ],
 )
 def test_the_forward_pass(block, shortcut, version):
     options = {"block": block, "shortcut": shortcut, "version": version, "stem": "7x7", "width": 1 / 16}

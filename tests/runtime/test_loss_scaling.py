@@ -28,12 +28,14 @@ found["overflow"] = step(keras.Model, kr.loss_scaled, 100)[1]
 model, found["finite"] = step(keras.Model, kr.loss_scaled, 0.5)
 model.save(sys.argv[1])
 found["loads"] = type(keras.saving.load_model(sys.argv[1]).optimizer) is type(model.optimizer)
-print(json.dumps(found))
+from keras_resnet.runtime.private import onednn_is_on
+print(json.dumps(found | {"onednn": onednn_is_on()}))
 """
 
 
 def test_an_overflow_on_the_second_replica_skips_the_step_everywhere(tmp_path):
-    found = json.loads(python(PROGRAM, tmp_path / "model.keras"))
+    found = json.loads(python(PROGRAM, tmp_path / "model.keras", TF_ENABLE_ONEDNN_OPTS="0"))
+    assert not found["onednn"]
     assert found["overflow"] == found["compiled"] == [1, 2**14, 2**14]
     assert found["finite"] == [0.5, 2**15, 2**15] and found["loads"]
     assert found["keras"][0] == -float("inf"), "Keras now checks every replica, so its own optimizer will do."

@@ -12,7 +12,7 @@ import tensorflow as tf
 from keras_resnet.data.boxes import Boxes
 from keras_resnet.runtime import private
 from keras_resnet.tasks.detect.coco_scores import Scored
-from tests.helpers import ROOT, python
+from tests.helpers import ROOT
 
 
 def test_no_other_module_uses_one():
@@ -25,8 +25,8 @@ def test_no_other_module_uses_one():
 
 
 def test_onednn_is_on():
-    code = "from keras_resnet.runtime import private; print(private.onednn_is_on())"
-    assert (private.onednn_is_on(), python(code, TF_ENABLE_ONEDNN_OPTS="0")) == (True, "False\n")
+    """test_loss_scaling.py has a process in which it is off."""
+    assert private.onednn_is_on()
 
 
 def test_with_constant_weights():
@@ -81,7 +81,7 @@ def test_safe_mode():
 
 
 def test_runs_eagerly_and_is_differentiating():
-    """tests/models/test_guards.py has both on JAX."""
+    """tests/models/test_own_fit_checks.py has both on JAX."""
     seen = []
 
     def look():

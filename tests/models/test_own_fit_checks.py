@@ -101,5 +101,5 @@ def test_a_custom_step_over_all_metrics_logs_only_its_own():
 
 @on_tensorflow
 def test_the_same_on_jax():
-    arguments = "-q", "-p", "no:cacheprovider", __file__, "-k", "not eagerly and not False"
+    arguments = "-q", "-p", "no:cacheprovider", "--assert=plain", __file__, "-k", "not eagerly and not False"
     assert "4 passed" in finish(start(*arguments, module="pytest", KERAS_BACKEND="jax"))[0]
