@@ -29,7 +29,7 @@ def scoring_of(result: Mapping[str, Any]) -> tuple[type[Task], str]:
 
 
 def ranking_note(task: Task | type[Task], metric: str, asked: bool) -> str:
-    why = "" if asked or metric == task.metric else ", since the classes are imbalanced. --metric chooses another"
+    why = "" if asked or metric == task.metric else f", since {task.other_metric_reason}. --metric chooses another"
     return f"The score that ranks is {task.metrics[metric]}{why}."
 
 

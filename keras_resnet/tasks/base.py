@@ -69,6 +69,8 @@ class Task(ABC):
     metrics: ClassVar[Mapping[str, Metric]]
     metric: ClassVar[str]
     class_metric: ClassVar[str]
+    # Why `ranking_metric` may choose another than the usual one.
+    other_metric_reason: ClassVar[str] = "the classes are imbalanced"
     defaults: ClassVar[Defaults] = Defaults()
 
     def __init__(

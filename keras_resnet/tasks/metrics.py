@@ -11,8 +11,6 @@ from scipy import special
 Z = float(special.ndtri(0.975))
 # Each image's group, where "" stands alone. With None, all do.
 Groups = Sequence[str] | np.ndarray | None
-
-
 Scores = dict[str, Any]
 
 
@@ -93,13 +91,18 @@ class Bootstrap:
         self.counts = np.vstack([np.ones(self.groups, int), draws])[:, groups]
 
     def interval(self, values: np.ndarray, count: int | None = None) -> list[float]:
-        """From a score under each row of `counts`, NaN where it has none. A class's rests on `count` groups."""
-        count, samples = min(count or self.groups, self.groups), values[1:][np.isfinite(values[1:])]
+        """From a share under each row of `counts`, NaN where it has none. A class's rests on `count` groups."""
+        count = min(count or self.groups, self.groups)
+        # A faultless score is the same in every sample, and yet is not certain.
+        return self.t_interval(values, 0, 1, count) or wilson_interval(float(values[0]), count)
+
+    def t_interval(self, values: np.ndarray, lowest: float, highest: float, count: int = 0) -> list[float] | None:
+        """The same for any score within these bounds. None where the samples don't vary."""
+        count, samples = count or self.groups, values[1:][np.isfinite(values[1:])]
         if count < 2 or not len(samples) or np.ptp(samples) < 1e-12:
-            # A faultless score is the same in every sample, and yet is not certain.
-            return wilson_interval(float(values[0]), count)
-        error = samples.std() * math.sqrt(self.drawn / (self.groups - 1))
-        return np.clip(values[0] + np.array([-1, 1]) * special.stdtrit(count - 1, 0.975) * error, 0, 1).tolist()
+            return None
+        margin = samples.std() * math.sqrt(self.drawn / (self.groups - 1)) * special.stdtrit(count - 1, 0.975)
+        return np.clip([values[0] - margin, values[0] + margin], lowest, highest).tolist()
 
 
 def wilson_interval(share: float, count: float) -> list[float]:

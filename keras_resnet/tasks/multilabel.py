@@ -31,7 +31,7 @@ class MultiLabel(ImageLabels):
     metric, class_metric = "map", "average_precision"
     served_outputs = frozenset({"probabilities", "labels", "scores", "count"})
     # A row of thresholds for each validation image, which were chosen without it.
-    _fold_thresholds: np.ndarray | None = None
+    fold_thresholds: np.ndarray | None = None
 
     def compile_arguments(self) -> dict[str, Any]:
         return {"loss": "binary_crossentropy", "metrics": ["binary_accuracy"]}
@@ -87,11 +87,11 @@ class MultiLabel(ImageLabels):
             group_numbers(groups, len(targets)) % FOLDS,
         )
         chosen = [self.calibrated(probabilities[folds != n], targets[folds != n])["thresholds"] for n in range(FOLDS)]
-        task._fold_thresholds = np.array(chosen)[folds]
+        task.fold_thresholds = np.array(chosen)[folds]
         return task
 
     def decisions(self, probabilities: np.ndarray) -> np.ndarray:
-        thresholds = self.thresholds if self._fold_thresholds is None else self._fold_thresholds[: len(probabilities)]
+        thresholds = self.thresholds if self.fold_thresholds is None else self.fold_thresholds[: len(probabilities)]
         # In float32, as an export compares them.
         return probabilities.astype(np.float32) >= thresholds.astype(np.float32)
 

@@ -144,20 +144,20 @@ def test_coco_results_score_as_the_run_does(detector_run, shapes, tmp_path, caps
 def test_commands_for_labels_refuse_a_detector(line, detector_run, shapes, tmp_path, capsys):
     words = {"RUN": detector_run.folder, "DATA": shapes, "OUT": tmp_path / "out", "OUT.npz": tmp_path / "out.npz"}
     assert command(*(words.get(word, word) for word in line.split()))
-    assert "doesn't apply to a detector" in capsys.readouterr().err and not list(tmp_path.iterdir())
+    assert "and this one finds objects" in capsys.readouterr().err and not list(tmp_path.iterdir())
 
 
 def test_calls_for_labels_refuse_a_detector(detector_run, shapes):
     detector, data, photo = kr.load(detector_run), kr.dataset(shapes), shapes / "test/0.png"
     calls = [(detector.embed, photo), (detector.explain, photo), (kr.fit_head, detector.model, data)]
     for call, *arguments in [*calls, (kr.FineTuning, data)]:
-        with pytest.raises(kr.UserError, match="doesn't apply to a detector"):
+        with pytest.raises(kr.UserError, match="and this one finds objects"):
             call(*arguments)
 
 
 def test_a_classifier_draws_no_boxes(backbone_run, shapes, tmp_path, capsys):
     assert command("predict", backbone_run.folder, shapes / "test/0.png", "--draw", tmp_path)
-    assert "--draw needs a detector" in capsys.readouterr().err
+    assert "--draw is for a model that finds objects" in capsys.readouterr().err
 
 
 def test_the_default_search_on_boxes_has_three_pretrained_networks(shapes):

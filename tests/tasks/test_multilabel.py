@@ -147,5 +147,5 @@ def test_unsure_cells_are_not_learnt_as_absent(tmp_path):
     run = kr.train((images, cells), tmp_path / "run", **SETTINGS)
     assert kr.load(run).predict(new)[truth[:, 0], 0].mean() > 0.7
     assert run.metrics["val_map"] > 0.95 and run.metrics["val"]["classes"][0]["unsure"] > 0
-    with pytest.raises(kr.UserError, match="fingerprint"):
+    with pytest.raises(kr.UserError, match="changed or relabelled"):
         kr.train((images, np.maximum(cells, 0)), run.folder, **SETTINGS)

@@ -173,7 +173,7 @@ def test_the_loss_and_its_metric_pass_over_unsure_cells(partly_known):
     assert float(task.training_loss(0.1)["loss"](targets, logits)) == pytest.approx(
         float(stock) * known.mean(), rel=1e-5
     )
-    accuracy = task.accuracy_metric()(*map(keras.ops.convert_to_tensor, (targets, logits)))
+    accuracy = task.training_loss()["metrics"][0](*map(keras.ops.convert_to_tensor, (targets, logits)))
     assert float(accuracy) == pytest.approx(((logits > 0) == targets)[known].mean())
 
 
