@@ -16,7 +16,7 @@ from benchmarks.contest import Contestant, take_turns
 
 if TYPE_CHECKING:
     # The peer's environment imports this module too, without the package's dependencies.
-    from keras_resnet.config.runtime import Runtime
+    from keras_resnet.config.stored import Runtime
 
 MULTIPLY_ADDS = {20: 40.55e6, 50: 3.858e9}
 # Steps in one timed call, by depth and GPU. No side waits for its device before the last. Ours include starting `fit`.
@@ -46,7 +46,7 @@ def machine(variants: bool) -> tuple["Runtime", dict[bool, float]]:
 
 def train_steps(depth: int, shape: tuple[int, ...], steps: int, mixed: bool, xla: bool) -> Callable[[], Any]:
     """The step of the `train` command with the paper's SGD, in a process set up as the command's is."""
-    from keras_resnet.runtime.allocator import keep_freed_memory
+    from keras_resnet.runtime.processes import keep_freed_memory
 
     keep_freed_memory()
     import keras
@@ -55,9 +55,8 @@ def train_steps(depth: int, shape: tuple[int, ...], steps: int, mixed: bool, xla
     from keras_resnet.data.loader import Loader
     from keras_resnet.data.sources import open_data
     from keras_resnet.runtime.precision import choose_runtime
-    from keras_resnet.training.feeding import fit_steps
-    from keras_resnet.training.fitting import training_model
-    from keras_resnet.training.job import make_job, starting_weights
+    from keras_resnet.training.plan import make_job, starting_weights
+    from keras_resnet.training.steps import fit_steps, training_model
 
     names = [str(number) for number in range(10 if depth == 20 else 1000)]
     data = open_data(dict(zip(("x_train", "y_train"), random_batch(shape), strict=True), class_names=names))

@@ -1,28 +1,11 @@
-"""The cards as which a run and a search show in a notebook."""
-
-import base64
+# SHIM: delete once search/ has its card.
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from keras_resnet.reports.page import render
-from keras_resnet.reports.run_report import weakest_first
 from keras_resnet.reports.search_report import against_winner, winners_scores
-from keras_resnet.runs import CURVES_FILE, Run
-from keras_resnet.tasks import scoring_of, task_of
-
-
-def run_card(run: Run) -> str:
-    task, curves = task_of(run.record), run.folder / CURVES_FILE
-    part = next((part for part in ("test", "val") if part in run.metrics), None)
-    return render(
-        "run_card.html",
-        record=run.record,
-        task=task,
-        weakest=weakest_first(run.metrics[part]["classes"], task) if part else [],
-        curves=base64.b64encode(curves.read_bytes()).decode() if curves.is_file() else None,
-        report=_report(run.folder),
-    )
+from keras_resnet.tasks import scoring_of
 
 
 def search_card(folder: Path, result: Mapping[str, Any]) -> str:

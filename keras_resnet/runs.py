@@ -95,11 +95,6 @@ class Run(os.PathLike[str]):
         scores = (f", {key}={self.metrics[key]:.4f}" for key in shown)
         return f"Run({str(self.folder)!r}{''.join(scores)})"
 
-    def _repr_html_(self) -> str:
-        from keras_resnet.notebook import run_card
-
-        return run_card(self)
-
 
 def is_run(path: str | os.PathLike[str]) -> bool:
     return any((Path(path) / name).is_file() for name in (RUN_FILE, SEARCH_FILE))

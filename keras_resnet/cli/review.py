@@ -5,7 +5,7 @@ import json
 
 from keras_resnet.cli.options import add_json, print_table, say
 from keras_resnet.errors import UserError
-from keras_resnet.runtime.startup import load_backend_quietly
+from keras_resnet.runtime.processes import load_backend_quietly
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps(result))
         return
     suspects = result["suspects"]
-    say(f"{len(suspects)} of {result['count']} images get another label from a classifier that has not seen them.")
+    say(f"{len(suspects)} of {result['count']} images get another answer from a model that has not seen them.")
     if suspects:
         rows = [
             (each["file"], Suspect.words(each["label"]), Suspect.words(each["suggested"]), f"{each['confidence']:.1%}")

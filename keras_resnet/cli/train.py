@@ -7,9 +7,8 @@ from keras_resnet.cli.evaluate import counted, print_weakest
 from keras_resnet.cli.options import DATA_HELP, add_job, given, say
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.runs import Run
-from keras_resnet.runtime.allocator import keep_freed_memory
-from keras_resnet.runtime.startup import load_backend_quietly
-from keras_resnet.tasks import ranking_note
+from keras_resnet.runtime.processes import keep_freed_memory, load_backend_quietly
+from keras_resnet.tasks import ranking_note, task_of
 
 PARTS = {"val": "Validation", "test": "Test"}
 
@@ -33,9 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def print_run(result: Run) -> None:
-    from keras_resnet.tasks import task_of
-
-    task = task_of(result.record)
+    task = task_of(result.record.model)
     metric = result.metrics.get("metric", task.metric)
     for part, title in PARTS.items():
         if scores := result.metrics.get(part):
@@ -53,7 +50,5 @@ def print_run(result: Run) -> None:
 
 
 def print_run_classes(result: Run) -> None:
-    from keras_resnet.tasks import task_of
-
     if part := next((part for part in reversed(PARTS) if part in result.metrics), None):
-        print_weakest(f"{PARTS[part]} images", type(task_of(result.record)), result.metrics[part])
+        print_weakest(f"{PARTS[part]} images", type(task_of(result.record.model)), result.metrics[part])

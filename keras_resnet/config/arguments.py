@@ -1,4 +1,4 @@
-"""The settings as keyword arguments, for editors and type checkers. A test holds these to the records."""
+# SHIM: delete once no one writes Unpack[...] with these.
 
 import os
 from collections.abc import Sequence

@@ -18,7 +18,7 @@ def transfer_head(architecture: Architecture) -> dict[str, Any]:
 
 
 class ModelInterface(Record):
-    """What a model takes and what its outputs mean. Networks, runs and exports all store this."""
+    """What a model takes and what its outputs mean. Networks and exports store this."""
 
     task: str = "classify"
     # Empty where the classifier is new or absent.
@@ -52,15 +52,8 @@ class ModelRecord(ModelInterface):
         return self.without_classifier().fitted_to(interface).replace(**head)
 
     def without_classifier(self) -> "ModelRecord":
-        return self.replace(
-            task="classify",
-            class_names=(),
-            thresholds=None,
-            head_stages=1,
-            head_sqrt=False,
-            fitted_layer=None,
-            trained_on=self.body_trained_on,
-        )
+        blank = ModelInterface(preprocessing=self.preprocessing, trained_on=self.body_trained_on)
+        return self.replace(**dict(blank), head_stages=1, head_sqrt=False, fitted_layer=None)
 
     @property
     def body_trained_on(self) -> tuple[Sketch, ...]:

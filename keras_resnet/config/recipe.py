@@ -1,26 +1,78 @@
-"""The recipes, with epochs turned into steps."""
+"""How a network is trained: the options, the table of recipes, and a recipe with every value filled in."""
 
 import math
-from functools import partial
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import AliasChoices, Field, model_validator
+from pydantic import AliasChoices, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from keras_resnet.config.architecture import SMALL_IMAGE, Architecture
-from keras_resnet.config.record import Record
-from keras_resnet.config.settings import RecipeName, RecipeOptions
-from keras_resnet.errors import UserError
+from keras_resnet.config.architecture import SMALL_IMAGE, Architecture, Rate
+from keras_resnet.config.record import AnyCase, Record
 
+RecipeName = Annotated[Literal["fast", "paper", "finetune", "detect"], AnyCase]
+Crop = Literal["shift", "resized", "scale_jitter", "zoom"]
 LEAST_STEPS = 80
-# A few epochs of fine-tuning have no time to learn from small crops.
-USUAL_MIN_AREA, FINE_TUNING_MIN_AREA, WHOLE_MIN_AREA = 0.35, 0.7, 0.85
+USUAL_MIN_AREA, WHOLE_MIN_AREA = 0.35, 0.85
+# How many images a detector is shown by default, over all its epochs.
+DETECTION_IMAGES = 2500
+
+
+class Hyperparameters(Record):
+    """What the user can set in any recipe."""
+
+    batch_size: PositiveInt | None = Field(
+        default=None,
+        description="images per step, over all devices (default: 32, or 64 for small images from scratch; more "
+        "for paper and on a GPU)",
+    )
+    learning_rate: PositiveFloat | None = Field(
+        default=None,
+        description="peak learning rate (default: 0.08 for fast, 0.1 for paper, by the weights for finetune)",
+    )
+    weight_decay: NonNegativeFloat | None = Field(
+        default=None,
+        description="in the terms of the recipe's optimizer (default: 0.04 for fast, 1e-4 for paper, 0.01 for "
+        "finetune)",
+    )
+    flip: bool | None = Field(default=None, description="mirror training images (default: by the data)")
+    label_smoothing: Rate | None = Field(
+        default=None, description="share of each label spread over all classes (default: 0.1, or 0 for paper)"
+    )
+    mixup: NonNegativeFloat | None = Field(default=None, description="Mixup's alpha, such as 0.2 (default: off)")
+    cutmix: NonNegativeFloat | None = Field(default=None, description="CutMix's alpha, such as 1 (default: off)")
+    randaugment: Rate | None = Field(default=None, description="RandAugment's strength, such as 0.3 (default: off)")
+    weight_averaging: Rate | None = Field(
+        default=None, description="momentum of a moving average of weights, such as 0.99 (default: off)"
+    )
+    head_start: bool | None = Field(
+        default=None, description="initialise the first layer from the data, and branches small (default: on for fast)"
+    )
+    balance_classes: bool | None = Field(
+        default=None, description="give each class the same total weight (default: on for finetune)"
+    )
+    small_steps: Rate | None = Field(
+        default=None, description="share of steps, at the start, on images of 3/4 size (default: 0)"
+    )
+
+
+class RecipeOptions(Hyperparameters):
+    recipe: RecipeName | None = Field(
+        default=None,
+        description="fast, paper, finetune or detect (default: detect for boxes, finetune with pretrained weights, "
+        "else fast)",
+    )
+    epochs: NonNegativeInt | None = Field(
+        default=None,
+        description="length of the schedule; 0 fits the head alone (default: 30, or 15 from 10,000 images; 3 for "
+        "finetune, which may stop at the head)",
+    )
 
 
 class Phase(Record):
     """One stretch of training."""
 
     name: str
-    # "probe" fits the classifier alone, on features that are computed once. "descent" runs the optimizer's schedule.
+    # "probe" fits the head alone, on features that are computed once. "descent" runs the optimizer's schedule.
     method: Literal["probe", "descent"] = "descent"
     # The first stage that trains: 0 is the stem, and -1 the last stage.
     first_stage: int = 0
@@ -30,20 +82,23 @@ class Phase(Record):
     must_improve: bool = False
     # Judge that by the plan's metric, and by the loss only in a draw.
     judged_by_metric: bool = False
-    # Skip it unless the head's mistakes promise a gain. Format version 2 had the other name.
-    needs_promise: bool = Field(default=False, validation_alias=AliasChoices("needs_promise", "needs_clear_gain"))
+    # Skip it where the head leaves little to gain. Format versions 2 and 3 had the other names.
+    skippable: bool = Field(
+        default=False, validation_alias=AliasChoices("skippable", "needs_promise", "needs_clear_gain")
+    )
+
+    @property  # SHIM
+    def needs_promise(self) -> bool:  # SHIM
+        return self.skippable  # SHIM
 
 
 ALL_AT_ONCE = (Phase(name="training"),)
 HEAD = Phase(name="head", method="probe")
 # Live batch norm would move the features from under the head, which a few epochs can't make up for.
-FINE_TUNING = (HEAD, Phase(name="fine-tuning", frozen_batch_norm=True, must_improve=True, needs_promise=True))
+FINE_TUNING = (HEAD, Phase(name="fine-tuning", frozen_batch_norm=True, must_improve=True, skippable=True))
 # The stem and the first stage take a third of a step's time, and know nothing that is particular to ImageNet.
 DETECTION = (Phase(name="training", first_stage=2, frozen_batch_norm=True),)
-# How many images a detector is shown by default, over all its epochs.
-DETECTION_IMAGES = 2500
-NOT_FOR_BOXES = ("mixup", "cutmix", "randaugment", "small_steps", "label_smoothing", "balance_classes", "head_start")
-# Whoever sets one of these wants gradient descent, whatever it promises.
+# Whoever sets one of these wants gradient descent, however good the head is.
 DESCENT_OPTIONS = RecipeOptions.model_fields.keys() - {"recipe", "flip", "balance_classes", "head_start"}
 # What each name stood for in format version 1, which stored the name alone.
 _VERSION_1: dict[str, dict[str, Any]] = {
@@ -53,23 +108,25 @@ _VERSION_1: dict[str, dict[str, Any]] = {
         "phases": (
             HEAD,
             Phase(name="last stage", first_stage=-1, frozen_batch_norm=True, must_improve=True),
-            Phase(name="all layers", frozen_batch_norm=True, rate_factor=0.3, must_improve=True, needs_promise=True),
+            Phase(name="all layers", frozen_batch_norm=True, rate_factor=0.3, must_improve=True, skippable=True),
         )
     },
 }
 
 
-class Recipe(Record):
+class Recipe(Hyperparameters):
     """The name is only a label. Training follows the other fields."""
 
     name: RecipeName
     phases: tuple[Phase, ...]
     optimizer: Literal["sgd", "muon", "adamw"]
+    # These four always have a value. For the other hyperparameters, None is off.
+    batch_size: int
     learning_rate: float
+    weight_decay: float
+    flip: bool
     # Under Muon, the rate of pretrained stages as a share of the head's. None where all layers are alike.
     backbone_rate: float | None = None
-    weight_decay: float
-    batch_size: int
     steps_per_epoch: int
     steps: int
     warmup_steps: int = 0
@@ -77,23 +134,14 @@ class Recipe(Record):
     validate_every: int = 1
     # Steps at which the rate is cut tenfold. With None it falls linearly to zero.
     cuts: tuple[int, ...] | None = None
-    crop: Literal["shift", "resized", "scale_jitter", "zoom"]
+    crop: Crop
     # The most that a zoom enlarges or shrinks a picture.
     zoom: float = 1
     shift: int = 0
     # The least share of a picture that a resized crop keeps.
     min_area: float = USUAL_MIN_AREA
     padding: Literal["reflect", "mean"] = "reflect"
-    flip: bool
     mirroring: Literal["alternating", "random"] = "alternating"
-    label_smoothing: float = 0
-    mixup: float = 0
-    cutmix: float = 0
-    randaugment: float = 0
-    weight_averaging: float = 0
-    balance_classes: bool = False
-    small_steps: float = 0
-    head_start: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -104,15 +152,116 @@ class Recipe(Record):
     def epochs(self) -> int:
         return -(-self.steps // self.steps_per_epoch)
 
-    def describe(self) -> str:
-        return (
-            f"{self.epochs} epoch{'s' * (self.epochs > 1)}, batch {self.batch_size}, {'' if self.flip else 'no '}flips"
-        )
+    @property
+    def fits_head(self) -> bool:
+        return self.phases[0].method == "probe"
+
+    @property
+    def full_size_from(self) -> int:
+        """The first step on images of full size."""
+        return int((self.small_steps or 0) * self.steps)
 
     @property
     def alters_pixels(self) -> bool:
         """Whether training does more to an image than crop and mirror it."""
         return bool(self.mixup or self.cutmix or self.randaugment or self.small_steps)
+
+    def describe(self) -> str:
+        epochs = f"{self.epochs} epoch{'s' * (self.epochs > 1)}"
+        return f"{epochs}, batch {self.batch_size}, {'' if self.flip else 'no '}flips"
+
+
+class Workload(NamedTuple):
+    """What a recipe's defaults follow from."""
+
+    architecture: Architecture
+    images: int
+    side: int
+    # The typical size of the pretrained kernels, or 0 from scratch.
+    kernel_scale: float
+    devices: int
+    gpu: bool
+
+
+def _fast(work: Workload) -> dict[str, Any]:
+    batch, full = (64, 512) if work.side <= SMALL_IMAGE else (32, 128)
+    if work.gpu:
+        # As large as fills the cards, while an epoch keeps enough steps.
+        batch = max(batch, min(full * work.devices, 2 ** int(math.log2(work.images / LEAST_STEPS))))
+    values = {"optimizer": "muon", "learning_rate": 0.08, "weight_decay": 0.04, "label_smoothing": 0.1}
+    return values | {"batch_size": batch, "epochs": 30 if work.images < 10_000 else 15, "head_start": True}
+
+
+def _paper(work: Workload) -> dict[str, Any]:
+    values = {"optimizer": "sgd", "learning_rate": 0.1, "weight_decay": 1e-4, "padding": "mean", "mirroring": "random"}
+    return values | {"batch_size": 128 if work.architecture.family == "cifar" else 256}
+
+
+def _finetune(work: Workload) -> dict[str, Any]:
+    values = {"optimizer": "adamw", "weight_decay": 0.01, "label_smoothing": 0.1, "balance_classes": True}
+    # Kernels differ tenfold in scale between sets of weights, and Adam's steps don't adapt to that.
+    values["learning_rate"] = float(f"{0.005 * work.kernel_scale:.2g}")
+    # A few epochs have no time to learn from small crops.
+    return values | {"batch_size": 32 if work.images < 20_000 else 64, "epochs": 3, "min_area": 0.7}
+
+
+def _detect(work: Workload) -> dict[str, Any]:
+    values = {"optimizer": "muon", "learning_rate": 0.03, "weight_decay": 0.04, "zoom": 1.3, "validations": 4}
+    values["batch_size"] = 16 if work.gpu and work.images >= 1000 else 8
+    epochs = min(100, max(6, round(DETECTION_IMAGES / work.images)))
+    if work.kernel_scale:
+        return values | {"epochs": epochs, "phases": DETECTION, "backbone_rate": 0.15}
+    return values | {"epochs": 3 * epochs}
+
+
+def _linear_schedule(work: Workload, epochs: int, per_epoch: int) -> dict[str, Any]:
+    # A short run never gets far enough to overfit, so it gains from seeing nearly the same image again.
+    shift = 0 if epochs <= 3 else max(1, work.side // (32 if epochs <= 10 else 16 if epochs <= 40 else 8))
+    return {"steps": epochs * per_epoch, "warmup_steps": min(epochs * per_epoch // 10, 200), "shift": shift}
+
+
+def _paper_schedule(work: Workload, epochs: int | None, per_epoch: int) -> dict[str, Any]:
+    shift = work.side // 8 or 1
+    if work.architecture.family == "imagenet":
+        steps = min(90 * per_epoch, 600_000) if epochs is None else epochs * per_epoch
+        return {"steps": steps, "cuts": (steps // 3, 2 * steps // 3), "shift": shift}
+    steps = 64_000 if epochs is None else epochs * per_epoch
+    warmup = min(400, steps // 4) if work.architecture.depth >= 110 else 0
+    return {"steps": steps, "cuts": (steps // 2, 3 * steps // 4), "warmup_steps": warmup, "shift": shift}
+
+
+class Preset(NamedTuple):
+    """What a recipe's name stands for."""
+
+    name: RecipeName
+    defaults: Callable[[Workload], dict[str, Any]]
+    schedule: Callable[..., dict[str, Any]] = _linear_schedule
+    phases: tuple[Phase, ...] = ALL_AT_ONCE
+    crop: Crop = "resized"
+    # Whether it starts from ImageNet weights by default.
+    pretrained: bool = False
+    refused: tuple[str, ...] = ()
+
+    @property
+    def fits_head(self) -> bool:
+        return self.phases[0].method == "probe"
+
+    def crop_for(self, architecture: Architecture, side: int, keep_whole: bool) -> Crop:
+        if self.crop == "zoom":
+            return "zoom"
+        if side <= SMALL_IMAGE or (self.crop == "scale_jitter" and architecture.family == "cifar"):
+            return "shift"
+        return "resized" if keep_whole else self.crop
+
+
+PRESETS = {
+    "fast": Preset("fast", _fast),
+    "paper": Preset("paper", _paper, _paper_schedule, crop="scale_jitter"),
+    "finetune": Preset("finetune", _finetune, phases=FINE_TUNING, pretrained=True),
+    "detect": Preset(
+        "detect", _detect, crop="zoom", pretrained=True, refused=("randaugment", "small_steps", "head_start")
+    ),
+}
 
 
 def resolve_recipe(
@@ -128,88 +277,27 @@ def resolve_recipe(
     devices: int = 1,
     gpu: bool = False,
 ) -> Recipe:
-    small = side <= SMALL_IMAGE
-    values: dict[str, Any]
-    if name == "paper":
-        values = {"optimizer": "sgd", "learning_rate": 0.1, "weight_decay": 1e-4}
-        values |= {"padding": "mean", "mirroring": "random"}
-        values["batch_size"] = 128 if architecture.family == "cifar" else 256
-    elif name == "fast":
-        values = {"optimizer": "muon", "learning_rate": 0.08, "weight_decay": 0.04, "label_smoothing": 0.1}
-        values["batch_size"] = 64 if small else 32
-        if gpu:
-            # As large as fills the cards, while an epoch keeps enough steps.
-            full = (512 if small else 128) * devices
-            values["batch_size"] = max(values["batch_size"], min(full, 2 ** int(math.log2(images / LEAST_STEPS))))
-        values["head_start"] = True
-    elif name == "detect":
-        values = _detection(options, images, pretrained=kernel_scale > 0, gpu=gpu)
-    else:
-        values = {"optimizer": "adamw", "weight_decay": 0.01, "label_smoothing": 0.1, "balance_classes": True}
-        # Kernels differ tenfold in scale between sets of weights, and Adam's steps don't adapt to that.
-        values["learning_rate"] = float(f"{0.005 * kernel_scale:.2g}")
-        values["batch_size"] = 32 if images < 20_000 else 64
-        if options.given(RecipeOptions).keys() & DESCENT_OPTIONS:
-            values["phases"] = tuple(phase.replace(needs_promise=False) for phase in FINE_TUNING)
-    values = (
-        {
-            "name": name,
-            "phases": usual_phases(name),
-            "flip": flip,
-            "crop": usual_crop(name, architecture, side, keep_whole),
-        }
-        | values
-        | options.given(Recipe)
-    )
-    values["min_area"] = (
-        WHOLE_MIN_AREA if keep_whole else FINE_TUNING_MIN_AREA if name == "finetune" else USUAL_MIN_AREA
-    )
+    """The user's options over the named recipe's defaults, with epochs turned into steps."""
+    preset, work = PRESETS[name], Workload(architecture, images, side, kernel_scale, devices, gpu)
+    values: dict[str, Any] = dict.fromkeys(Hyperparameters.model_fields, 0) | {"flip": flip, "phases": preset.phases}
+    values |= preset.defaults(work) | options.given(RecipeOptions)
+    values |= {"name": name, "crop": preset.crop_for(architecture, side, keep_whole)}
+    if keep_whole:
+        values["min_area"] = WHOLE_MIN_AREA
+    if options.epochs == 0:
+        values["phases"] = (HEAD,)
+    elif options.given(RecipeOptions).keys() & DESCENT_OPTIONS:
+        values["phases"] = [phase.replace(skippable=False) for phase in values["phases"]]
 
-    values["batch_size"] = min(values["batch_size"], images)
-    if options.batch_size is None or options.batch_size > images:
-        values["batch_size"] = values["batch_size"] // devices * devices or min(devices, images)
-    per_epoch = values["steps_per_epoch"] = images // values["batch_size"]
-    if name == "paper":
-        return Recipe.of(values | _paper_schedule(architecture, options.epochs, per_epoch) | {"shift": side // 8 or 1})
-    epochs = (
-        options.epochs or values.pop("epochs", None) or (3 if name == "finetune" else 30 if images < 10_000 else 15)
-    )
-    if name == "detect":
-        values["validate_every"] = math.ceil(epochs / 4)
-    # A short run never gets far enough to overfit, so it gains from seeing nearly the same image again.
-    shift = 0 if epochs <= 3 else max(1, side // (32 if epochs <= 10 else 16 if epochs <= 40 else 8))
-    steps = epochs * per_epoch
-    return Recipe.of(values | {"steps": steps, "warmup_steps": min(steps // 10, 200), "shift": shift})
+    batch = min(values["batch_size"], images)
+    if batch != options.batch_size:
+        batch = batch // devices * devices or min(devices, images)
+    values |= {"batch_size": batch, "steps_per_epoch": images // batch}
+    values |= preset.schedule(work, values.get("epochs"), images // batch)
+    if "validations" in values:
+        values["validate_every"] = math.ceil(values["epochs"] / values["validations"])
+    return Recipe.of({key: value for key, value in values.items() if key in Recipe.model_fields})
 
 
-def _detection(options: RecipeOptions, images: int, *, pretrained: bool, gpu: bool) -> dict[str, Any]:
-    for name in filter(partial(getattr, options), NOT_FOR_BOXES):
-        raise UserError(f"--{name.replace('_', '-')} doesn't apply to a detector. Leave it out.")
-    values = {"optimizer": "muon", "learning_rate": 0.03, "weight_decay": 0.04, "zoom": 1.3}
-    values["batch_size"] = 16 if gpu and images >= 1000 else 8
-    if options.epochs is None:
-        values["epochs"] = min(100, max(6, round(DETECTION_IMAGES / images))) * (1 if pretrained else 3)
-    if pretrained:
-        values |= {"phases": DETECTION, "backbone_rate": 0.15}
-    return values
-
-
-def usual_phases(name: RecipeName) -> tuple[Phase, ...]:
-    return FINE_TUNING if name == "finetune" else ALL_AT_ONCE
-
-
-def usual_crop(name: RecipeName, architecture: Architecture, side: int, keep_whole: bool) -> str:
-    if name == "detect":
-        return "zoom"
-    if side <= SMALL_IMAGE or (name == "paper" and architecture.family == "cifar"):
-        return "shift"
-    return "scale_jitter" if name == "paper" and not keep_whole else "resized"
-
-
-def _paper_schedule(architecture: Architecture, epochs: int | None, per_epoch: int) -> dict[str, Any]:
-    if architecture.family == "imagenet":
-        steps = epochs * per_epoch if epochs else min(90 * per_epoch, 600_000)
-        return {"steps": steps, "cuts": (steps // 3, 2 * steps // 3)}
-    steps = epochs * per_epoch if epochs else 64_000
-    warmup = min(400, steps // 4) if architecture.depth >= 110 else 0
-    return {"steps": steps, "cuts": (steps // 2, 3 * steps // 4), "warmup_steps": warmup}
+def usual_phases(name: RecipeName) -> tuple[Phase, ...]:  # SHIM
+    return PRESETS[name].phases  # SHIM

@@ -1,7 +1,7 @@
 """The base of every record: frozen, strict about names, and clear when it refuses."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
@@ -60,11 +60,14 @@ def _shown(value: Any) -> str:
 
 
 def differences(
-    old: Mapping[str, Any], new: Mapping[str, Any], wording: str = "{name} was {before} and is now {after}"
+    old: Mapping[str, Any],
+    new: Mapping[str, Any],
+    wording: str = "{name} was {before} and is now {after}",
+    only: Container[str] | None = None,
 ) -> list[str]:
     """Name each value that differs between two dumped records."""
     found = []
-    for name in {**old, **new}:
+    for name in (name for name in {**old, **new} if only is None or name in only):
         before, after = old.get(name), new.get(name)
         if isinstance(before, dict) and isinstance(after, dict):
             found += differences(before, after, wording)

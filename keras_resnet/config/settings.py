@@ -1,4 +1,4 @@
-"""What a user can ask of `train`. The same fields are flags, config keys and keyword arguments."""
+"""What a user can ask of `train`, as flags, config keys or keywords, and the networks that are used by default."""
 
 import os
 import re
@@ -7,20 +7,35 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt
 
-from keras_resnet.config.architecture import NetworkOptions, Rate
+from keras_resnet.config.architecture import Family, NetworkOptions
 from keras_resnet.config.data import SplitOptions
-from keras_resnet.config.record import AnyCase, Record
+from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.config.recipe import PRESETS, RecipeOptions
+from keras_resnet.config.recipe import RecipeName as RecipeName  # SHIM
+from keras_resnet.config.record import AnyCase
 from keras_resnet.errors import UserError
 
-RecipeName = Annotated[Literal["fast", "paper", "finetune", "detect"], AnyCase]
+DEPTH: dict[Family, int] = {"imagenet": 18, "cifar": 20}
+# The most accurate by cross-validation on a few hundred photos, of the networks that take seconds on a CPU.
+PHOTO_NETWORK = {"depth": 50, "shortcut": "D"}
+# How fine-tuning from "imagenet" weights sees a photo.
+PHOTO_PREPROCESSING = Preprocessing(height=224, width=224, interpolation="bicubic")
+SUMMARY_DEPTH = 50
+SEARCH_DEPTHS: dict[Family, tuple[int, ...]] = {"imagenet": (18, 34), "cifar": (20, 32)}
+PRETRAINED_SEARCH_DEPTHS = (18, 34, 50)
+PRETRAINED_SEARCH_SHORTCUTS = ("B", "D")
+# The paper's pairs for showing degradation.
+STUDY_DEPTHS: dict[Family, tuple[int, ...]] = {"imagenet": (18, 34), "cifar": (20, 56)}
+
 Precision = Annotated[Literal["float32", "mixed", "mixed_bfloat16", "mixed_float16"], AnyCase]
 PathText = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value)]
 Side = Annotated[int, Field(ge=4, le=2048)]
 METRIC_HELP = (
     "the score that ranks: accuracy, balanced_accuracy or macro_f1; map, micro_f1 or macro_f1 for several labels; "
-    "map or map50 for boxes (default: the first, or balanced_accuracy for imbalanced classes)"
+    "mae, rmse or r2 for numbers; map or map50 for boxes (default: the first, or balanced_accuracy for imbalanced "
+    "classes)"
 )
 
 
@@ -30,52 +45,6 @@ def _sides(value: Any) -> Any:
 
 
 Size = Annotated[Side | tuple[Side, Side], BeforeValidator(_sides)]
-
-
-class RecipeOptions(Record):
-    recipe: RecipeName | None = Field(
-        default=None,
-        description="fast, paper, finetune or detect (default: detect for boxes, finetune with pretrained weights, "
-        "else fast)",
-    )
-    epochs: PositiveInt | None = Field(
-        default=None,
-        description="length of the schedule (default: 30, or 15 from 10,000 images; 3 for finetune, which may "
-        "stop at the head)",
-    )
-    batch_size: PositiveInt | None = Field(
-        default=None,
-        description="images per step, over all devices (default: 32, or 64 for small images from scratch; more "
-        "for paper and on a GPU)",
-    )
-    learning_rate: PositiveFloat | None = Field(
-        default=None,
-        description="peak learning rate (default: 0.08 for fast, 0.1 for paper, by the weights for finetune)",
-    )
-    weight_decay: NonNegativeFloat | None = Field(
-        default=None,
-        description="in the terms of the recipe's optimizer (default: 0.04 for fast, 1e-4 for paper, 0.01 for "
-        "finetune)",
-    )
-    flip: bool | None = Field(default=None, description="mirror training images (default: by the data)")
-    label_smoothing: Rate | None = Field(
-        default=None, description="share of each label spread over all classes (default: 0.1, or 0 for paper)"
-    )
-    mixup: NonNegativeFloat | None = Field(default=None, description="Mixup's alpha, such as 0.2 (default: off)")
-    cutmix: NonNegativeFloat | None = Field(default=None, description="CutMix's alpha, such as 1 (default: off)")
-    randaugment: Rate | None = Field(default=None, description="RandAugment's strength, such as 0.3 (default: off)")
-    weight_averaging: Rate | None = Field(
-        default=None, description="momentum of a moving average of weights, such as 0.99 (default: off)"
-    )
-    head_start: bool | None = Field(
-        default=None, description="a decorrelating first layer and small branches at first (default: on for fast)"
-    )
-    balance_classes: bool | None = Field(
-        default=None, description="give each class the same total weight (default: on for finetune)"
-    )
-    small_steps: Rate | None = Field(
-        default=None, description="share of steps, at the start, on images of 3/4 size (default: 0)"
-    )
 
 
 class TrainSettings(SplitOptions, RecipeOptions, NetworkOptions):
@@ -107,9 +76,10 @@ class TrainSettings(SplitOptions, RecipeOptions, NetworkOptions):
         return (self.size, self.size) if isinstance(self.size, int) else self.size
 
     def starting_weights(self, *, photos: bool) -> str:
-        """By default photos start from ImageNet, unless a recipe that trains from scratch is asked for."""
+        """Photos, and a head that is fitted alone, start from ImageNet unless the recipe trains from scratch."""
         if self.weights is None:
-            return "imagenet" if self.recipe in ("finetune", "detect") or (photos and self.recipe is None) else "none"
+            pretrained = PRESETS[self.recipe].pretrained if self.recipe else photos or self.epochs == 0
+            return "imagenet" if pretrained else "none"
         return self.weights.lower() if self.weights.lower() in ("none", "imagenet") else self.weights
 
     @classmethod
@@ -118,6 +88,12 @@ class TrainSettings(SplitOptions, RecipeOptions, NetworkOptions):
         if "weights" in overrides and overrides["weights"] is None:
             overrides = {**overrides, "weights": "none"}
         return cls.of({**read_config(config), **{k: v for k, v in overrides.items() if v is not None}})
+
+
+def default_family(settings: TrainSettings, *, photos: bool, large: bool) -> Family:
+    """Four stages for ImageNet weights and for images over 64 pixels, else three."""
+    pretrained = settings.starting_weights(photos=photos) == "imagenet"
+    return settings.family or ("imagenet" if large or pretrained else "cifar")
 
 
 def read_config(path: str | Path | None) -> dict[str, Any]:

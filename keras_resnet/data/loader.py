@@ -35,7 +35,8 @@ class Loader:
         self.share = slice(host * own, (host + 1) * own)
         self.flipped_first = np.random.default_rng([plan.seed, 1]).random(len(split)) < 0.5
         # The paper pads with zeros after it removes the mean.
-        self.fill = plan.normalisation.mean[: plan.preprocessing.channels] if self.recipe.padding == "mean" else None
+        mean = plan.model.normalisation.mean
+        self.fill = mean[: plan.preprocessing.channels] if self.recipe.padding == "mean" else None
         self._shuffled = (-1, split.rows)
 
     @classmethod
@@ -54,7 +55,7 @@ class Loader:
         inputs, moved = self.samples(chosen, self.split.labels[chosen], step)
         encoded = Samples(inputs, self._pack(self.encode(moved)))
         inputs, targets = augmentation.keras_layers(encoded, recipe, rng, self.split.target_type.unknown)
-        if step < int(recipe.small_steps * recipe.steps):
+        if step < recipe.full_size_from:
             inputs = bilinear(inputs, *(max(1, side * 3 // 4) for side in inputs.shape[1:3]))
         return Batch(
             # Whole pixels travel as uint8. A step must see one type, and shrunk images are no whole numbers.

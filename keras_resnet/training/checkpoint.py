@@ -14,7 +14,7 @@ from keras_resnet.config.recipe import Phase, Recipe
 from keras_resnet.errors import Diverged, UserError
 from keras_resnet.files import remove_own, replacing
 from keras_resnet.models.backbone import leaf_layers
-from keras_resnet.training.resident import ResidentImages
+from keras_resnet.training.steps import ResidentImages
 
 CHECKPOINTS = "checkpoints"
 DIVERGED = (
@@ -27,7 +27,7 @@ class Progress:
     step: int = 0
     seconds: float = 0
     history: list[dict[str, Any]] = field(default_factory=list)
-    # Steps, and summed loss and accuracy, of the epoch under way.
+    # Steps, and the summed loss and compiled metric, of the epoch under way.
     sums: list[float] = field(default_factory=lambda: [0, 0, 0])
 
 

@@ -1,5 +1,6 @@
 """Find the images of a run that are probably mislabelled."""
 
+import csv
 import os
 from contextlib import suppress
 from dataclasses import replace
@@ -9,30 +10,29 @@ from typing import Any
 import numpy as np
 
 from keras_resnet.config.architecture import SMALL_IMAGE, NetworkOptions
-from keras_resnet.config.defaults import DEPTH, PHOTO_NETWORK
 from keras_resnet.config.model import transfer_head
+from keras_resnet.config.settings import DEPTH, PHOTO_NETWORK
 from keras_resnet.console import note
+from keras_resnet.data.cache import with_signatures
 from keras_resnet.data.copies import TrainingImages
-from keras_resnet.data.dataset import Split
-from keras_resnet.data.decoded import signed
+from keras_resnet.data.dataset import Dataset, Split
 from keras_resnet.data.sources import DataLike
 from keras_resnet.data.splitting import related_images, with_groups
 from keras_resnet.data.views import centre_view
 from keras_resnet.errors import UserError
-from keras_resnet.inference.features import pooled_features
-from keras_resnet.inference.run_data import run_data
-from keras_resnet.models.heads import pooled_maps
+from keras_resnet.inference.run_data import run_data, training_images
 from keras_resnet.models.pretrained.sources import imagenet_name, open_weights
 from keras_resnet.models.pretrained.weights import Weights
-from keras_resnet.reports.run_report import Picture, write_review_page
+from keras_resnet.reports.drawing import Picture
+from keras_resnet.reports.page import write_review_page
 from keras_resnet.runs import REVIEW_FILE, Run, is_run
-from keras_resnet.runtime.gpus import find_gpus
+from keras_resnet.runtime.hardware import find_gpus
 from keras_resnet.runtime.precision import choose_runtime
-from keras_resnet.runtime.seeds import own_random_state
+from keras_resnet.runtime.processes import own_random_state
 from keras_resnet.tasks import ImageLevel, require, task_of
 from keras_resnet.tasks.image_level import Suspect
-from keras_resnet.training.probe import MAX_IMAGES, Probe
-from keras_resnet.training.suspects import has_memorised
+from keras_resnet.training.head import MAX_IMAGES, Probe
+from keras_resnet.training.history import HISTORY_FILE
 
 SHOWN = 200
 # ImageNet's networks halve an image five times, so small images are enlarged by this much for them.
@@ -52,20 +52,21 @@ def review(
     if not is_run(folder):
         raise UserError(f"{folder} is not a run or a search. Give the folder that train or tune wrote.")
     opened = Run.open(folder)
-    task = require(task_of(opened.record), ImageLevel, "review")
+    task = require(task_of(opened.record.model), ImageLevel, "review")
     dataset = run_data(opened, data)
-    train = signed(dataset.splits["train"])
-    images = signed(dataset.splits["val"]).followed_by(train) if "val" in dataset.splits else train
+    train = with_signatures(dataset.splits["train"])
+    images = with_signatures(dataset.splits["val"]).followed_by(train) if "val" in dataset.splits else train
     if len(images) < 2:
         raise UserError(f"{dataset.source} has under two readable images of {folder}. Give those with --data.")
     if missing := sum(map(len, opened.split.values())) - len(images):
         note(f"{missing} of the run's images have moved or can't be read, and are not reviewed.")
 
-    images = with_groups(replace(dataset, splits={"train": images})).splits["train"]
+    dataset = with_groups(replace(dataset, splits={"train": images}))
+    images = dataset.splits["train"]
     judge = _for_images_of(opened, open_weights(weights)) if weights else _unbiased_weights(opened, images)
     if memorised := has_memorised(judge.source, images):
         note("This network was trained on these labels and may have memorised the wrong ones, so some will be missed.")
-    logits, targets = _out_of_fold(judge, task, images), task.targets(images.labels)
+    logits, targets = _out_of_fold(judge, task, dataset), task.targets(images.labels)
     suspects = task.suspects(logits, targets)
     result = {
         "suspects": [_described(suspect, images) for suspect in suspects],
@@ -107,23 +108,22 @@ def _for_images_of(run: Run, weights: Weights) -> Weights:
         factor = max(ENLARGEMENT, SMALL_IMAGE // own.side)
         preprocessing = preprocessing.replace(height=factor * own.height, width=factor * own.width)
     head = transfer_head(record.architecture)
-    return weights.changed(**dict(run.record.interface) | head | {"preprocessing": preprocessing})
+    return weights.changed(**dict(run.record.model.interface) | head | {"preprocessing": preprocessing})
 
 
-def _out_of_fold(weights: Weights, task: ImageLevel, images: Split) -> np.ndarray:
+def _out_of_fold(weights: Weights, task: ImageLevel, data: Dataset) -> np.ndarray:
     """More images than one head takes are dealt out to several. Copies and groups stay together."""
     model = task.build(weights.record)
     weights.load_into(model, head=False)
     bfloat16 = not find_gpus() and choose_runtime().precision == "mixed_bfloat16"
-    units = np.unique(related_images(images, TrainingImages())[0], return_inverse=True)[1]
-    heads = np.random.default_rng(0).permutation(units.max() + 1)[units] % -(-len(images) // MAX_IMAGES)
-    logits, widths = np.zeros((len(images), len(task.class_names))), [x.shape[-1] for x in pooled_maps(model)]
+    images = data.splits["train"]
+    groups = np.unique(related_images(images, TrainingImages())[0], return_inverse=True)[1]
+    heads = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % -(-len(images) // MAX_IMAGES)
+    logits = np.zeros((len(images), len(task.class_names)))
     for head in np.unique(heads):
-        own = heads == head
-        part, everyone = images.take(own), np.ones(own.sum(), bool)
-        features = pooled_features(model, weights.record, part, bfloat16=bfloat16)
-        probe = Probe(task, part, features, everyone, units[own], ~everyone, widths, balanced=True)
-        logits[own] = probe.fit(everyone).out_of_fold
+        part = data.with_splits(train=images.take(heads == head))
+        probe = Probe.of(model, weights.record, part, bfloat16=bfloat16, most=len(images))
+        logits[heads == head] = probe.fit(probe.training).out_of_fold
     return logits
 
 
@@ -149,3 +149,29 @@ def _write_page(run: Run, suspects: list[Suspect], images: Split, result: dict[s
         note(f"The pictures could not be written: {error}")
         return None
     return str(run.folder / REVIEW_FILE)
+
+
+def has_memorised(source: str | None, images: Split) -> bool:
+    """Whether these weights are a run's whose layers, or an ancestor's, were trained on any of the images.
+
+    Such layers put a mislabelled image among its wrong class, and leaving it out of the head's fit can't undo that.
+    """
+    seen = set()
+    with suppress(UserError):
+        while source and source not in seen and is_run(source):
+            seen.add(source)
+            run = Run.open(source)
+            if _trained_layers(run):
+                return bool(related_images(images, training_images(run, head=False))[1].any())
+            source = run.record.settings.weights
+    return False
+
+
+def _trained_layers(run: Run) -> bool:
+    """False where only the head is known to have been fitted."""
+    head = run.record.settings.recipe.phases[0]
+    if head.method != "probe" or run.metrics.get("out_of_fold"):
+        return head.method != "probe"
+    with suppress(OSError), (run.folder / HISTORY_FILE).open(encoding="utf-8", newline="") as file:
+        return any(row.get("phase") != head.name for row in csv.DictReader(file))
+    return True

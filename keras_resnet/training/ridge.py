@@ -1,4 +1,4 @@
-"""A classifier by ridge regression, whose leave-one-out predictions have a closed form."""
+"""A dense layer by ridge regression, whose leave-one-out predictions have a closed form."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class RidgeHead:
 
     kernel: np.ndarray
     bias: np.ndarray
-    # Each image's logits from the head that is fitted without it and the rest of its unit.
+    # Each image's logits from the head that is fitted without it and the rest of its group.
     out_of_fold: np.ndarray
 
     def logits(self, features: np.ndarray) -> np.ndarray:
@@ -33,16 +33,16 @@ def fit_ridge(
     targets: np.ndarray,
     weights: np.ndarray,
     *,
-    units: np.ndarray | None = None,
+    groups: np.ndarray | None = None,
     widths: Sequence[int] = (),
     penalties: Sequence[float] = PENALTIES,
     prior: np.ndarray | None = None,
 ) -> RidgeHead:
-    """`units` numbers the sets of images that are left out together. `widths` has each stage's number of features.
+    """`groups` numbers the sets of images that are left out together. `widths` has each stage's number of features.
 
     The penalty pulls the kernel towards `prior`, or else towards zero.
     """
-    units = np.arange(len(features)) if units is None else units
+    groups = np.arange(len(features)) if groups is None else groups
     centre, scale = features.mean(0, dtype=float), _scales(features, widths or [features.shape[1]])
     from_prior = 0 if prior is None else (features - centre) @ prior
     y = task.ridge_targets(targets) - from_prior
@@ -52,15 +52,15 @@ def fit_ridge(
         # The column of ones is the bias.
         return np.column_stack([(features[rows] - centre) / scale, np.ones(rows.sum())])
 
-    # A label is fitted without the images that are unsure of it. Labels with the same such images share a regression.
+    # A target is fitted without the images where it is unknown. Targets with the same such images share a regression.
     alike: dict[bytes, list[int]] = {}
-    for label, unsure in enumerate(np.isnan(y.T)):
-        alike.setdefault(unsure.tobytes(), []).append(label)
-    for labels in alike.values():
-        if (rows := ~np.isnan(y[:, labels[0]])).any():
-            cells = np.ix_(rows, labels)
-            solution[:, labels], scores[cells] = _regress(x(rows), y[cells], weights[rows], units[rows], penalties)
-            scores[np.ix_(~rows, labels)] = x(~rows) @ solution[:, labels]
+    for column, unknown in enumerate(np.isnan(y.T)):
+        alike.setdefault(unknown.tobytes(), []).append(column)
+    for columns in alike.values():
+        if (rows := ~np.isnan(y[:, columns[0]])).any():
+            cells = np.ix_(rows, columns)
+            solution[:, columns], scores[cells] = _regress(x(rows), y[cells], weights[rows], groups[rows], penalties)
+            scores[np.ix_(~rows, columns)] = x(~rows) @ solution[:, columns]
     scores += from_prior
 
     slope, offset = task.calibration(scores, targets)
@@ -70,20 +70,20 @@ def fit_ridge(
 
 
 def _regress(
-    x: np.ndarray, y: np.ndarray, weights: np.ndarray, units: np.ndarray, penalties: Sequence[float]
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray, groups: np.ndarray, penalties: Sequence[float]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The coefficients under the best penalty, and each row's prediction without its unit. `x` is overwritten."""
-    units, root = np.unique(units, return_inverse=True)[1], np.sqrt(weights.astype(float))[:, None]
+    """The coefficients under the best penalty, and each row's prediction without its group. `x` is overwritten."""
+    groups, root = np.unique(groups, return_inverse=True)[1], np.sqrt(weights.astype(float))[:, None]
     # Rows times the root of their weights make it a weighted regression.
     x *= root
     y = y * root
     values, vectors = _spectrum(x)
     projected = vectors.T @ y
 
-    residuals = [_left_out_residuals(vectors, values / (values + p), projected, y, units) for p in penalties]
-    errors = np.array([np.bincount(units, (each**2).sum(1)) for each in residuals])
-    # A unit has no say in the penalty under which it is scored, so no score is the best of several.
-    chosen = (errors.sum(1, keepdims=True) - errors).argmin(0)[units]
+    residuals = [_left_out_residuals(vectors, values / (values + p), projected, y, groups) for p in penalties]
+    errors = np.array([np.bincount(groups, (each**2).sum(1)) for each in residuals])
+    # A group has no say in the penalty under which it is scored, so no score is the best of several.
+    chosen = (errors.sum(1, keepdims=True) - errors).argmin(0)[groups]
     scores = (y - np.array([residuals[index][row] for row, index in enumerate(chosen)])) / root
     return x.T @ (vectors @ (projected / (values + penalties[int(errors.sum(1).argmin())])[:, None])), scores
 
@@ -103,13 +103,13 @@ def _spectrum(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _left_out_residuals(
-    vectors: np.ndarray, shrinkage: np.ndarray, projected: np.ndarray, y: np.ndarray, units: np.ndarray
+    vectors: np.ndarray, shrinkage: np.ndarray, projected: np.ndarray, y: np.ndarray, groups: np.ndarray
 ) -> np.ndarray:
-    """A unit's residuals without it are (I - H)⁻¹ times those with it, where H is its block of the hat matrix."""
+    """A group's residuals without it are (I - H)⁻¹ times those with it, where H is its block of the hat matrix."""
     fitted = y - vectors @ (shrinkage[:, None] * projected)
     left_out = fitted / (1 - np.einsum("ij,j,ij->i", vectors, shrinkage, vectors))[:, None]
-    for unit in np.flatnonzero(np.bincount(units) > 1):
-        rows = np.flatnonzero(units == unit)
+    for group in np.flatnonzero(np.bincount(groups) > 1):
+        rows = np.flatnonzero(groups == group)
         block = (vectors[rows] * shrinkage) @ vectors[rows].T
         left_out[rows] = np.linalg.solve(np.eye(len(rows)) - block, fitted[rows])
     return left_out

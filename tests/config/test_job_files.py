@@ -7,9 +7,9 @@ import yaml
 from keras_resnet.config.search import SearchSettings
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.data.sources import open_data
-from keras_resnet.models.cost import total
+from keras_resnet.models.backbone import total
 from keras_resnet.search.space import make_space
-from keras_resnet.training.job import make_job, starting_weights
+from keras_resnet.training.plan import make_job, starting_weights
 from tests.helpers import ROOT
 
 JOBS = ROOT / "tuning"

@@ -16,7 +16,7 @@ TWO_TF_DEVICES = """
 import keras_resnet, tensorflow as tf
 tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2)
 """  # noqa: E501
-RESIDENT = "from keras_resnet.training import resident\nresident.is_faster = lambda runtime: True\n"
+RESIDENT = "from keras_resnet.training import steps\nsteps.residence_pays = lambda runtime: True\n"
 TWO_JAX_DEVICES = "--xla_force_host_platform_device_count=2"
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import keras_resnet as kr
-from keras_resnet.config.defaults import PHOTO_PREPROCESSING
+from keras_resnet.config.settings import PHOTO_PREPROCESSING
 from keras_resnet.models.backbone import Stages
-from keras_resnet.models.record import classifier_record, record_of
+from keras_resnet.models.introspection import classifier_record, record_of
 from keras_resnet.training.history import read_history
 from tests.helpers import TINY, python, stripes
 
@@ -19,6 +19,12 @@ SPARSE = "sparse_categorical_crossentropy"
 @pytest.fixture(scope="module")
 def data(photos):
     return kr.dataset(photos, size=72, batch_size=10)
+
+
+def assert_describes(record, data):
+    """The record may also know the images that its backbone was trained on."""
+    wanted = data.class_names.interface
+    assert record.interface.replace(trained_on=record.trained_on[-1:]) == wanted
 
 
 def test_the_split_and_the_head_are_those_of_train(photos, data, backbone_run, tmp_path):
@@ -37,7 +43,7 @@ def test_the_split_and_the_head_are_those_of_train(photos, data, backbone_run, t
     model.compile("adam", SPARSE, metrics=["accuracy"])
     loss, accuracy = model.evaluate(data.val, verbose=0)
     assert (loss, accuracy) == pytest.approx((metrics["val_loss"], metrics["val_accuracy"]), abs=1e-3)
-    assert record_of(model).interface == data.class_names.interface
+    assert_describes(record_of(model), data)
 
     body = model.get_weights()[:-2]
     model.fit(data.train, epochs=3, verbose=0)
@@ -89,10 +95,10 @@ def test_a_head_of_ones_own_is_fitted_and_its_network_freezes_by_stage(data, bac
     assert kr.fit_head(model, data)["accuracy"] > 0.8
     assert np.mean(model.predict(data.test, verbose=0).argmax(1) == np.concatenate([y for _, y in data.test])) > 0.8
     assert len(model.trainable_weights) == 2
-    assert classifier_record(model).interface == data.class_names.interface
+    assert_describes(classifier_record(model), data)
     assert classifier_record(keras.Sequential([keras.Input(data.input_shape), backbone, keras.layers.Dense(3)])) is None
     unfitted = keras.Sequential([keras.Input(data.input_shape), backbone, keras.layers.Dense(3, "softmax")])
-    assert kr.load(unfitted, class_names=data.class_names).interface == data.class_names.interface
+    assert_describes(kr.load(unfitted, class_names=data.class_names).interface, data)
 
     backbone.trainable = False
     kr.freeze(model, "stage3")

@@ -14,11 +14,11 @@ import yaml
 
 import keras_resnet as kr
 from keras_resnet.config.sketch import Sketch
-from keras_resnet.data.labels import PartlyKnown, as_labels
 from keras_resnet.data.sources import open_data
+from keras_resnet.data.targets import PartlyKnown, as_labels
 from keras_resnet.inference.unseen import _sketched
-from keras_resnet.models.label_loss import MaskedBinaryCrossentropy
-from keras_resnet.models.record import classifier_record
+from keras_resnet.models.introspection import classifier_record
+from keras_resnet.models.losses import MaskedBinaryCrossentropy
 from tests.helpers import TINY, picture, python, stripes, write_photos
 
 SPARSE = "sparse_categorical_crossentropy"

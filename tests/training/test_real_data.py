@@ -9,7 +9,7 @@ from PIL import Image
 
 import keras_resnet as kr
 from keras_resnet.cli import main
-from keras_resnet.data import decoded
+from keras_resnet.data import cache
 from keras_resnet.serving.session import ServedModel
 from keras_resnet.training.history import read_history
 from tests.helpers import TINY, picture, stripes, weights_of, write_photos
@@ -126,7 +126,7 @@ def test_thermal_images_keep_their_levels_in_the_run_and_its_export(tmp_path):
 def test_free_disk_changes_nothing_in_fine_tuning(digits_run, photos, tmp_path, monkeypatch):
     settings = {"weights": digits_run, "epochs": 1, "precision": "float32"}
     roomy = kr.train(photos, tmp_path / "roomy", **settings)
-    monkeypatch.setattr(decoded, "cache_budget", lambda folder: 2000)
+    monkeypatch.setattr(cache, "cache_budget", lambda folder: 2000)
     cramped = kr.train(photos, tmp_path / "cramped", **settings)
     assert len(read_history(roomy.folder)) > 1
     for one, other in zip(read_history(roomy.folder), read_history(cramped.folder), strict=True):

@@ -12,8 +12,8 @@ from keras_resnet.cli import main
 from keras_resnet.inference.run_data import training_images
 from keras_resnet.tasks.multilabel import MultiLabel
 from keras_resnet.training import review
-from keras_resnet.training.job import Job
-from keras_resnet.training.kept_head import KeptHead
+from keras_resnet.training.initialization import CarriedHead
+from keras_resnet.training.plan import Job
 from keras_resnet.training.ridge import fit_ridge
 from tests.helpers import COLOURS, classify, picture, write_photos
 
@@ -128,7 +128,7 @@ def test_a_prior_carries_what_two_images_cannot_teach():
 
     old = fit_ridge(classify(3), *sample([200] * 3), np.ones(600))
     (x, y), (test_x, test_y) = sample([2, 2, 2, 40]), sample([100, 100, 100, 0])
-    prior = KeptHead(task.centred(old.kernel), task.centred(old.bias), [0, 1, 2], [0, 1, 2]).ridge_prior(x, y)
+    prior = CarriedHead(task.centred(old.kernel), task.centred(old.bias), [0, 1, 2], [0, 1, 2]).ridge_prior(x, y)
     fresh, kept = (fit_ridge(task, x, y, y @ (11.5 / y.sum(0)), prior=each) for each in (None, prior))
     assert task.hits(kept.logits(test_x), test_y).mean() > task.hits(fresh.logits(test_x), test_y).mean() + 0.2
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 
-from keras_resnet.data.labels import balancing_weights
+from keras_resnet.data.targets import balancing_weights
 from keras_resnet.tasks.multilabel import MultiLabel
 from keras_resnet.training.ridge import fit_ridge
 from tests.helpers import classify
@@ -16,7 +16,7 @@ def draw(labels, seed, width=4, gap=1.5):
 def test_out_of_fold_logits_are_those_of_refitting_without_the_unit(width):
     labels, units, task = np.arange(40) % 3, np.r_[np.arange(30), [50] * 6, [60] * 4], classify(3)
     features, targets, weights = draw(labels, 0, width), np.eye(3)[labels], np.linspace(0.5, 2, 40)
-    head = fit_ridge(task, features, targets, weights, units=units, penalties=[0.3])
+    head = fit_ridge(task, features, targets, weights, groups=units, penalties=[0.3])
     x = np.column_stack([(features - features.mean(0)) / np.sqrt(features.var(0).sum()), np.ones(40)])
 
     def scores(rows):
@@ -31,7 +31,7 @@ def test_out_of_fold_logits_are_those_of_refitting_without_the_unit(width):
 def test_copies_of_noise_score_at_chance_only_when_left_out_together():
     labels, units = np.tile(np.arange(100) % 2, 2), np.tile(np.arange(100), 2)
     data = classify(2), np.tile(draw(labels[:100], 0, 300, gap=0), (2, 1)), np.eye(2)[labels], np.ones(200)
-    alone, together = ((fit_ridge(*data, units=u).out_of_fold.argmax(1) == labels).mean() for u in (None, units))
+    alone, together = ((fit_ridge(*data, groups=u).out_of_fold.argmax(1) == labels).mean() for u in (None, units))
     assert alone == 1 and together < 0.62
 
 

@@ -13,10 +13,10 @@ from keras_resnet.config.settings import TrainSettings
 from keras_resnet.data import augmentation
 from keras_resnet.files import locked
 from keras_resnet.inference.run_data import run_data
-from keras_resnet.runtime.gpus import find_gpus
-from keras_resnet.training import checkpoint, statistics
+from keras_resnet.runtime.hardware import find_gpus
+from keras_resnet.training import checkpoint, steps
 from keras_resnet.training.history import read_history
-from keras_resnet.training.monitor import Monitor
+from keras_resnet.training.trainer import Monitor
 from tests.helpers import COLOURS, TINY, stripes
 
 QUICK = {**TINY, "epochs": 8, "batch_size": 16}
@@ -83,20 +83,20 @@ def test_the_default_batch_fits_the_devices(images, devices, gpu, batch):
 
 
 def test_several_steps_run_between_two_waits_and_statistics_use_the_compiled_step(tmp_path, monkeypatch):
-    executions, fit_steps = [], statistics.fit_steps
+    executions, fit_steps = [], steps.fit_steps
     on_end = Monitor.on_train_batch_end
     monkeypatch.setattr(
         Monitor, "on_train_batch_end", lambda self, *a, **k: (executions.append(self.running), on_end(self, *a, **k))
     )
-    monkeypatch.setattr("keras_resnet.training.monitor.EXECUTION_SECONDS", 60)
+    monkeypatch.setattr("keras_resnet.training.trainer.EXECUTION_SECONDS", 60)
     policies = []
     monkeypatch.setattr(
-        statistics,
+        steps,
         "fit_steps",
         lambda model, *a: (policies.append(model.get_layer("stem_conv").compute_dtype), fit_steps(model, *a)),
     )
     kr.train(stripes(80), tmp_path, epochs=3, batch_size=8, val_fraction=0, precision="mixed_bfloat16", **TINY)
-    assert (executions[0], executions[-2:], sum(executions), policies) == (1, [10, 10], 30, ["bfloat16"])
+    assert (executions[0], executions[-2:], sum(executions), policies) == (1, [10, 10], 30, ["bfloat16"] * 2)
 
 
 def test_a_folder_of_other_files_is_left_alone(tmp_path):

@@ -1,1 +1,1 @@
-"""The parts of `train`, for a `model.fit` of the user's own."""
+# SHIM

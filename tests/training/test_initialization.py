@@ -4,8 +4,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.data.sources import open_data
-from keras_resnet.training.initialization import apply_head_start, decorrelating
-from keras_resnet.training.job import make_job, starting_weights
+from keras_resnet.training.initialization import decorrelating, initialise_from_data
+from keras_resnet.training.plan import make_job, starting_weights
 from tests.helpers import picture, stripes
 
 
@@ -28,6 +28,6 @@ def test_only_residual_branches_start_small(settings, gain):
     data, chosen = open_data(stripes()), TrainSettings.of({"depth": 8, **settings})
     job = make_job(starting_weights(chosen, data), data, chosen)
     model = job.build()
-    apply_head_start(model, job.plan, data.splits["train"])
+    initialise_from_data(model, job.plan.model, data.splits["train"])
     np.testing.assert_allclose(model.get_layer("stage2_block1_bn2").gamma, gain)
     np.testing.assert_allclose(model.get_layer("stage2_block1_bn1").gamma, 1)
