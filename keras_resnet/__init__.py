@@ -34,12 +34,9 @@ _MODULES = {
     "search.tuner": ("load_tuner",),
     "serving.export": ("export",),
     "studies.prune": ("prune",),
-    "training.parts.dataset": ("dataset",),
-    "training.parts.freezing": ("freeze",),
-    "training.parts.head": ("fit_head",),
-    "training.parts.fine_tuning": ("FineTuning",),
-    "training.parts.optimizer": ("optimizer", "schedule"),
-    "training.parts.report": ("Report",),
+    "training.dataset": ("dataset",),
+    "training.own_fit": ("FineTuning", "fit_head", "freeze", "optimizer", "schedule"),
+    "training.report": ("Report",),
     "training.review": ("review",),
     "training.train": ("train",),
 }
@@ -66,13 +63,13 @@ if TYPE_CHECKING:
     from keras_resnet.search.tuner import load_tuner as load_tuner
     from keras_resnet.serving.export import export as export
     from keras_resnet.studies.prune import prune as prune
-    from keras_resnet.training.parts.dataset import dataset as dataset
-    from keras_resnet.training.parts.fine_tuning import FineTuning as FineTuning
-    from keras_resnet.training.parts.freezing import freeze as freeze
-    from keras_resnet.training.parts.head import fit_head as fit_head
-    from keras_resnet.training.parts.optimizer import optimizer as optimizer
-    from keras_resnet.training.parts.optimizer import schedule as schedule
-    from keras_resnet.training.parts.report import Report as Report
+    from keras_resnet.training.dataset import dataset as dataset
+    from keras_resnet.training.own_fit import FineTuning as FineTuning
+    from keras_resnet.training.own_fit import fit_head as fit_head
+    from keras_resnet.training.own_fit import freeze as freeze
+    from keras_resnet.training.own_fit import optimizer as optimizer
+    from keras_resnet.training.own_fit import schedule as schedule
+    from keras_resnet.training.report import Report as Report
     from keras_resnet.training.review import review as review
     from keras_resnet.training.train import train as train
 else:

@@ -8,10 +8,10 @@ from typing import Any, Concatenate, Literal, ParamSpec, TypeGuard
 import keras
 
 from keras_resnet.config.architecture import NetworkOptions
-from keras_resnet.config.defaults import DEPTH
 from keras_resnet.config.model import ClassNames, ModelInterface, ModelRecord
 from keras_resnet.config.preprocessing import IMAGENET, IMAGENET_GREY, Preprocessing
 from keras_resnet.config.recipe import DETECTION
+from keras_resnet.config.settings import DEPTH
 from keras_resnet.config.sketch import joined
 from keras_resnet.errors import UserError
 from keras_resnet.models.backbone import Stages

@@ -16,7 +16,6 @@ from filelock import FileLock
 from hypothesis import settings
 
 import keras_resnet as kr
-from keras_resnet.runs import Run
 from tests.helpers import ROOT, TINY, picture, write_photos
 from tests.shapes import SMALL_DETECTOR, write_shapes
 
@@ -80,9 +79,13 @@ def shared(tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained(shared):
     """`trained(name, data, **settings)` is a run that is trained once for all workers."""
-    return lambda name, data, **settings: Run.open(
-        shared(name, lambda folder: kr.train(data, folder / "run", **settings)) / "run"
-    )
+
+    def run(name, data, **settings):
+        from keras_resnet.training.report import TrainedRun
+
+        return TrainedRun.open(shared(name, lambda folder: kr.train(data, folder / "run", **settings)) / "run")
+
+    return run
 
 
 @pytest.fixture(scope="session", autouse=True)

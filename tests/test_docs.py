@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import keras_resnet as kr
-from keras_resnet.config.arguments import DatasetArguments
+from keras_resnet.training.dataset import OPTIONS
 from tests.helpers import COLOURS, ROOT, write_photos
 
 
@@ -81,5 +81,5 @@ def test_the_reference_has_every_public_name_and_only_real_arguments():
     assert set(re.findall(r"`kr\.(\w+)", page)) == set(kr.__all__)
     for name, listed in re.findall(r"`kr\.(\w+)\(([^`]*)\)`", page):
         parameters = set(inspect.signature(getattr(kr, name)).parameters)
-        parameters |= DatasetArguments.__annotations__.keys() if name == "dataset" else set()
+        parameters |= set(OPTIONS) if name == "dataset" else set()
         assert set(re.findall(r"\w+", listed)) <= parameters, name

@@ -15,9 +15,10 @@ from rich.text import Text
 
 from keras_resnet.config.architecture import NetworkOptions
 from keras_resnet.config.data import SplitOptions
+from keras_resnet.config.recipe import RecipeOptions
 from keras_resnet.config.record import Record
 from keras_resnet.config.search import SearchSettings
-from keras_resnet.config.settings import RecipeOptions, TrainSettings
+from keras_resnet.config.settings import TrainSettings
 from keras_resnet.config.stored import Precision
 from keras_resnet.console import printable
 

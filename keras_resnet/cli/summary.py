@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from keras_resnet.cli.options import add_json, add_settings, given, print_table, say
 from keras_resnet.config.architecture import NetworkOptions
-from keras_resnet.config.defaults import SUMMARY_DEPTH
+from keras_resnet.config.settings import SUMMARY_DEPTH
 from keras_resnet.errors import UserError
 from keras_resnet.runtime.processes import load_backend_quietly
 

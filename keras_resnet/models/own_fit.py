@@ -45,10 +45,9 @@ FROZEN = (
     "The network is frozen with random weights, so it can't learn. Unlike keras.applications, the builders load no "
     'weights by default: pass weights="imagenet". If random features are what you want, pass weights=None.'
 )
-_probing = ContextVar("probing", default=False)
 SOFTMAX = (
-    "The model ends in a softmax, which picks one class, and these images have several labels, or numbers. Build it "
-    "with class_names=data.class_names, or end it in a sigmoid for labels and in no activation for numbers."
+    "The model ends in a softmax, which picks one class for each image. Several labels need a sigmoid, and numbers "
+    "need no activation. Build it with class_names=data.class_names, or change its last layer."
 )
 UNSURE = (
     "These batches have -1 for unsure labels, which Keras's loss would train on. "
@@ -82,6 +81,9 @@ class EpochHook(keras.metrics.Metric):
 
 class _Reached(BaseException):
     """Ends a probe at the network's first layer. Keras would rewrite an `Exception`."""
+
+
+_probing = ContextVar("probing", default=False)
 
 
 class PixelWatch:

@@ -18,6 +18,8 @@ from keras_resnet.reports.drawing import Picture
 from keras_resnet.runs import CURVES_FILE
 
 DPI = 100
+# A report's list of settings leaves out these fields of the model's record.
+LONG_FIELDS = {"class_names", "trained_on"}
 
 
 def embedded(picture: Figure | Image.Image) -> str:
@@ -69,7 +71,7 @@ def write_run_report(folder: Path, record: RunRecord, history: History, *, task:
     figure = curves(history, task.metrics[task.metric])
     save_figure(figure, folder / CURVES_FILE)
     # In a user's own `fit`, the plan describes only the data.
-    settings = values.get("own_fit") or record.settings.model_dump(mode="json")
+    settings = values.get("own_fit") or record.settings.model_dump(mode="json", exclude={"model": LONG_FIELDS})
     write_page(
         folder / "report.html",
         "run.html",

@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from keras_resnet.config.runtime import Runtime
+from keras_resnet.config.stored import Runtime
 from keras_resnet.errors import UserError
 from keras_resnet.runtime.hardware import bfloat16_is_native, find_gpus, refuse_cpu_fallback
 from keras_resnet.runtime.private import onednn_is_on

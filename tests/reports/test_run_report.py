@@ -16,8 +16,9 @@ HEAD = {"epoch": 1, "step": 0, "phase": "head", "kept": True, "loss": 0.1, "val_
 
 
 def report(folder, run, labels, predicted, classes):
-    record = run.record.replace(class_names=[f"<c{n}>" for n in range(classes)])
-    task, scored = task_of(record), (np.eye(classes)[predicted], np.eye(classes)[labels])
+    model = run.record.model.replace(class_names=[f"<c{n}>" for n in range(classes)])
+    record = run.record.replace(settings=run.record.settings.replace(model=model))
+    task, scored = task_of(model), (np.eye(classes)[predicted], np.eye(classes)[labels])
     record = record.replace(metrics={"test": task.score(*scored)})
     values = {"part": "test", "mistakes": [], "won_search": False, **task.report_values(*scored, split=None)}
     write_run_report(folder, record, [HEAD], task=task, **values)
@@ -71,7 +72,7 @@ def test_files_left_out_are_counted_by_cause():
 
 
 def test_an_error_in_the_users_units_is_no_share_and_is_worst_when_high(photo_run, tmp_path):
-    task, error = task_of(photo_run.record.model_record), Metric("mae", "MAE", sign=-1, is_share=False)
+    task, error = task_of(photo_run.record.model), Metric("mae", "MAE", sign=-1, is_share=False)
     task.metrics, task.metric, task.class_metric, task.baseline = {"mae": error}, "mae", "mae", lambda scores: None
     classes = [{"name": name, "count": 4, "mae": mae} for name, mae in [("age", 2.5), ("weight", 12.5)]]
     scores = {"mae": 7.5, "mae_interval": [6.25, 8.75], "count": 4, "groups": 4, "classes": classes}

@@ -62,7 +62,7 @@ def open_weights(name: WeightsLike) -> Weights:
         return weights_of(read_keras_file(path), str(path.resolve()))
     if is_run(path):
         run = Run.open(path)
-        return Weights(run.record.model_record, str(run.folder.resolve()), tensors_of(run.load_model()))
+        return Weights(run.record.model, str(run.folder.resolve()), tensors_of(run.load_model()))
     if path.suffix in (".h5", ".hdf5") and path.is_file():
         raise UserError(
             f"{path} doesn't record its network. Build the model as it was built before, also with the same `weights`, "
