@@ -31,7 +31,7 @@ from keras_resnet.left_out import SHOWN_NAMES, describe_left_out
 from keras_resnet.models.pretrained.weights import Weights
 from keras_resnet.runs import MANIFEST_FILE, Run, is_run, refuse
 from keras_resnet.runtime.processes import own_random_state
-from keras_resnet.tasks import TASKS, Classify
+from keras_resnet.tasks import TASKS, Classify, ImageLabels
 from keras_resnet.training.initialization import ridge_needs_head, same_classifier, shared_classes
 from keras_resnet.training.plan import Job, make_job, preset_for, weights_for_any_network
 from keras_resnet.training.ridge import RidgeHead
@@ -124,11 +124,8 @@ def _changes(earlier: Run, data: Dataset, options: SplitOptions) -> list[str]:
     recorded, manifest = earlier.record.data, earlier.folder / MANIFEST_FILE
     changes = differences(dict(recorded.options), dict(options)) if recorded.options else []
     if manifest.is_file():
-        before = json.loads(manifest.read_bytes())
-        now, changed = (
-            set(data.files),
-            [name for name in data.files if before.get(name, data.files[name]) != data.files[name]],
-        )
+        before, now = json.loads(manifest.read_bytes()), set(data.files)
+        changed = [name for name, digest in data.files.items() if before.get(name, digest) != digest]
     else:
         # Format version 1 has only the names in its splits. The fingerprint shows any other change.
         before, changed = {name for names in earlier.split.values() for name in names}, []
@@ -142,21 +139,20 @@ def _changes(earlier: Run, data: Dataset, options: SplitOptions) -> list[str]:
 
 
 def _describe(data: Dataset) -> None:
-    for line in data.notes:
+    kind = data.splits["train"].target_type.plural
+    for line in *data.notes, *describe_left_out(data.left_out), *data.conflicts[:MAX_NOTES], *data.copies[:MAX_NOTES]:
         note(line)
-    for problem in [*describe_left_out(data.left_out), *data.conflicts[:MAX_NOTES], *data.copies[:MAX_NOTES]]:
-        note(problem)
     if len(data.left_out) > SHOWN_NAMES:
         note(f"{len(data.left_out):,} are left out in all. The report and run.json name each.")
     if len(data.conflicts) > MAX_NOTES:
-        note(f"{len(data.conflicts):,} images are under two classes. The report and run.json name each.")
+        note(f"{len(data.conflicts):,} images are under two {kind}. The report and run.json name each.")
     if data.copies:
         note(f"{len(data.copies)} scored images were trained on, which inflates the scores. run.json lists all.")
     labels = np.concatenate([split.labels for part, split in data.splits.items() if part != "test"])
     counts = class_counts(labels, len(data.class_names))
     named = [f"{name} ({counts[label]})" for label, name in enumerate(data.class_names[:MAX_CLASSES_NAMED])]
-    more, kind = len(data.class_names) - len(named), data.splits["train"].target_type.plural.capitalize()
-    note(f"{kind}, with their training and validation images: {', '.join(named)}" + f" and {more} more" * (more > 0))
+    more = f" and {len(counts) - len(named)} more" if len(counts) > len(named) else ""
+    note(f"{kind.capitalize()}, with their training and validation images: {', '.join(named)}{more}")
 
 
 @dataclass(frozen=True)
@@ -259,13 +255,15 @@ def dataset(data: DataLike, *, label_mode: Literal["int", "categorical", "masked
 
 
 def _without_unsure(job: Job) -> Job:
-    """Keras's own loss would train on the -1 of an unsure label."""
+    """Keras's own loss would train on the value that stands for an unsure label, such as -1."""
     splits = job.data.splits
     sure = {part: split.take(np.array([not row.unsure for row in split.labels])) for part, split in splits.items()}
     if not (lost := sum(map(len, splits.values())) - sum(map(len, sure.values()))):
         return job
-    advice = "To use their other labels, give label_mode='masked' and compile with kr.MaskedBinaryCrossentropy()."
+    unsure = f"an unsure label ({splits['train'].target_type.unknown})"
+    loss = "kr.MaskedBinaryCrossentropy()" if isinstance(job.task, ImageLabels) else "a loss that passes over it"
+    advice = f"To use their other labels, give label_mode='masked' and compile with {loss}."
     if not len(sure["train"]):
-        raise UserError(f"Every training image has an unsure label (-1), which Keras's loss would train on. {advice}")
-    note(f"{lost} images have an unsure label (-1), and are left out of the batches. {advice}")
+        raise UserError(f"Every training image has {unsure}, which Keras's loss would train on. {advice}")
+    note(f"{lost} images have {unsure}, and are left out of the batches. {advice}")
     return make_job(job.weights, job.data.with_splits(**sure), job.settings)

@@ -23,6 +23,7 @@ from keras_resnet.inference.features import pooled_features
 from keras_resnet.models.heads import pooled_maps
 from keras_resnet.models.introspection import ends_in_own_classifier, last_dense
 from keras_resnet.tasks import ImageLabels, ImageLevel, require, task_of
+from keras_resnet.training.history import in_words
 from keras_resnet.training.initialization import CarriedHead
 from keras_resnet.training.ridge import PENALTIES, RidgeHead, fit_ridge
 
@@ -159,8 +160,7 @@ class Baseline:
         self.model, self.task, self.metric, self.targets = model, task, metric, task.targets(val.labels)
         self.image_weights = _image_weights(task, self.targets, balanced)
         self.weights, self.before = model.get_weights(), self.figures(answers)
-        figures = ", ".join(f"{name} {value:.4f}" for name, value in self.before.items())
-        note(f"To be kept, fine-tuning must beat this on the {len(val)} validation images: {figures}")
+        note(f"To be kept, fine-tuning must beat this on the {len(val)} validation images: {in_words(self.before)}")
 
     def figures(self, answers: np.ndarray) -> dict[str, float]:
         """Under their names in the log."""

@@ -16,6 +16,10 @@ NOT_METRICS = {"step", "seconds", "phase", "kept"}
 HISTORY_FILE = "history.csv"
 
 
+def in_words(metrics: dict[str, float]) -> str:
+    return ", ".join(f"{name} {value:.4f}" for name, value in metrics.items() if name != "learning_rate")
+
+
 def read_history(folder: Path) -> list[dict[str, float]]:
     path = folder / HISTORY_FILE
     rows = csv.DictReader(path.read_text(encoding="utf-8").splitlines() if path.exists() else [])
@@ -42,10 +46,7 @@ class HistoryLog:
             return
         metrics = {key: value for key, value in row.items() if key not in {*NOT_METRICS, "epoch"}}
         if label:
-            note(
-                f"{label}: "
-                + ", ".join(f"{key} {value:.4f}" for key, value in metrics.items() if key != "learning_rate")
-            )
+            note(f"{label}: {in_words(metrics)}")
         self._write_csv()
         values = [{"tag": key, "simple_value": value} for key, value in metrics.items()]
         self._write_event(step=row["epoch"], summary={"value": values})

@@ -22,6 +22,7 @@ from keras_resnet.runtime.processes import own_random_state
 from keras_resnet.tasks import ImageLevel, require
 from keras_resnet.training.dataset import Splits, job_of
 from keras_resnet.training.head import Baseline, Probe, get_head, logit_units, set_head
+from keras_resnet.training.history import in_words
 from keras_resnet.training.optimizers import Schedule, make_optimizer
 
 
@@ -62,7 +63,7 @@ def fit_head(
         set_record(network, record.replace(**learnt, fitted_layer=None if as_built else last_dense(model).layer.name))
         network.get_layer(NORMALISE).names_are_given = False
     metrics = probe.metrics(logits, validating)
-    note("Head: " + ", ".join(f"{name} {value:.4f}" for name, value in metrics.items()))
+    note(f"Head: {in_words(metrics)}")
     if networks_in(model):
         freeze(model)
         note("The layers below the head are now frozen. kr.freeze(model, up_to=3) releases the last stage.")

@@ -2,6 +2,7 @@
 
 import csv
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 
 from keras_resnet.config.architecture import SMALL_IMAGE, NetworkOptions
 from keras_resnet.config.model import transfer_head
+from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.config.settings import DEPTH, PHOTO_NETWORK
 from keras_resnet.console import note
 from keras_resnet.data.cache import with_signatures
@@ -75,29 +77,29 @@ def review(
         "features": judge.source,
         "features_trained_on_labels": memorised,
     }
-    return result | {"page": _write_page(opened, suspects, images, result)}
+    page = opened.folder / REVIEW_FILE
+    try:
+        write_review_page(page, with_pictures(suspects[:SHOWN], images, opened.record.preprocessing), result)
+    except OSError as error:
+        note(f"The pictures could not be written: {error}")
+        return result | {"page": None}
+    return result | {"page": str(page)}
 
 
 def _unbiased_weights(run: Run, images: Split) -> Weights:
     """The run's nearest ancestor that never learnt these labels, itself included. Failing that, an ImageNet network."""
-    source: str | None = str(run.folder)
-    seen = set()
     with suppress(UserError):
-        while source and source not in seen:
+        for source in _lineage(str(run.folder)):
             if not has_memorised(source, images):
                 return _for_images_of(run, open_weights(source))
-            seen.add(source)
-            source = Run.open(source).record.settings.weights
-    own = run.record.preprocessing
-    small = own.side <= SMALL_IMAGE
+    small = run.record.preprocessing.side <= SMALL_IMAGE
     name = imagenet_name(NetworkOptions.of({"depth": DEPTH["imagenet"]} if small else PHOTO_NETWORK))
     note(f"The run's layers were trained on these labels, so they are judged by the features of {name}.")
     try:
-        weights = open_weights(name)
+        return _for_images_of(run, open_weights(name))
     except UserError as error:
         note(f"{error} The run's own features stand in.")
         return open_weights(run.folder)
-    return _for_images_of(run, weights)
 
 
 def _for_images_of(run: Run, weights: Weights) -> Weights:
@@ -129,26 +131,12 @@ def _out_of_fold(weights: Weights, task: ImageLevel, data: Dataset) -> np.ndarra
 
 def _described(suspect: Suspect, images: Split) -> dict[str, Any]:
     source = images.source(suspect.index)
-    return {
-        "file": images.names[suspect.index],
-        "label": suspect.label,
-        "suggested": suspect.suggested,
-        "confidence": suspect.confidence,
-        "path": str(source) if isinstance(source, Path) else None,
-    }
+    found = {"file": images.names[suspect.index], "label": suspect.label, "suggested": suspect.suggested}
+    return found | {"confidence": suspect.confidence, "path": str(source) if isinstance(source, Path) else None}
 
 
-def _write_page(run: Run, suspects: list[Suspect], images: Split, result: dict[str, Any]) -> str | None:
-    pictures = [
-        (each, Picture(images.names[each.index], centre_view(images.image(each.index), run.record.preprocessing)))
-        for each in suspects[:SHOWN]
-    ]
-    try:
-        write_review_page(run.folder / REVIEW_FILE, pictures, result)
-    except OSError as error:
-        note(f"The pictures could not be written: {error}")
-        return None
-    return str(run.folder / REVIEW_FILE)
+def with_pictures(suspects: list[Suspect], images: Split, view: Preprocessing) -> list[tuple[Suspect, Picture]]:
+    return [(each, Picture(images.names[each.index], centre_view(images.image(each.index), view))) for each in suspects]
 
 
 def has_memorised(source: str | None, images: Split) -> bool:
@@ -156,15 +144,20 @@ def has_memorised(source: str | None, images: Split) -> bool:
 
     Such layers put a mislabelled image among its wrong class, and leaving it out of the head's fit can't undo that.
     """
-    seen = set()
     with suppress(UserError):
-        while source and source not in seen and is_run(source):
-            seen.add(source)
-            run = Run.open(source)
+        for run in map(Run.open, filter(is_run, _lineage(source))):
             if _trained_layers(run):
                 return bool(related_images(images, training_images(run, head=False))[1].any())
-            source = run.record.settings.weights
     return False
+
+
+def _lineage(source: str | None) -> Iterator[str]:
+    """These weights, those that they were trained from, and so on."""
+    seen = set()
+    while source and source not in seen:
+        seen.add(source)
+        yield source
+        source = Run.open(source).record.settings.weights if is_run(source) else None
 
 
 def _trained_layers(run: Run) -> bool:

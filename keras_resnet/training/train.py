@@ -30,7 +30,6 @@ from keras_resnet.inference.familiarity import REFERENCE_IMAGES, Familiarity
 from keras_resnet.inference.features import pooled_features
 from keras_resnet.models.backbone import total
 from keras_resnet.models.introspection import set_record
-from keras_resnet.reports.drawing import Picture
 from keras_resnet.runs import MODEL_FILE, RUN_FILE, Run
 from keras_resnet.runtime.devices import find_devices
 from keras_resnet.runtime.precision import choose_runtime
@@ -40,7 +39,7 @@ from keras_resnet.training import checkpoint
 from keras_resnet.training.dataset import open_training_data, prepare_data
 from keras_resnet.training.plan import Job, make_job, starting_weights, with_weights_on_disk
 from keras_resnet.training.report import SCORED_PARTS, Scored, TrainedRun, metrics_of, write_report
-from keras_resnet.training.review import has_memorised
+from keras_resnet.training.review import has_memorised, with_pictures
 from keras_resnet.training.trainer import Trainer
 
 # Compared with an earlier run's even where neither command gave them. Other defaults may change between releases.
@@ -266,11 +265,9 @@ def _save_familiarity(trainer: Trainer) -> None:
         familiarity.write(trainer.folder)
 
 
-def _suspects(trainer: Trainer) -> list[tuple[Any, Picture]] | None:
+def _suspects(trainer: Trainer) -> list[Any] | None:
     """The images that are probably mislabelled. None where no features that never saw the labels are at hand."""
     if not (probe := trainer.probe) or has_memorised(trainer.job.plan.weights, probe.images):
         return None
-    return [
-        (each, Picture(probe.images.names[each.index], trainer.predictor.view(probe.images.image(each.index))))
-        for each in probe.task.suspects(trainer.held_out, probe.targets)[:SHOWN_SUSPECTS]
-    ]
+    suspects = probe.task.suspects(trainer.held_out, probe.targets)[:SHOWN_SUSPECTS]
+    return with_pictures(suspects, probe.images, trainer.job.plan.preprocessing)

@@ -123,11 +123,8 @@ class Trainer:
             return "With no validation split, nothing shows whether fine-tuning helps: only the head is fitted."
         if not (self.probe and phase.skippable) or checkpoint.path_for(self.folder, phase).exists():
             return None
-        task, fitted, groups = (
-            self.probe.task,
-            self.probe.training | self.job.data.may_fit_val,
-            self.splits["val"].groups,
-        )
+        task, groups = self.probe.task, self.splits["val"].groups
+        fitted = self.probe.training | self.job.data.may_fit_val
         scored, count = (task.activate(self.held_out[fitted]), self.probe.targets[fitted]), fitted.sum()
         independent = len(set(groups) - {""}) + int((groups == "").sum())
         if task.error_rate(*scored) * count < min(ENOUGH_MISTAKES, ENOUGH_ERROR * count):

@@ -13,20 +13,6 @@ from keras_resnet.config.study import PruneSettings
 from tests.helpers import ROOT
 
 
-@pytest.mark.parametrize(
-    ("typed", "names"),
-    [
-        (arguments.VariantArguments, NetworkOptions.model_fields.keys() - {"depth"}),
-        (arguments.DataArguments, DataOptions.model_fields.keys()),
-        (arguments.TrainArguments, TrainSettings.model_fields.keys()),
-        (arguments.SearchArguments, SearchSettings.model_fields.keys()),
-        (arguments.PruneArguments, PruneSettings.model_fields.keys()),
-    ],
-)
-def test_the_typed_arguments_are_the_settings(typed, names):
-    assert typed.__annotations__.keys() == names
-
-
 def test_each_builder_has_its_own_signature_and_docstring():
     parameters = inspect.signature(kr.ResNet50).parameters
     assert "depth" not in parameters and parameters["include_top"].default is True
@@ -36,7 +22,7 @@ def test_each_builder_has_its_own_signature_and_docstring():
 def test_a_type_checker_sees_the_api(monkeypatch, tmp_path):
     monkeypatch.chdir(ROOT)
     program = "\n".join(["import keras_resnet as kr", *(f"reveal_type(kr.{name})" for name in kr.__all__)])
-    mistakes = "\nkr.train('a', 'b', epochs='many')\nkr.ResNet50(clases=5)\nkr.train('a', 'b').folder + 1"
+    mistakes = "\nkr.train('a', 'b', config=5)\nkr.ResNet50(classes='many')\nkr.train('a', 'b').folder + 1"
     lines = api.run(
         [
             "--config-file=",

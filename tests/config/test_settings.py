@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from keras_resnet import UserError
@@ -6,6 +8,7 @@ from keras_resnet.config.recipe import resolve_recipe
 from keras_resnet.config.search import SearchSettings
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.config.stored import RunRecord
+from keras_resnet.models.introspection import record_of
 
 
 @pytest.mark.parametrize(
@@ -53,6 +56,14 @@ def test_the_paper_recipes():
     assert (cifar.warmup_steps, paper_recipe(110, 50_000, 32).warmup_steps) == (0, 400)
     assert (imagenet.epochs, imagenet.batch_size, imagenet.crop) == (90, 256, "scale_jitter")
     assert [cut / imagenet.steps_per_epoch for cut in imagenet.cuts] == [30, 60]
+
+
+def test_run_json_holds_the_plan_whose_model_is_the_saved_one(digits_run):
+    stored, record = json.loads((digits_run.folder / "run.json").read_text()), digits_run.record
+    assert (stored["task"], stored["class_names"]) == ("classify", list("0123456789"))
+    assert stored["preprocessing"]["height"] == 8 and stored["settings"]["carries_head"] is False
+    assert RunRecord.of(stored) == record and record.learnt.keys() == {"trained_on"}
+    assert record_of(digits_run.load_model()) == record.settings.model.replace(**record.learnt)
 
 
 def test_a_newer_format_is_refused(tmp_path):

@@ -1,10 +1,16 @@
 import csv
+import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import safetensors
 
 import keras_resnet as kr
+from keras_resnet.cli import main
+from keras_resnet.config.recipe import HEAD
+from keras_resnet.config.settings import TrainSettings
+from keras_resnet.training.plan import make_job, starting_weights
 from keras_resnet.data.sources import open_data
 from keras_resnet.inference import classifier
 from keras_resnet.inference.features import predict_quickly
@@ -37,9 +43,10 @@ def test_photos_get_a_head_on_imagenet_features_with_no_flags(head_only, photos)
         kr.evaluate(run, photos / "Train")
 
 
-def test_a_run_that_fits_its_head_anew_validates_on_what_only_the_old_head_saw(head_only, photos, tmp_path):
-    child = kr.train(photos, tmp_path, weights=head_only)
-    assert child.metrics["val"]["count"] == len(head_only.split["val"]) == 6
+def test_a_run_that_fits_its_head_anew_validates_on_what_only_the_old_head_saw(weak_parent, photos, tmp_path):
+    parent = kr.train(photos, tmp_path / "parent", weights=weak_parent, epochs=0)
+    child = kr.train(photos, tmp_path / "child", weights=parent, epochs=0)
+    assert (parent.metrics["val"]["count"], child.metrics["val"]["count"], len(parent.split["val"])) == (36, 6, 6)
 
 
 def test_a_validation_split_that_the_user_chose_is_never_fitted_on(digits_run, tmp_path):
@@ -51,6 +58,33 @@ def test_a_validation_split_that_the_user_chose_is_never_fitted_on(digits_run, t
 def test_a_weak_head_is_followed_by_fine_tuning_unasked(weak_parent, tmp_path):
     run = kr.train("digits", tmp_path, weights=weak_parent, train_images=200)
     assert len(read_history(run.folder)) == 1 + run.record.settings.recipe.epochs
+
+
+def test_zero_epochs_fit_the_head_alone_however_weak_it_is(weak_parent, tmp_path, capsys):
+    command = ["train", "digits", "--out", tmp_path, "--weights", weak_parent.folder, "--train-images", 200]
+    assert main([*map(str, command), "--epochs", "0", "--json"]) == 0
+    assert 0.3 < json.loads(capsys.readouterr().out)["test_top1"] < 0.9
+    assert changed_layers(weak_parent, tmp_path) == {"logits"} and len(read_history(tmp_path)) == 1
+    with pytest.raises(kr.UserError, match="epochs was 0 and is now 1"):
+        kr.train("digits", tmp_path, weights=weak_parent, train_images=200, epochs=1)
+
+
+@pytest.mark.parametrize("recipe", [None, "fast", "paper"])
+def test_zero_epochs_mean_the_head_under_any_recipe(recipe, hub):
+    hub("timm/resnet18.a1_in1k")
+    x, y = stripes()
+    data, settings = open_data((x, np.c_[y, y[::-1]])), TrainSettings(epochs=0, recipe=recipe, depth=18)
+    plan = make_job(starting_weights(settings, data), data, settings).plan
+    assert (plan.model.task, plan.recipe.phases, plan.recipe.steps) == ("multilabel", (HEAD,), 0)
+    assert plan.weights == (None if recipe else "timm/resnet18.a1_in1k")
+
+
+def test_zero_epochs_are_refused_where_there_is_no_ridge_head():
+    data = replace(open_data(stripes()), task="detect")
+    with pytest.raises(kr.UserError, match=r"--epochs 0, which fits the head alone, is for .* this one finds objects"):
+        starting_weights(TrainSettings(epochs=0), data)
+    with pytest.raises(kr.UserError, match=r"kr\.fit_head fits the head alone"):
+        kr.optimizer("fast", kr.ResNet([1], width=0.25), 10, epochs=0)
 
 
 def test_a_run_keeps_the_network_that_was_its_default(photos, hub, tmp_path, monkeypatch):
@@ -102,7 +136,8 @@ def test_a_stopped_fine_tune_ends_as_an_unbroken_one(weak_parent, unbroken, tmp_
     with safetensors.safe_open(tmp_path / "checkpoints/fine-tuning.safetensors", "np") as file:
         assert {"logits/kernel", "optimizer/logits_kernel_momentum", "optimizer/iteration"} <= set(file.keys())
     resumed = kr.train("digits", tmp_path, weights=weak_parent, **TUNING)
-    assert "Resuming at step" in capsys.readouterr().err
+    log, losses = capsys.readouterr().err, [row["val_calibrated_loss"] for row in read_history(tmp_path)]
+    assert "Resuming at step" in log and f"val_calibrated_loss ({losses[0]:.4f} to {losses[-1]:.4f})" in log
     np.testing.assert_array_equal(weights_of(resumed), weights_of(unbroken))
 
 
@@ -113,10 +148,10 @@ def test_quick_predictions_have_float32s_classes(digits_run, monkeypatch):
     assert (quick.argmax(1) == exact.argmax(1)).all() and 0 < np.abs(quick - exact).max() < 0.05
 
 
-@pytest.mark.parametrize(("metric", "name"), [(None, "val_calibrated_loss"), ("top1", "val_top1")])
-def test_the_figures_that_decide_on_fine_tuning_are_in_the_log_and_history(weak_parent, tmp_path, capsys, metric, name):
-    run = kr.train("digits", tmp_path, weights=weak_parent, train_images=300, metric=metric, **TUNING)
-    history, log = read_history(run.folder), capsys.readouterr().err
+def test_the_figures_that_decide_on_fine_tuning_are_in_the_log_and_history(weak_parent, tmp_path, capsys):
+    run = kr.train("digits", tmp_path, weights=weak_parent, train_images=300, metric="top1", **TUNING)
+    history, log, name = read_history(run.folder), capsys.readouterr().err, "val_top1"
+    assert all(f"val_calibrated_loss {row['val_calibrated_loss']:.4f}" in log for row in history)
     before, after = (f"{history[row][name]:.4f}" for row in (0, -1))
     assert f"{name} ({before} to {after})" in log and f"{name} {before}" in log and f"{name} {after}" in log
 

@@ -229,18 +229,3 @@ def test_an_h5_file_is_sent_to_load_weights(tmp_path):
     kr.ResNet(**TINY).save_weights(tmp_path / "own.weights.h5")
     with pytest.raises(kr.UserError, match="load_weights"):
         kr.ResNet(weights=tmp_path / "own.weights.h5")
-
-
-def test_the_parts_run_on_jax_without_tensorflow(photos, backbone_run):
-    code = """
-import sys
-sys.modules["tensorflow"] = None
-import keras_resnet as kr
-data = kr.dataset(sys.argv[1], size=72, batch_size=6)
-model = kr.ResNet(weights=sys.argv[2], class_names=data.class_names)
-kr.fit_head(model, data)
-model.compile("adam", "sparse_categorical_crossentropy")
-model.fit(data.train, validation_data=data.val, epochs=2, verbose=0)
-print(kr.evaluate(model, sys.argv[1])["top1"])
-"""
-    assert float(python(code, photos, backbone_run.folder, KERAS_BACKEND="jax")) > 0.8

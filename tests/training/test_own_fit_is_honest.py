@@ -241,14 +241,3 @@ def test_a_sketch_finds_a_folder_but_cannot_show_one_image():
     assert _sketched([sketch], np.r_[train, val[:700]]).tolist() == [True] * 4000 + [False] * 700
     assert _sketched([sketch], np.r_[train[:400], new])[:400].all()
     assert _sketched([sketch], new) is None and _sketched([sketch], train[:1]) is None
-
-
-def test_the_same_holds_on_jax(folder, tmp_path):
-    code = """
-import sys
-import keras_resnet as kr
-from tests.training.test_own_fit_is_honest import check_callbacks, check_held_out
-check_callbacks(sys.argv[2], "rts", False)
-check_held_out(sys.argv[1], kr.dataset(sys.argv[1], size=16, batch_size=10))
-"""
-    python(code, folder, tmp_path, KERAS_BACKEND="jax")

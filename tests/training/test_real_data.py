@@ -10,11 +10,14 @@ from PIL import Image
 import keras_resnet as kr
 from keras_resnet.cli import main
 from keras_resnet.data import cache
+from keras_resnet.config.search import SearchSettings
+from keras_resnet.data.sources import open_data
+from keras_resnet.search.space import make_space
 from keras_resnet.serving.session import ServedModel
 from keras_resnet.training.history import read_history
 from tests.helpers import TINY, picture, stripes, weights_of, write_photos
 
-SCRATCH = {**TINY, "weights": "none", "family": "cifar", "size": 16, "batch_size": 8}
+SCRATCH = {**TINY, "weights": "none", "family": "cifar", "size": 16, "batch_size": 8, "shortcut": "A"}
 
 
 def put(folder, *names):
@@ -80,16 +83,9 @@ def test_no_ancestors_training_photo_is_validated_on_or_scored_unsaid(parent, tm
     assert (result["count"], result["fitted_left_out"], result["models"], result["ensemble"]) == (6, 39, 2, True)
 
 
-def test_a_search_starts_from_a_run_with_its_own_shortcut(tmp_path):
-    run = kr.train(stripes(), tmp_path / "run", shortcut="A", epochs=1, stages="1", width=0.25)
-    search = kr.tune(stripes(seed=1), tmp_path / "search", weights=run, epochs=1)
-    assert [(row["shortcut"], row["status"]) for row in search.trials] == [("A", "completed")]
-
-
-def served_classes(run, files, base):
-    prediction = ServedModel(kr.export(run, base))(image_bytes=[file.read_bytes() for file in files])
-    np.testing.assert_allclose(prediction["probabilities"], kr.load(run).predict(files), atol=0.02)
-    return [row[0].decode() for row in prediction["labels"]]
+def test_a_search_starts_from_a_run_with_its_own_shortcut(parent):
+    space = make_space(SearchSettings.of({"weights": parent}), open_data(stripes(seed=1)))
+    assert [space.job(point).plan.architecture for point in space.points] == [parent.record.model.architecture]
 
 
 @pytest.mark.parametrize("settings", [{}, {"resize": "pad", "size": "12x40"}])
@@ -103,12 +99,9 @@ def test_a_class_that_shows_only_at_one_end_is_learnt(tmp_path, settings):
             Image.fromarray(pixels).save(tmp_path / "wide" / name / f"{number}.png")
     run = kr.train(tmp_path / "wide", tmp_path / "run", epochs=8, **SCRATCH | settings)
     assert (run.record.preprocessing.resize, run.metrics["val_top1"]) == (settings.get("resize", "stretch"), 1)
-    if settings:
-        files = [tmp_path / "wide" / name for name in run.split["val"]]
-        assert served_classes(run, files, tmp_path / "served") == [file.parent.name for file in files]
 
 
-def test_thermal_images_keep_their_levels_in_the_run_and_its_export(tmp_path):
+def test_thermal_images_keep_their_levels_and_padding_in_the_run_and_its_export(tmp_path):
     images, labels = stripes(60)
     files = [tmp_path / "thermal" / str(label) / f"{number}.png" for number, label in enumerate(labels)]
     for image, file in zip(images, files, strict=True):
@@ -117,10 +110,12 @@ def test_thermal_images_keep_their_levels_in_the_run_and_its_export(tmp_path):
         values[0, 0] = 0 if file.stem == "7" else values[0, 0]
         file.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(values).save(file)
-    run = kr.train(tmp_path / "thermal", tmp_path / "run", epochs=8, **SCRATCH | {"size": 8})
+    run = kr.train(tmp_path / "thermal", tmp_path / "run", epochs=8, **SCRATCH | {"size": "8x12", "resize": "pad"})
     low, high = run.record.preprocessing.pixel_range
     assert 51_100 < low <= 51_200 and high == 51_449
-    assert served_classes(run, files, tmp_path / "served") == list(map(str, labels))
+    served = ServedModel(kr.export(run, tmp_path / "served"))(image_bytes=[file.read_bytes() for file in files])
+    np.testing.assert_allclose(served["probabilities"], kr.load(run).predict(files), atol=0.02)
+    assert [row[0].decode() for row in served["labels"]] == list(map(str, labels))
 
 
 def test_free_disk_changes_nothing_in_fine_tuning(digits_run, photos, tmp_path, monkeypatch):

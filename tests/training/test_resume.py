@@ -26,16 +26,26 @@ sys.exit(main(sys.argv[3:]))
 
 
 def test_a_run_stopped_in_every_way_ends_as_an_unbroken_one(tmp_path, monkeypatch):
-    data, folder = stripes_file(tmp_path / "data.npz", 400), tmp_path / "broken"
+    data, folder = stripes_file(tmp_path / "data.npz", 96), tmp_path / "broken"
     flags = [text for name, value in SETTINGS.items() for text in (f"--{name.replace('_', '-')}", value)]
-    for number, status in (signal.SIGKILL, -signal.SIGKILL), (signal.SIGTERM, 130), (signal.SIGINT, 130):
+    for number, status in (signal.SIGKILL, -signal.SIGKILL), (signal.SIGTERM, 130):
         before = saved_step(folder)
         arguments = int(number), before + 4, "train", data, "--out", folder, *TINY_FLAGS, *flags
         finish(start("-c", SIGNAL_AT_STEP, *arguments, module=None), status)
         assert before + 4 <= saved_step(folder) < before + 10
 
+    def save_and_interrupt(*arguments):
+        save(*arguments)
+        signal.raise_signal(signal.SIGINT)
+
+    before, save = saved_step(folder), checkpoint.save
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(checkpoint, "save", save_and_interrupt)
+        kr.train(data, folder, **TINY, **SETTINGS)
+    assert saved_step(folder) == before + 1
+
     def fill_the_disk(path, content):
-        if saved_step(folder) >= 150:
+        if saved_step(folder) >= 30:
             write_bytes(path, content[:100])
             raise OSError(errno.ENOSPC, "No space left on device")
         return write_bytes(path, content)
@@ -44,7 +54,7 @@ def test_a_run_stopped_in_every_way_ends_as_an_unbroken_one(tmp_path, monkeypatc
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
         patch.setattr(checkpoint.Path, "write_bytes", fill_the_disk)
         kr.train(data, folder, **TINY, **SETTINGS)
-    assert saved_step(folder) == 150
+    assert saved_step(folder) == 30
 
     kr.train(data, folder, **TINY, **SETTINGS)
     whole = kr.train(data, tmp_path / "whole", **TINY, **SETTINGS)

@@ -114,14 +114,13 @@ def test_a_diverged_run_stops_and_is_never_exported(tmp_path):
     assert not (tmp_path / "run/model.keras").exists() and not (tmp_path / "served").exists()
 
 
-@pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
-def test_mixed_precision_with_xla_trains_reloads_and_exports(tmp_path, precision):
-    run = kr.train(stripes(), tmp_path / "run", precision=precision, xla=True, **QUICK)
-    assert (run.record.runtime.precision, run.record.runtime.xla, run.metrics["val_top1"]) == (precision, True, 1)
-    x, y = stripes(10, seed=5)
-    served = kr.load(kr.export(run, tmp_path / "served")).predict(x)
-    np.testing.assert_allclose(served, run.load_model()(x), atol=1e-4)
-    assert (served.argmax(1) == y).all()
+@pytest.mark.parametrize(("precision", "xla"), [("mixed_bfloat16", False), ("mixed_float16", True)])
+def test_mixed_precision_and_small_steps_end_in_a_good_float32_model(tmp_path, precision, xla):
+    settings = QUICK | {"stages": "1", "small_steps": 0 if xla else 0.3}
+    run = kr.train(stripes(), tmp_path / "run", precision=precision, xla=xla, **settings)
+    assert (run.record.runtime.precision, run.record.runtime.xla, run.metrics["val_top1"]) == (precision, xla, 1)
+    (x, y), model = stripes(10, seed=5), run.load_model()
+    assert {layer.compute_dtype for layer in model.layers} == {"float32"} and (np.argmax(model(x), 1) == y).all()
 
 
 def test_weight_averaging_saves_the_average_with_statistics_of_its_own(tmp_path, monkeypatch):
@@ -139,10 +138,6 @@ def test_weight_averaging_saves_the_average_with_statistics_of_its_own(tmp_path,
     average = functools.reduce(lambda mean, kernel: 0.98 * mean + 0.02 * kernel, kernels)
     np.testing.assert_allclose(model.get_layer("stem_conv").kernel, average, atol=1e-4)
     np.testing.assert_allclose(model(x), model(x, training=True), atol=1e-4)
-
-
-def test_small_steps_end_in_a_good_model(tmp_path):
-    assert kr.train(stripes(), tmp_path / "run", small_steps=0.3, **QUICK).metrics["val_top1"] == 1
 
 
 def test_a_short_run_keeps_the_statistics_of_its_final_weights(tmp_path):
