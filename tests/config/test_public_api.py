@@ -1,15 +1,8 @@
 import inspect
 
-import pytest
 from mypy import api
 
 import keras_resnet as kr
-from keras_resnet.config import arguments
-from keras_resnet.config.architecture import NetworkOptions
-from keras_resnet.config.data import DataOptions
-from keras_resnet.config.search import SearchSettings
-from keras_resnet.config.settings import TrainSettings
-from keras_resnet.config.study import PruneSettings
 from tests.helpers import ROOT
 
 

@@ -10,7 +10,6 @@ import keras_resnet as kr
 from keras_resnet.cli import main
 from keras_resnet.config.recipe import HEAD
 from keras_resnet.config.settings import TrainSettings
-from keras_resnet.training.plan import make_job, starting_weights
 from keras_resnet.data.sources import open_data
 from keras_resnet.inference import classifier
 from keras_resnet.inference.features import predict_quickly
@@ -19,6 +18,7 @@ from keras_resnet.tasks import Task
 from keras_resnet.tasks.base import Defaults
 from keras_resnet.training import checkpoint
 from keras_resnet.training.history import read_history
+from keras_resnet.training.plan import make_job, starting_weights
 from tests.helpers import stripes, weights_of
 
 
@@ -73,7 +73,10 @@ def test_zero_epochs_fit_the_head_alone_however_weak_it_is(weak_parent, tmp_path
 def test_zero_epochs_mean_the_head_under_any_recipe(recipe, hub):
     hub("timm/resnet18.a1_in1k")
     x, y = stripes()
-    data, settings = open_data((x, np.c_[y, y[::-1]])), TrainSettings(epochs=0, recipe=recipe, depth=18)
+    data, settings = (
+        open_data((x, np.c_[y, np.arange(len(y)) % 3 == 0])),
+        TrainSettings(epochs=0, recipe=recipe, depth=18),
+    )
     plan = make_job(starting_weights(settings, data), data, settings).plan
     assert (plan.model.task, plan.recipe.phases, plan.recipe.steps) == ("multilabel", (HEAD,), 0)
     assert plan.weights == (None if recipe else "timm/resnet18.a1_in1k")

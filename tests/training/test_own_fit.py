@@ -11,7 +11,7 @@ from keras_resnet.config.settings import PHOTO_PREPROCESSING
 from keras_resnet.models.backbone import Stages
 from keras_resnet.models.introspection import classifier_record, record_of
 from keras_resnet.training.history import read_history
-from tests.helpers import TINY, python, stripes
+from tests.helpers import TINY, stripes
 
 SPARSE = "sparse_categorical_crossentropy"
 

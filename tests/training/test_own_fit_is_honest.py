@@ -19,7 +19,7 @@ from keras_resnet.data.targets import PartlyKnown, as_labels
 from keras_resnet.inference.unseen import _sketched
 from keras_resnet.models.introspection import classifier_record
 from keras_resnet.models.losses import MaskedBinaryCrossentropy
-from tests.helpers import TINY, picture, python, stripes, write_photos
+from tests.helpers import TINY, picture, stripes, write_photos
 
 SPARSE = "sparse_categorical_crossentropy"
 

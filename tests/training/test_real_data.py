@@ -9,8 +9,8 @@ from PIL import Image
 
 import keras_resnet as kr
 from keras_resnet.cli import main
-from keras_resnet.data import cache
 from keras_resnet.config.search import SearchSettings
+from keras_resnet.data import cache
 from keras_resnet.data.sources import open_data
 from keras_resnet.search.space import make_space
 from keras_resnet.serving.session import ServedModel
