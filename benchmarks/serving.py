@@ -54,8 +54,8 @@ def through_session(folder: Path, signature: str, inputs: Any) -> Callable[[], A
 def through_runtime(folder: Path, pixels: np.ndarray) -> Callable[[], Any]:
     import keras_resnet as kr
 
-    classifier = kr.load(folder)
-    return lambda: classifier.probabilities(list(pixels))
+    network = kr.load(folder).runtime.network(len(pixels))
+    return lambda: network(list(pixels))
 
 
 def through_pytorch(batch: int) -> Callable[[], Any]:

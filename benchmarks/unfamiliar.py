@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import keras_resnet as kr
-from keras_resnet.inference.predict import image_files, predictions
+from keras_resnet.inference.predictions import image_files
 from keras_resnet.runs import Run
 
 
@@ -18,8 +18,8 @@ def main(folders: list[str]) -> None:
     sets = [Path(run.record.data.source) for run in runs]
     files = [image_files([each / "test"]) for each in sets]
     for run, own in zip(runs, sets, strict=True):
-        answers = predictions(kr.load(run), [file for each in files for file in each], 1)
-        flags = np.split([answer["unfamiliar"] for answer, _ in answers], np.cumsum(list(map(len, files)))[:-1])
+        answers = kr.load(run).results([file for each in files for file in each], 1)
+        flags = np.split([answer.line["unfamiliar"] for answer in answers], np.cumsum(list(map(len, files)))[:-1])
         rates = (f"{each.name} {flagged.mean():.1%}" for each, flagged in zip(sets, flags, strict=True))
         print(f"Trained on {own.name}: {', '.join(rates)}", flush=True)
 

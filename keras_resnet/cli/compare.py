@@ -18,8 +18,9 @@ from keras_resnet.cli.options import (
 )
 from keras_resnet.config.data import DataOptions
 from keras_resnet.config.settings import METRIC_HELP
-from keras_resnet.runtime.startup import load_backend_quietly
-from keras_resnet.tasks import ranking_note
+from keras_resnet.runtime.processes import load_backend_quietly
+from keras_resnet.tasks import TASKS, ranking_note
+from keras_resnet.tasks.metrics import Metric
 
 NAMED_CLASSES = 5
 
@@ -37,7 +38,6 @@ def run(arguments: argparse.Namespace) -> None:
     load_backend_quietly()
     from keras_resnet.inference.load import load, own_model
     from keras_resnet.search.compare import compare
-    from keras_resnet.tasks import TASKS
 
     # The flags for a .keras file don't concern a run beside it.
     opened = [
@@ -58,9 +58,9 @@ def run(arguments: argparse.Namespace) -> None:
         **{own.title: [own.format(each[key]) for each in models] for key, own in task.metrics.items() if key != metric},
     }
     if any(each["missing_classes"] for each in models):
-        columns["on shared classes"] = [f"{each['shared'][metric]:.2%}" for each in models]
+        columns["on shared classes"] = [task.metrics[metric].format(each["shared"][metric]) for each in models]
     columns["ms an image"] = [f"{each['latency_ms']:.2f}" for each in models]
-    columns["against the best"] = [_verdict(each["against_best"], metric) for each in models]
+    columns["against the best"] = [_verdict(each["against_best"], task.metrics[metric]) for each in models]
     say(f"Scored {scored_part(result)}: {result['count']} images")
     print_table(list(columns), zip(*columns.values(), strict=True))
     shared = counted({"count": result["shared_count"], "groups": result["shared_groups"]})
@@ -74,11 +74,11 @@ def run(arguments: argparse.Namespace) -> None:
             say(f"{each['model']} lacks {', '.join(missing[:NAMED_CLASSES])}{more}, and is scored on the rest.")
 
 
-def _verdict(test: dict[str, Any] | None, metric: str) -> str:
+def _verdict(test: dict[str, Any] | None, metric: Metric) -> str:
     if test is None:
         return "best"
-    if metric != "top1":
-        gap = f"{100 * test['difference']:+.1f} points"
-    else:
+    if metric.key == "top1":
         gap = f"{test['only_this_right']} won, {test['only_best_right']} lost"
+    else:
+        gap = f"{100 * test['difference']:+.1f} points" if metric.is_share else f"{test['difference']:+.3g}"
     return f"{'no clear difference' if test['tied'] else 'worse'} ({gap}, p = {test['p_value']:.2g})"

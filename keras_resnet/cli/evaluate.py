@@ -17,7 +17,7 @@ from keras_resnet.cli.options import (
     say,
 )
 from keras_resnet.config.data import DataOptions
-from keras_resnet.runtime.startup import load_backend_quietly
+from keras_resnet.runtime.processes import load_backend_quietly
 
 if TYPE_CHECKING:
     from keras_resnet.tasks import Task
@@ -42,7 +42,7 @@ def counted(scores: dict[str, Any]) -> str:
 
 
 def print_weakest(title: str, task: "type[Task]", scores: dict[str, Any]) -> None:
-    from keras_resnet.reports.run_report import weakest_first
+    from keras_resnet.reports.page import weakest_first
 
     classes = weakest_first(scores["classes"], task)
     say(f"{title} by class, {f'the {SHOWN_CLASSES} weakest' if classes[SHOWN_CLASSES:] else 'weakest first'}:")

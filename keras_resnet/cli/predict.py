@@ -2,13 +2,19 @@
 
 import argparse
 import json
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from keras_resnet.cli.options import MODEL_HELP, add_json, add_own_model, add_precision, own_model_options, say
 from keras_resnet.console import note, progress
 from keras_resnet.errors import UserError
-from keras_resnet.runtime.startup import load_backend_quietly
+from keras_resnet.runtime.processes import load_backend_quietly
 from keras_resnet.tasks import Detect, ImageLevel, require
+
+if TYPE_CHECKING:
+    from keras_resnet.inference.predictions import Result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,76 +37,72 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from keras_resnet.inference import drawn, embeddings, predict
-    from keras_resnet.inference.coco_results import CocoResults
+    from keras_resnet.inference import predictions
+    from keras_resnet.inference.pictures import PictureFolder, draw_boxes
 
-    model, paths = arguments.model, arguments.paths
-    if arguments.server and "/v1/models/" in arguments.server and Path(model).is_file():
-        paths = [Path(model), *paths]
-    if not paths or arguments.top < 1:
-        raise UserError("Give a MODEL and at least one PATH, and a --top of 1 or more.")
+    if arguments.server and "/v1/models/" in arguments.server and Path(arguments.model).is_file():
+        arguments.paths.insert(0, Path(arguments.model))
     _check_flags(arguments)
-    files, coco, embedder = predict.image_files(paths), None, None
-    if pictures := arguments.draw and drawn.drawings_in(arguments.draw):
+    predictions.check_targets(arguments.csv, arguments.embeddings, arguments.coco)
+    files, folder = predictions.image_files(arguments.paths), arguments.explain or arguments.draw
+    if pictures := folder and PictureFolder(folder, "explanation" if arguments.explain else "drawing"):
         files = pictures.photos_among(files)
+    results: Iterable[Result]
     if arguments.server:
         from keras_resnet.serving.client import predict_remotely
 
-        predictions = predict_remotely(arguments.server, model, files, arguments.top, arguments.timeout)
-        if pictures:
-            predictions = drawn.with_drawings(predictions, pictures)
+        results = predict_remotely(arguments.server, arguments.model, files, arguments.top, arguments.timeout)
+        class_names, preprocessing = [], None
     else:
         load_backend_quietly()
         from keras_resnet.inference.load import load
+        from keras_resnet.inference.runtimes import FEATURES
 
-        classifier = load(model, precision=arguments.precision, **own_model_options(arguments))
-        if arguments.explain or arguments.embeddings:
-            require(classifier.task, ImageLevel, "--explain" if arguments.explain else "--embeddings")
-        if arguments.draw or arguments.coco:
-            require(classifier.task, Detect, "--draw" if arguments.draw else "--coco")
-        if arguments.embeddings:
-            embedder = classifier.embedder
-        if arguments.coco:
-            coco = CocoResults(files, classifier.class_names, arguments.coco_ids, classifier.run)
-        if arguments.explain:
-            from keras_resnet.inference.overlays import explained_predictions
+        model = load(arguments.model, precision=arguments.precision, **own_model_options(arguments))
+        class_names, preprocessing = model.class_names, model.preprocessing
+        for flag, kind in {"explain": ImageLevel, "embeddings": ImageLevel, "draw": Detect, "coco": Detect}.items():
+            if getattr(arguments, flag):
+                require(model.task, kind, f"--{flag}")
+        features = model.stream(Path, files, FEATURES) if arguments.embeddings else ()
+        coco = arguments.coco and predictions.CocoResults(files, class_names, arguments.coco_ids, model.run)
+        results = model.results(files, arguments.top)
+    if arguments.explain:
+        maps = model.heat_maps()
+        results = pictures.added_to(results, preprocessing, lambda pixels, _: maps.prepare(pixels), maps.draw)
+    elif arguments.draw:
+        results = pictures.added_to(results, preprocessing, partial(draw_boxes, class_names=class_names))
 
-            files, predictions = explained_predictions(classifier, files, arguments.top, arguments.explain)
-        else:
-            predictions = predict.predictions(classifier, files, arguments.top, coco.add if coco else None)
-        if pictures:
-            predictions = drawn.with_drawings(predictions, pictures, classifier.class_names, classifier.preprocessing)
-
-    rows = []
-    with progress("Predicting", len(files)) as bar:
-        for prediction, task in predictions:
-            rows.append((prediction, task))
-            bar.clear()
-            if not task:
-                note(f"error: {prediction['file']}: {prediction['error']}")
-            elif arguments.json:
-                print(json.dumps(prediction), flush=True)
-            else:
-                picture = prediction.get("explanation") or prediction.get("drawing")
-                say(
-                    f"{prediction['file']}: {task.in_words(prediction)}"
-                    + (" (unlike the training images)" if prediction.get("unfamiliar") else "")
-                    + (f" -> {picture}" if picture else "")
-                )
-            bar.update()
+    results = _printed(results, len(files), arguments.json)
     if arguments.csv:
-        predict.write_predictions(arguments.csv, rows)
-    if coco:
-        coco.write(arguments.coco)
-    if embedder:
-        embeddings.write_embeddings(arguments.embeddings, embedder, files)
-    return int(any("error" in row for row, _ in rows))
+        predictions.write_predictions(arguments.csv, results)
+    if arguments.coco:
+        coco.write(arguments.coco, results)
+    if arguments.embeddings:
+        predictions.write_embeddings(arguments.embeddings, files, features)
+    return int(not all(result.task for result in results))
+
+
+def _printed(results: Iterable["Result"], count: int, as_json: bool) -> list["Result"]:
+    done = []
+    with progress("Predicting", count) as bar:
+        for result in results:
+            done.append(result)
+            line, picture = result.line, result.line.get("explanation") or result.line.get("drawing")
+            bar.clear()
+            if not result.task:
+                note(f"error: {line['file']}: {line['error']}")
+            elif as_json:
+                print(json.dumps(line), flush=True)
+            else:
+                warning = " (unlike the training images)" if line.get("unfamiliar") else ""
+                say(f"{line['file']}: {result.task.in_words(line)}{warning}" + (f" -> {picture}" if picture else ""))
+            bar.update()
+    return done
 
 
 def _check_flags(arguments: argparse.Namespace) -> None:
-    """All that can be refused before a model is loaded."""
-    from keras_resnet.inference import coco_results, embeddings, predict
-
+    if not arguments.paths or arguments.top < 1:
+        raise UserError("Give a MODEL and at least one PATH, and a --top of 1 or more.")
     if arguments.server and arguments.precision:
         raise UserError("A server runs the precision of its export. Give --precision to `export`.")
     if arguments.server and (arguments.explain or arguments.embeddings):
@@ -112,9 +114,3 @@ def _check_flags(arguments: argparse.Namespace) -> None:
     for flag, folder in ("--explain", arguments.explain), ("--draw", arguments.draw):
         if folder and folder.exists() and not folder.is_dir():
             raise UserError(f"{folder} is a file. Give {flag} a folder.")
-    if arguments.embeddings:
-        embeddings.check_embeddings_target(arguments.embeddings)
-    if arguments.csv:
-        predict.check_csv_target(arguments.csv)
-    if arguments.coco:
-        coco_results.check_coco_target(arguments.coco)

@@ -18,7 +18,7 @@ FALSE_ALARMS = 0.02
 REFERENCE_IMAGES, ENOUGH_FOR_THRESHOLD = 1000, 50
 AXES, FOLDS = 32, 10
 # Exports hold the mean and the axes, so each has to stand for many images. No image may mostly explain itself.
-IMAGES_PER_AXIS, UNITS_PER_AXIS, MAX_LEVERAGE = 10, 3, 0.5
+IMAGES_PER_AXIS, GROUPS_PER_AXIS, MAX_LEVERAGE = 10, 3, 0.5
 
 
 @dataclass(frozen=True)
@@ -30,15 +30,15 @@ class Familiarity:
     threshold: float
 
     @classmethod
-    def fit(cls, features: np.ndarray, units: np.ndarray, unseen: np.ndarray) -> Self | None:
+    def fit(cls, features: np.ndarray, groups: np.ndarray, unseen: np.ndarray) -> Self | None:
         """The `unseen` rows set the threshold, out of fold. None where the mean would give images away."""
         rows, distinct, places = np.unique(_unit_length(features), return_index=True, return_inverse=True, axis=0)
-        names, units = np.unique(units[distinct], return_inverse=True)
-        supported = min(len(rows) // IMAGES_PER_AXIS, len(names) // UNITS_PER_AXIS)
+        names, groups = np.unique(groups[distinct], return_inverse=True)
+        supported = min(len(rows) // IMAGES_PER_AXIS, len(names) // GROUPS_PER_AXIS)
         if not supported:
             return None
         count, residuals = min(AXES, supported, rows.shape[1] // 2), np.zeros(len(rows))
-        folds = np.random.default_rng(0).permutation(len(names))[units] % FOLDS
+        folds = np.random.default_rng(0).permutation(len(names))[groups] % FOLDS
         for held_out in (folds == fold for fold in np.unique(folds)):
             residuals[held_out] = _residuals(rows[held_out], *_principal_axes(rows[~held_out], count))
         threshold = np.quantile(residuals[places[unseen]], 1 - FALSE_ALARMS, method="weibull")
@@ -78,8 +78,8 @@ class Familiarity:
         # Format version 3 kept the features, but not which were copies. Those are far nearer than its threshold.
         copies = 1 - features @ features.T <= max((1 - cosine) / 10, 1e-6)
         # More than a fold of them is a class whose images are alike.
-        units = np.where(copies.mean(1) <= 1 / FOLDS, copies.argmax(1), np.arange(len(features)))
-        return cls.fit(features, units, np.ones(len(features), bool))
+        groups = np.where(copies.mean(1) <= 1 / FOLDS, copies.argmax(1), np.arange(len(features)))
+        return cls.fit(features, groups, np.ones(len(features), bool))
 
 
 def _principal_axes(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,101 +1,150 @@
-"""A user's own Keras model as a classifier, with the answers that its export would give."""
+"""A user's own Keras model: its classes, its preprocessing and its answers, the same for `load` and `export`."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
-from copy import copy
-from functools import partial
+from weakref import WeakKeyDictionary
 
 import keras
 import numpy as np
 
-from keras_resnet.config.model import ModelInterface
+from keras_resnet.config.model import ClassNames, ModelInterface
+from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.config.sketch import joined
 from keras_resnet.config.stored import Precision
 from keras_resnet.console import note
 from keras_resnet.data.dataset import Dataset
-from keras_resnet.data.synthetic import synthetic_views
+from keras_resnet.data.views import synthetic_views
 from keras_resnet.errors import UserError
 from keras_resnet.inference.activation import (
-    UNKNOWN,
     Activation,
-    Bounds,
+    LossInput,
     check_no_activation,
     choose_activation,
-    layer_bounds,
-    output_rows,
+    loss_input,
+    with_activation,
 )
-from keras_resnet.inference.classifier import Classifier, Engine, LoadedClassifier
-from keras_resnet.inference.interface import names_for, own_interface
-from keras_resnet.inference.losses import loss_input
-from keras_resnet.inference.precision import Network, in_float32
-from keras_resnet.models.record import networks_in
-from keras_resnet.tasks import TASKS, ImageLabels, task_of
+from keras_resnet.inference.keras_runtime import KerasRuntime, in_float32, use_bfloat16
+from keras_resnet.inference.predictor import OwnModel, Predictor
+from keras_resnet.models.introspection import classifier_record, networks_in, records_in
+from keras_resnet.models.layers import DirectConv2D, RecordedRescaling
+from keras_resnet.models.own_fit import DIVIDED, check_input_scale
+from keras_resnet.runtime.private import all_layers
+from keras_resnet.tasks import TASKS, ImageLabels, ImageLevel, task_of
 
-SUBJECT = "The classifier"
+_NOTED: WeakKeyDictionary[keras.Model, set[str]] = WeakKeyDictionary()
 
 
-class OwnClassifier(LoadedClassifier):
-    """`model` shares the layers of the user's `original`, and gives a probability for each class."""
+def own_predictor(
+    model: keras.Model,
+    class_names: Sequence[str] | None,
+    changes: dict[str, object],
+    activation: Activation | None,
+    precision: Precision,
+) -> Predictor:
+    given = own_interface(model, class_names, changes)
+    answering, interface, activation = with_answers(model, given, activation, loss_input(model))
+    if precision == "bfloat16":
+        # That changes the layers, so it gets its own.
+        answering = _copy_for_bfloat16(answering)
+        use_bfloat16(answering)
+    # The user's layers may be in mixed precision, and have to stay so.
+    runtime = KerasRuntime(answering, interface, precision, force_float32=precision == "float32")
+    return Predictor(runtime, interface, own=OwnModel(model, activation, named=bool(given.class_names)))
 
-    def __init__(
-        self,
-        original: keras.Model,
-        class_names: Sequence[str] | None,
-        changes: dict[str, object],
-        activation: Activation | None,
-        precision: Precision,
-    ) -> None:
-        interface = own_interface(original, class_names, changes, SUBJECT)
-        shape, views = interface.preprocessing.shape, synthetic_views(interface.preprocessing)
-        task = task_of(interface)
-        # Another precision changes the layers, so it gets its own.
-        network = original if precision == "float32" else _copy_for_bfloat16(original)
-        with in_float32(network):
-            model = _functional(network, shape)
-            samples = model.predict_on_batch(views.astype(np.float32))
-            if isinstance(task, ImageLabels):
-                samples, bounds = output_rows(samples, len(views)), _bounds(network, shape)
+
+def own_interface(model: keras.Model, class_names: Sequence[str] | None, changes: dict[str, object]) -> ModelInterface:
+    """The record's, where our head gives the output. `changes` are the user's, to the preprocessing."""
+    record: ModelInterface | None = classifier_record(model)
+    if of_data := ClassNames.interface_of(class_names):
+        task = task_of(of_data)
+        if not (task.output == task_of(record).output if record else isinstance(task, ImageLevel)):
+            raise UserError(f"These class names are of data for the task {of_data.task!r}, and the model is not.")
+        # Names from `kr.dataset` bring the task and preprocessing that the model was trained with.
+        same = record and (record.task, record.class_names) == (of_data.task, of_data.class_names)
+        kept = record.interface if record and same else of_data
+        record = kept.replace(preprocessing=of_data.preprocessing, trained_on=of_data.trained_on)
+    preprocessing = _own_preprocessing(model, record.preprocessing if record else None, changes)
+    preprocessing.check_grey_or_colour()
+    check_habits(model, preprocessing)
+    jpeg = ", with JPEG decoded as TensorFlow does by default" if preprocessing.jpeg_dct == "fast" else ""
+    if not of_data:
+        given = f"The model is given pixels from 0 to 255, {preprocessing.describe()}{jpeg}."
+        _note_once(model, f"{given} To change that, pass `preprocessing` to kr.load or kr.export.")
+    if class_names is None and record:
+        _note_once(model, f"The class names saved in the model are used: {_some(record.class_names)}.")
+    interface = record.interface if record else ModelInterface(preprocessing=preprocessing)
+    trained_on = joined(interface.trained_on, *(each.trained_on for each in records_in(model)))
+    return changed(interface.replace(trained_on=trained_on), class_names, dict(preprocessing))
+
+
+def with_answers(
+    model: keras.Model, interface: ModelInterface, asked: Activation | None, loss: LossInput | None
+) -> tuple[keras.Model, ModelInterface, Activation]:
+    """The same layers in a model that gives the task's output, with a name for each column, and what it applies.
+
+    The model is a new one, so that the user's keeps its compiled functions.
+    """
+    task, shape, views = task_of(interface), interface.preprocessing.shape, synthetic_views(interface.preprocessing)
+    activation: Activation = "none"
+    with in_float32(model):
+        images = model.inputs[0] if getattr(model, "inputs", None) else keras.Input(shape)
+        output, *others = model.outputs if getattr(model, "inputs", None) else keras.tree.flatten(model(images))
+        if others:
+            raise UserError(f"A model must have one output, and this one has {1 + len(others)}.")
+        samples = np.asarray(keras.Model(images, output).predict_on_batch(views.astype(np.float32)), np.float64)
         if not np.isfinite(samples).all():
             raise UserError("The model's output is not finite, so its training diverged.")
-        self.original, self.named, units = original, bool(interface.class_names), samples.shape[-1]
-        self.activation: Activation = "none"
-        if not isinstance(task, ImageLabels):
-            check_no_activation(activation)
+        if isinstance(task, ImageLevel):
+            samples = _as_rows(samples, len(views))
+            if output.shape[1:] != samples.shape[1:]:
+                output = keras.ops.reshape(output, (-1, samples.shape[1]))
+        if isinstance(task, ImageLabels):
+            activation, why = choose_activation(model, asked, loss, shape, samples)
+            output = with_activation(output, activation)
+            _note_once(model, why)
         else:
-            self.activation = choose_activation(original, activation, loss_input(original), bounds, samples, SUBJECT)
-            model = _with_activation(model, self.activation, units)
-            interface = interface.replace(class_names=names_for(interface, max(units, 2)))
-        super().__init__(model, interface, None, precision)
-
-    def probabilities(self, views: list[np.ndarray]) -> np.ndarray:
-        return self._in_own_precision(super().probabilities, views)
-
-    def engine(self, count: int) -> Engine:
-        engine = super().engine(count)
-        return engine._replace(network=partial(self._in_own_precision, engine.network))
-
-    def _in_own_precision(self, network: Network, views: list[np.ndarray]) -> np.ndarray:
-        """The user's layers may be in mixed precision, and have to stay so."""
-        with in_float32(self.model) if self.precision == "float32" else nullcontext():
-            return network(views)
+            # Only a record or a data set names such a task, and the output is then in its units already.
+            check_no_activation(asked)
+    if isinstance(task, ImageLevel):
+        numbered = interface.replace(class_names=tuple(map(str, range(output.shape[1]))))
+        interface = changed(numbered, interface.class_names or None, {})
+    return keras.Model(images, output, name=model.name), interface, activation
 
 
-def with_classes_of(classifier: Classifier, dataset: Dataset) -> Classifier:
+def changed(interface: ModelInterface, class_names: Sequence[str] | None, changes: dict[str, object]) -> ModelInterface:
+    own = interface.class_names
+    names = own if class_names is None else tuple(map(str, class_names))
+    if own and len(names) != len(own):
+        raise UserError(f"The model has {len(own)} classes, but {len(names)} class names were given.")
+    return interface.replace(class_names=names, preprocessing=interface.preprocessing.replace(**changes))
+
+
+def check_habits(model: keras.Model, preprocessing: Preprocessing) -> None:
+    """What stops `fit` also stops a model that got past it, by a custom loop or a caught error."""
+    layers = all_layers(model)
+    for layer in layers:
+        if isinstance(layer, DirectConv2D):
+            layer.check_not_frozen()
+    if watches := [layer.watch for layer in layers if isinstance(layer, RecordedRescaling) and layer.watch]:
+        if any(watch.divided for watch in watches):
+            raise UserError(DIVIDED)
+        check_input_scale(model, synthetic_views(preprocessing))
+
+
+def with_classes_of(predictor: Predictor, dataset: Dataset) -> Predictor:
     """A model that doesn't know its classes or its task takes the data's, where those have one reading."""
-    if not isinstance(classifier, OwnClassifier) or classifier.task.output != TASKS[dataset.task].output:
-        return classifier
-    interface, names, own = classifier.interface, tuple(dataset.class_names), tuple(classifier.class_names)
+    if not predictor.own or predictor.task.output != TASKS[dataset.task].output:
+        return predictor
+    interface, names, own = predictor.interface, tuple(dataset.class_names), tuple(predictor.class_names)
     # Weights from a model without names bring numbers in their place.
     numbers = own == tuple(map(str, range(len(own)))) and not set(names) <= set(own)
-    if dataset.named and (numbers or not classifier.named):
+    if dataset.named and (numbers or not predictor.own.named):
         _check_one_reading(dataset, len(own))
         note(f"The model has no class names, so its outputs are taken as the data's classes: {_some(names)}.")
         interface = interface.replace(class_names=names)
     # Only a record says which task a model was trained for, and "classify" is also its default.
     if interface.task == ModelInterface.model_fields["task"].default:
         interface = interface.replace(task=dataset.task)
-    matched = copy(classifier)
-    matched.interface, matched.task, matched.class_names = interface, task_of(interface), list(interface.class_names)
-    return matched
+    return Predictor(predictor.runtime, interface, own=predictor.own)
 
 
 def _check_one_reading(dataset: Dataset, classes: int) -> None:
@@ -117,33 +166,41 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:5])) + (", ..." if len(names) > 5 else "")
 
 
-def _functional(model: keras.Model, shape: tuple[int, ...]) -> keras.Model:
-    """The same layers in a model of our own, so that the user's keeps its compiled functions."""
-    if getattr(model, "inputs", None):
-        return keras.Model(model.inputs[0], model.outputs, name=model.name)
-    images = keras.Input(shape)
-    return keras.Model(images, keras.tree.flatten(model(images)))
+def _note_once(model: keras.Model, message: str | None) -> None:
+    if message and message not in (noted := _NOTED.setdefault(model, set())):
+        noted.add(message)
+        note(message)
 
 
-def _bounds(model: keras.Model, shape: tuple[int, ...]) -> Bounds:
-    if (found := layer_bounds(model)) is not UNKNOWN or keras.backend.backend() != "tensorflow":
-        return found
-    from keras_resnet.inference.graph.bounds import bounds
-    from keras_resnet.inference.graph.frozen import trace
+def _as_rows(output: np.ndarray, count: int) -> np.ndarray:
+    if output.shape[:1] != (count,) or sum(size > 1 for size in output.shape[1:]) > 1:
+        raise UserError(
+            f"For {count} images the model gives shape {output.shape}, not one score per class. "
+            "Give it with its classifier."
+        )
+    return output.reshape(count, -1)
 
-    return bounds(trace(model, shape))
 
-
-def _with_activation(model: keras.Model, activation: Activation, units: int) -> keras.Model:
-    """One column for each class. A single unit is the second of two classes."""
-    rows = model.outputs[0]
-    if rows.shape[1:] != (units,):
-        rows = keras.ops.reshape(rows, (-1, units))
-    if activation != "none":
-        rows = keras.layers.Activation(activation, dtype="float32", name=f"applied_{activation}")(rows)
-    if units == 1:
-        rows = keras.ops.concatenate([1 - rows, rows], 1)
-    return keras.Model(model.inputs[0], rows, name=model.name)
+def _own_preprocessing(model: keras.Model, recorded: Preprocessing | None, changes: dict[str, object]) -> Preprocessing:
+    """By default the recorded one at the model's size, or else that of `keras.utils.image_dataset_from_directory`."""
+    inputs = getattr(model, "inputs", None) or []
+    if len(inputs) > 1 or (inputs and len(inputs[0].shape) != 4):
+        raise UserError("A model must have one input, of shape (height, width, channels), and this one has not.")
+    shape = inputs[0].shape[1:] if inputs else ()
+    known = {name: size for name, size in zip(("height", "width", "channels"), shape, strict=False) if size}
+    if not recorded and not {"height", "width"} <= (known | changes).keys():
+        raise UserError(
+            "The model takes any size. Say which it was trained at: --size 224, "
+            "or to kr.load or kr.export preprocessing={'height': 224, 'width': 224}."
+        )
+    if any(changes.get(name, size) != size for name, size in known.items()):
+        raise UserError(f"The model takes images of shape {shape}, and `preprocessing` asks for another.")
+    if recorded:
+        return recorded.replace(**known | changes)
+    plain = Preprocessing.of(known | changes)
+    if (plain.resize, plain.interpolation) != ("stretch", "bilinear") or changes.get("antialias"):
+        return plain
+    return plain.replace(**{"antialias": False, "jpeg_dct": "fast", **changes})
 
 
 def _copy_for_bfloat16(model: keras.Model) -> keras.Model:
@@ -153,7 +210,5 @@ def _copy_for_bfloat16(model: keras.Model) -> keras.Model:
         twin = keras.models.clone_model(model)
         twin.set_weights(model.get_weights())
     except (NotImplementedError, TypeError, ValueError):
-        raise UserError(
-            "bfloat16 runs a copy of the model, and Keras can't clone it. Leave out the precision."
-        ) from None
+        raise UserError("bfloat16 runs a copy of the model, which Keras can't clone. Leave out precision.") from None
     return twin

@@ -15,10 +15,10 @@ from keras_resnet.console import note
 from keras_resnet.data.decoding import opened
 from keras_resnet.data.parallel import in_batches
 from keras_resnet.errors import UnreadableImage, UserError
-from keras_resnet.inference.predict import NOT_FINITE, Result, failed_prediction, result
+from keras_resnet.inference.predictions import NOT_FINITE, Result
+from keras_resnet.inference.runtimes import OK
 from keras_resnet.serving.deploy import REST_TIMEOUT
 from keras_resnet.tasks import Task, task_of_reply
-from keras_resnet.tasks.base import UNFAMILIAR
 
 FILES_PER_REQUEST = 8
 # The output that names every class, where "labels" has only the best few.
@@ -32,23 +32,17 @@ def predict_remotely(server: str, model: str, files: Sequence[Path], top: int, t
     url = (server if "://" in server else f"http://{server}").rstrip("/").removesuffix(":predict")
     if "/v1/models/" not in url:
         name = Path(model)
-        path = (
-            f"{quote(name.parent.name)}/versions/{name.name}"
-            if name.name.isdigit() and name.parent.name
-            else quote(name.name)
-        )
-        url += f"/v1/models/{path}"
+        is_version = name.name.isdigit() and name.parent.name
+        url += "/v1/models/" + (f"{quote(name.parent.name)}/versions/{name.name}" if is_version else quote(name.name))
     with requests.Session() as session:
         post = functools.partial(_post, session, f"{url}:predict", timeout)
         note_once = functools.cache(note)
         for batch in in_batches(files, FILES_PER_REQUEST):
             for file, row in zip(batch, _rows(post, batch), strict=True):
                 if isinstance(row, str):
-                    yield failed_prediction(file, row)
+                    yield Result.failed(file, row)
                 elif task := _task_of(row):
-                    yield result(
-                        file, task, task.served_prediction(_top(row, top, note_once), top), row.get(UNFAMILIAR)
-                    )
+                    yield Result.of(task, file, task.served_prediction(_top(row, top, note_once), top), row)
 
 
 def _rows(post: Callable[[list[bytes]], list[Any]], files: list[Path]) -> Iterator[dict[str, Any] | str]:
@@ -63,7 +57,7 @@ def _rows(post: Callable[[list[bytes]], list[Any]], files: list[Path]) -> Iterat
             unreadable[file] = str(error)
     rows = iter(post(contents) if contents else ())
     for file in files:
-        if file in unreadable or not (row := next(rows))["ok"]:
+        if file in unreadable or not (row := next(rows))[OK]:
             yield unreadable.get(file, NO_ANSWER)
         else:
             # Exports before format version 4 call such a row ok.
@@ -82,8 +76,10 @@ def _task_of(row: dict[str, Any]) -> type[Task] | None:
 
 
 def _top(row: dict[str, Any], top: int, warn: Callable[[str], None]) -> dict[str, Any]:
-    """The row with at least `top` labels and scores, as far as it has probabilities."""
-    probabilities, served = row.get("probabilities", ()), len(row["labels"])
+    """A row of probabilities, with at least `top` labels and scores."""
+    if "probabilities" not in row:
+        return row
+    probabilities, served = row["probabilities"], len(row["labels"])
     more = np.argsort(np.negative(probabilities), kind="stable")[served:top].tolist()
     if more and CLASS_NAMES not in row:
         warn(UNNAMED.format(served))
@@ -113,7 +109,7 @@ def _post(session: requests.Session, url: str, timeout: float, contents: list[by
         if not response.ok:
             raise UserError(f"{url} answered {response.status_code}: {reply['error']}")
         rows = reply["predictions"]
-        if len(rows) == len(contents) and all("ok" in row and _task_of(row) for row in rows):
+        if len(rows) == len(contents) and all(OK in row and _task_of(row) for row in rows):
             return rows
     except (requests.JSONDecodeError, KeyError, TypeError):
         pass

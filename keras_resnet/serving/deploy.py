@@ -1,9 +1,10 @@
-"""Keep the server's model root ready, and say how to start the server."""
+"""Publish versions, keep the server's model root ready, and say how to start the server."""
 
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from importlib import resources
 from pathlib import Path
@@ -12,20 +13,54 @@ from urllib.parse import quote
 
 from keras_resnet.console import note
 from keras_resnet.errors import UserError
-from keras_resnet.files import locked, write_text
+from keras_resnet.files import PARTIAL, flush, locked, write_text
+from keras_resnet.inference.runtimes import METADATA, versions
+from keras_resnet.runs import is_run
 
 OLDEST_SERVER = "2.20.0"
 CONFIG = "models.config"
 MOUNT = "/models"
+# A server that has loaded a number never loads it again, even if its folder was deleted in between.
+LAST_NUMBER = ".last-version"
 # An hour in place of the server's 30 seconds, so that the client's timeout decides.
 REST_TIMEOUT = "--rest_api_timeout_in_ms=3600000"
 # Of protobuf's text format: comments, strings, the word that starts an entry, and brackets.
 TOKENS = r"""#.*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\bconfig\b|[{}<>]"""
 
 
-def is_model_root(folder: Path) -> bool:
-    """Server files go only where they are at home, never among a user's other files."""
-    return folder.name == "saved_models" or (folder / CONFIG).is_file() or not folder.exists()
+def publish(base: Path, write: Callable[[Path], None], prefix: str = "") -> Path:
+    """A version appears whole, under a new number. `write` fills and checks a folder that the server ignores."""
+    if base.is_file() or is_run(base) or (base / METADATA).exists() or (base / "saved_model.pb").exists():
+        raise UserError(f"{base} is not a folder of versions. Give a BASE such as saved_models/NAME.")
+    with locked(base, wait_seconds=-1):
+        staging = base / f"{PARTIAL}version"
+        shutil.rmtree(staging, ignore_errors=True)
+        try:
+            staging.mkdir()
+            write(staging)
+            for path in staging.rglob("*"):
+                if path.is_file():
+                    flush(path)
+            last = int((base / LAST_NUMBER).read_text()) if (base / LAST_NUMBER).exists() else 0
+            number = max(last, *versions(base), *versions(base, prefix), 0) + 1
+            write_text(base / LAST_NUMBER, str(number))
+            return staging.rename(base / f"{prefix}{number}")
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+
+
+def publish_for_server(base: Path, write: Callable[[Path], None]) -> Path:
+    named = Path(os.path.abspath(base))  # noqa: PTH100  (a link keeps the name that the user gave it)
+    root, config = named.parent, named.parent / CONFIG
+    # Server files go only where they are at home, never among a user's other files.
+    is_model_root = root.name == "saved_models" or config.is_file() or not root.exists()
+    if config.is_file():
+        # A config that can't take the model stops the export before its work.
+        with_model(config.read_text(encoding="utf-8"), named.name, config)
+    version = publish(base, write)
+    if is_model_root:
+        register(named)
+    return version
 
 
 def register(base: Path) -> None:
@@ -61,9 +96,6 @@ def _first_meaning(wanted: Any, texts: Iterable[str]) -> str | None:
 
 def _is_deleted(base_path: str, root: Path) -> bool:
     """Only what lies in the root can be judged from here. An empty folder that isn't ours may be a mount point."""
-    # The client imports this module, and needs no Keras.
-    from keras_resnet.serving.publish import LAST_NUMBER, versions
-
     for top in root, MOUNT:
         if Path(base_path).is_relative_to(top):
             base = root / Path(base_path).relative_to(top)

@@ -28,7 +28,7 @@ def serving_latency_ms(model: keras.Model, shape: tuple[int, ...] | None = None)
         return median_ms(_on_jax_cpu(model, image))
     import tensorflow as tf
 
-    from keras_resnet.inference.graph.frozen import freeze
+    from keras_resnet.inference.frozen import freeze
 
     with tf.device("CPU"):
         network, tensor = freeze(model, image.shape[1:]).function(outputs=1), tf.constant(image)

@@ -1,14 +1,23 @@
-"""Load an export the way TF Serving does. As a program, it replays the warm-up requests with Keras kept out."""
+"""Load an export the way TF Serving does, and replay its warm-up requests in a new process that has no Keras."""
 
 import copy
+import ctypes
+import gc
 import json
+import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
-from keras_resnet.serving.memory import release
+from keras_resnet.errors import UserError
+from keras_resnet.runtime import processes
 
 WARM_UP = "assets.extra/tf_serving_warmup_requests"
+# How Python, NumPy, C++, TensorFlow and XLA put it.
+EXHAUSTED = ("MemoryError", "bad_alloc", "ResourceExhausted", "RESOURCE_EXHAUSTED", "Cannot allocate memory")
+OUT_OF_MEMORY = "Nothing was exported: memory ran out. ResNet-50 needs 2.7 GB. Free some, or use a larger machine."
+# SIGKILL, with which Linux ends a process when memory runs out.
+KILLED = -9
 
 
 class ServedModel:
@@ -43,12 +52,38 @@ def replay(folder: Path) -> dict[str, dict[str, Any]]:
         with model.session:
             outputs = model(signature, **{name: tf.make_ndarray(value) for name, value in request.inputs.items()})
         del model
-        release()
+        release_memory()
         predictions[signature] = {name: value.tolist() for name, value in outputs.items()}
-    return predictions
+    # Text comes as bytes.
+    return json.loads(json.dumps(predictions, default=bytes.decode))
+
+
+def replay_in_new_process(folder: Path) -> dict[str, dict[str, Any]]:
+    release_memory()
+    failure = "Nothing was exported: the server's loader fails on this model. "
+    # With a heap for each thread, glibc would not reuse what another thread has freed.
+    return json.loads(run_module(__name__, folder, failure, MALLOC_ARENA_MAX="1"))
+
+
+def release_memory() -> None:
+    """Return freed memory to the system. Graphs hold reference cycles, and glibc keeps what it has once had."""
+    gc.collect()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
+def run_module(module: str, folder: object, failure: str = "", **environment: str) -> str:
+    """The last line that a module prints in a new process. If it fails, its last error follows `failure`."""
+    command, variables = processes.command(module, folder), processes.environment(**environment)
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, errors="replace")
+    if done.returncode == KILLED or (done.returncode and any(sign in done.stderr for sign in EXHAUSTED)):
+        raise UserError(OUT_OF_MEMORY)
+    if done.returncode:
+        raise UserError(failure + (done.stderr.strip().splitlines() or [f"Exit status {done.returncode}."])[-1])
+    return done.stdout.splitlines()[-1]
 
 
 if __name__ == "__main__":
     # TensorFlow would also import the other two, where they are installed.
     sys.modules |= dict.fromkeys(("keras", "jax", "pandas"))  # type: ignore[arg-type]
-    print(json.dumps(replay(Path(sys.argv[1])), default=bytes.decode))
+    print(json.dumps(replay(Path(sys.argv[1]))))

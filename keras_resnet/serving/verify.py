@@ -1,8 +1,5 @@
 """The checks that an export passes before it gets a version number."""
 
-import json
-import subprocess
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,21 +12,15 @@ from keras_resnet.config.stored import ExportRecord, Precision
 from keras_resnet.data.decoding import decode
 from keras_resnet.data.views import centre_view
 from keras_resnet.errors import UserError
-from keras_resnet.inference.activation import Activation, output_rows
-from keras_resnet.inference.graph.frozen import Frozen
-from keras_resnet.runtime import processes
+from keras_resnet.inference.frozen import Frozen
+from keras_resnet.inference.runtimes import FEATURES, OUTPUT
+from keras_resnet.serving import graph_images, session
 from keras_resnet.serving.deploy import OLDEST_SERVER
-from keras_resnet.serving.formats.saved_model import GRAPH_FILE
-from keras_resnet.serving.graph import images as graph_images
-from keras_resnet.serving.memory import LEAN_ALLOCATOR, check_child, release
-from keras_resnet.tasks import ImageLevel, task_of
+from keras_resnet.serving.saved_model import GRAPH_FILE, output_name, warm_up_requests
+from keras_resnet.tasks import ImageLevel, Task, task_of
 
-# From resized images to the probabilities that an export has to give.
-Reference = Callable[[Any], np.ndarray]
-
-TOLERANCE = 5e-3
-# Its rounding depends on the kernel that is chosen for each batch size.
-BFLOAT16_TOLERANCE = 5e-2
+# bfloat16's rounding depends on the kernel that is chosen for each batch size.
+TOLERANCES = {"float32": 5e-3, "bfloat16": 5e-2}
 PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 FORBIDDEN_TYPES = {"float32": (tf.float16, tf.bfloat16), "bfloat16": (tf.float16,)}
 # What the op registry of the TensorFlow in setup.py has, and that of the oldest server lacks.
@@ -66,73 +57,41 @@ def _unservable(node: Any, forbidden: set[int]) -> str | None:
     return None
 
 
-def own_outputs(model: keras.Model, views: Any) -> Any:
-    """From the model with its own variables: nothing is folded or added."""
+def outputs_of(model: keras.Model, views: Any) -> np.ndarray:
+    """From the model with its own variables: nothing is folded."""
     # An eager call would hold every layer's output at once.
     call = tf.function(lambda images: model(images, training=False), autograph=False)
-    return keras.tree.map_structure(np.asarray, call(tf.cast(views, tf.float32)))
+    return np.asarray(call(tf.cast(views, tf.float32)))
 
 
-def own_probabilities(model: keras.Model, activation: Activation, views: Any) -> np.ndarray:
-    """In NumPy, so that the check shares no op with the graph that it checks."""
-    rows = output_rows(own_outputs(model, views), len(views))
-    if activation == "softmax":
-        rows = np.exp(rows - np.logaddexp.reduce(rows, 1, keepdims=True))
-    elif activation == "sigmoid":
-        rows = np.exp(-np.logaddexp(0, -rows))
-    return rows if rows.shape[1] > 1 else np.hstack([1 - rows, rows])
+def check_output(what: str, task: Task, found: Any, expected: np.ndarray, precision: Precision = "float32") -> None:
+    """Every number must be near, for the output's size. The task then measures what matters to it, in its units."""
+    _agree(what, found, expected, TOLERANCES[precision] * max(1, np.abs(expected).max()))
+    _agree(what, task.agreement(found, expected)[1], 0, TOLERANCES[precision])
 
 
-def check_probabilities(what: str, found: Any, expected: np.ndarray, tolerance: float = TOLERANCE) -> None:
-    # Without an activation, the scores can be of any size.
-    _agree(what, found, expected, tolerance * max(1, np.abs(expected).max()))
-
-
-def check_outputs(
-    folder: Path,
-    requests: dict[str, Any],
-    reference: Reference | None,
-    frozen: Frozen,
-    interface: ExportRecord,
-) -> None:
-    """Compare each signature, in a new process, with `frozen`, or its probabilities with a `reference`."""
-    release()
-    command = processes.command("keras_resnet.serving.session", folder)
-    loaded = subprocess.run(command, env=processes.environment(**LEAN_ALLOCATOR), capture_output=True)
-    check_child(loaded.returncode, loaded.stderr.decode(errors="replace"))
-    if loaded.returncode:
-        cause = loaded.stderr.decode(errors="replace").strip().splitlines() or [f"exit status {loaded.returncode}"]
-        raise UserError(f"Nothing was exported: the server's loader fails on this model. {cause[-1]}")
-    outputs, task, preprocessing = (
-        json.loads(loaded.stdout.splitlines()[-1]),
-        task_of(interface),
-        interface.preprocessing,
-    )
-
-    pictures = [decode(content, preprocessing.jpeg_dct) for content in requests["serving_default"]["image_bytes"]]
-    batches = (tf.constant(picture[None]) for picture in pictures)
-    views = tf.concat(
-        [graph_images.view(batch, preprocessing, exact=not isinstance(task, ImageLevel)) for batch in batches], 0
-    )
-    _agree(
-        "resizing", np.abs(views - np.stack([centre_view(picture, preprocessing) for picture in pictures])).mean(), 0, 1
-    )
-    tolerance = TOLERANCE if interface.precision == "float32" else BFLOAT16_TOLERANCE
-    own, features = map(np.asarray, frozen.light_function()(views))
-    expected = reference(views) if reference else own
-    if isinstance(task, ImageLevel):
-        _agree("embed", outputs["embed"]["features"], features, tolerance * np.abs(features).max())
+def check_signatures(folder: Path, record: ExportRecord, frozen: Frozen, model: keras.Model | None) -> None:
+    """Compare each signature, in a new process, with `frozen`, and its output with that of `model` if there is one."""
+    replies = session.replay_in_new_process(folder)
+    task, preprocessing = task_of(record), record.preprocessing
+    whole, files = isinstance(task, ImageLevel), warm_up_requests(record)["serving_default"]["image_bytes"]
+    pictures = [decode(content, preprocessing.jpeg_dct) for content in files]
+    views = np.concatenate([graph_images.view(tf.constant(x[None]), preprocessing, exact=not whole) for x in pictures])
+    _agree("resizing", np.abs(views - [centre_view(picture, preprocessing) for picture in pictures]).mean(), 0, 1)
+    own = frozen.network()(list(views))
+    expected = own[OUTPUT] if model is None else outputs_of(model, views)
+    if whole:
+        tolerance = TOLERANCES[record.precision] * np.abs(own[FEATURES]).max()
+        _agree("embed", replies["embed"][FEATURES], own[FEATURES], tolerance)
     for signature, shown in ("serving_default", list(range(len(pictures)))), ("serve_pixels", [0] * len(pictures)):
         # A detector may find nothing in these pictures, so its numbers come from the signature that gives them all.
-        source, rows = ("dense", shown) if not isinstance(task, ImageLevel) else (signature, slice(None))
-        given = np.array(outputs[source]["probabilities"], np.float32)[rows]
-        check_probabilities(source, given, expected[shown], tolerance)
+        source, rows = (signature, slice(None)) if whole else ("dense", shown)
+        given = np.array(replies[source][output_name(task)], np.float32)[rows]
+        check_output(source, task, given, expected[shown], record.precision)
         for index, picture in enumerate(shown):
-            row = {name: values[index] for name, values in outputs[signature].items()}
+            row = {name: values[index] for name, values in replies[signature].items()}
             if not task.matches(row, given[index], pictures[picture].shape[:2]):
-                raise UserError(
-                    f"Nothing was exported: the labels and scores of {signature} don't follow from its probabilities."
-                )
+                raise UserError(f"Nothing was exported: what {signature} answers doesn't match the network's output.")
 
 
 def _agree(what: str, found: Any, expected: Any, tolerance: float) -> None:

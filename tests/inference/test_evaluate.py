@@ -9,8 +9,8 @@ from sklearn.metrics import top_k_accuracy_score
 import keras_resnet as kr
 from keras_resnet.data.sources import open_data
 from keras_resnet.data.views import ten_crops, whole_view
-from keras_resnet.inference.classifier import KerasClassifier
 from keras_resnet.inference.explain import grad_cam
+from keras_resnet.inference.predictor import Predictor
 from keras_resnet.models.network import any_size
 from tests.helpers import classify, first_labels, write_photos
 
@@ -27,7 +27,7 @@ def test_top_k_agrees_with_scikit_learn():
 def test_scores_of_classes_that_are_absent_or_never_predicted():
     result = classify("abcde").score(np.eye(5)[[1, 1, 1, 4]], np.eye(5)[[1, 1, 3, 1]])
     assert result["top1_interval"] == pytest.approx([0.15, 0.85], abs=1e-4)
-    assert [tuple(row.values()) for row in result["classes"]] == [
+    assert [(row["name"], row["precision"], row["recall"], row["count"]) for row in result["classes"]] == [
         ("b", 2 / 3, 2 / 3, 3),
         ("d", None, 0, 1),
         ("e", 0, None, 0),
@@ -73,7 +73,7 @@ def test_several_views_are_averaged_and_count_each_image_once(photo_run, photos,
 def test_an_ensemble_averages_by_class_name(digits_run):
     first = kr.load(digits_run)
     flatter = keras.ops.softmax(first.model.get_layer("logits").output / 3)
-    second = KerasClassifier(
+    second = Predictor.of(
         keras.Model(first.model.input, flatter[:, ::-1]), first.interface.replace(class_names=first.class_names[::-1])
     )
     test = open_data("digits").splits["test"]

@@ -10,35 +10,13 @@ from PIL import Image
 import keras_resnet as kr
 from keras_resnet.cli import main
 from keras_resnet.config.preprocessing import Preprocessing
-from keras_resnet.inference.classifier import KerasClassifier
-from keras_resnet.inference.explain import grad_cam
-from keras_resnet.inference.overlays import _on_photo
-from tests.helpers import python
-
-NESTED = """
-import keras, numpy as np, keras_resnet as kr
-from keras_resnet.inference.explain import grad_cam
-
-keras.utils.set_random_seed(0)
-backbone = kr.ResNet(stages=(1, 1), width=0.25, include_top=False, input_shape=(16, 16, 3))
-dense = keras.layers.Dense(3, activation="softmax")
-model = keras.Sequential([keras.Input((16, 16, 3)), backbone, keras.layers.GlobalAveragePooling2D(), dense])
-views, classes = np.random.default_rng(0).integers(0, 256, (3, 16, 16, 3), np.uint8), np.arange(3)
-maps = backbone.predict_on_batch(views)
-heat = np.maximum(np.einsum("nhwc,cn->nhw", maps, dense.get_weights()[0]), 0)
-assert heat.any()
-expected = heat / np.maximum(heat.max((1, 2), keepdims=True), 1e-12)
-np.testing.assert_allclose(grad_cam(model, views, classes), expected, atol=1e-4)
-classifier = kr.load(model, preprocessing={"crop_fraction": None})
-np.testing.assert_allclose(classifier.embed(views), maps.mean((1, 2)), atol=1e-4)
-assert [each.size for each in classifier.explain(views)] == [(224, 224)] * 3
-assert "call" not in vars(dense)
-"""
+from keras_resnet.inference.explain import _on_photo, grad_cam
+from keras_resnet.inference.predictor import Predictor
+from tests.inference.on_any_backend import check_nested_backbone
 
 
-def test_a_nested_backbone_is_explained_and_embedded_on_both_backends():
-    exec(NESTED, {})
-    python(NESTED, KERAS_BACKEND="jax")
+def test_a_nested_backbone_is_explained_and_embedded():
+    check_nested_backbone()
 
 
 def test_a_subclassed_model_is_explained_at_the_map_that_it_uses(digits_run):
@@ -55,7 +33,7 @@ def test_a_subclassed_model_is_explained_at_the_map_that_it_uses(digits_run):
     model, views = Early(), np.random.default_rng(0).integers(0, 256, (2, 8, 8, 1), np.uint8)
     model(views.astype(np.float32))
     assert grad_cam(model, views, np.arange(2)).shape == (2, 6, 6)
-    assert KerasClassifier(model, digits_run.record).embed(views).shape == (2, 4)
+    assert Predictor.of(model, digits_run.record).embed(views).shape == (2, 4)
 
 
 @pytest.mark.parametrize(("fields", "span"), [({}, (0, 100)), ({"crop_fraction": 1}, (50, 100))])
@@ -92,9 +70,9 @@ def test_predict_writes_overlays_and_embeddings_and_harms_no_file(photo_run, pho
 
 
 @pytest.mark.parametrize(("kind", "int8"), [("savedmodel", False), ("onnx", False), ("litert", True)])
-def test_exports_give_the_runs_embeddings(photo_run, photos, tmp_path, kind, int8):
-    kr.export(photo_run, tmp_path / "model", format=kind, int8=int8)
+def test_exports_give_the_runs_embeddings(photo_run, photos, version, tmp_path, kind, int8):
+    folder = version if kind == "savedmodel" else kr.export(photo_run, tmp_path / "model", format=kind, int8=int8)
     files = sorted(Path(photos / "test").rglob("*.jpg"))
     expected = kr.load(photo_run).embed(files)
-    found = kr.load(tmp_path / "model").embed(files)
+    found = kr.load(folder).embed(files)
     np.testing.assert_allclose(found, expected, atol=(0.1 if int8 else 0.01) * expected.max())

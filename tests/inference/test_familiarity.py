@@ -7,7 +7,7 @@ from PIL import Image
 import keras_resnet as kr
 from keras_resnet.cli import main
 from keras_resnet.data.sources import open_data
-from keras_resnet.inference import classifier
+from keras_resnet.inference import keras_runtime
 from keras_resnet.inference.familiarity import Familiarity
 from keras_resnet.serving.session import ServedModel
 
@@ -40,7 +40,7 @@ def test_too_few_images_leave_no_record():
     assert Familiarity.fit(features, np.arange(30) % 2, everything) is None
 
 
-def test_the_run_and_its_export_flag_the_same_images(digits_run, tmp_path, capsys, monkeypatch):
+def test_the_run_and_its_export_flag_the_same_images(digits_run, digits_version, tmp_path, capsys, monkeypatch):
     digits, rng = open_data("digits").splits["test"].sample(60), np.random.default_rng(0)
     images = [digits.image(n)[..., 0] for n in range(60)] + list(rng.integers(200, 256, (40, 8, 8), np.uint8))
     (tmp_path / "new").mkdir()
@@ -52,11 +52,11 @@ def test_the_run_and_its_export_flag_the_same_images(digits_run, tmp_path, capsy
         assert main(["predict", str(model), str(tmp_path / "new"), "--json"]) == 0
         return [json.loads(line)["unfamiliar"] for line in capsys.readouterr().out.splitlines()]
 
-    expected, version = flags(digits_run.folder), kr.export(digits_run, tmp_path / "served")
+    expected, version = flags(digits_run.folder), digits_version
     assert np.mean(expected[:60]) < 0.15 and np.mean(expected[60:]) > 0.8
     served = ServedModel(version)(image_bytes=[*(file.read_bytes() for file in files), b"no image"])
     assert served["unfamiliar"].tolist() == [*expected, False] and flags(version) == expected
-    monkeypatch.setattr(classifier, "FOLDING_PAYS", 0)
+    monkeypatch.setattr(keras_runtime, "FOLDING_PAYS", 0)
     assert flags(digits_run.folder) == expected
 
 

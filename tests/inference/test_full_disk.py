@@ -1,11 +1,13 @@
 import errno
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from matplotlib.figure import Figure
 
 import keras_resnet as kr
-from keras_resnet.inference import drawn, embeddings, overlays, predict
+from keras_resnet.inference import predictions
+from keras_resnet.inference.pictures import PictureFolder
 from keras_resnet.reports.page import save_figure
 from tests.helpers import picture
 
@@ -23,14 +25,15 @@ def room_for(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
-@pytest.mark.parametrize("kind", ["draw", "explain", "embeddings", "csv", "figure"])
+@pytest.mark.parametrize("kind", ["picture", "embeddings", "csv", "figure"])
 def test_a_file_that_lacks_its_last_bytes_is_an_error_and_is_not_left(photo_run, photos, tmp_path, kind, capsys):
-    classifier, files = kr.load(photo_run), sorted(photos.glob("test/*/*"))[:1]
+    model, files = kr.load(photo_run), sorted(photos.glob("test/*/*"))[:1]
     write = {
-        "draw": lambda out: drawn.drawings_in(out).save(picture(), files[0]),
-        "explain": lambda out: list(overlays.explained_predictions(classifier, files, 1, out)[1]),
-        "embeddings": lambda out: embeddings.write_embeddings(out / "a.npz", classifier.embedder, files),
-        "csv": lambda out: predict.write_predictions(out / "a.csv", list(predict.predictions(classifier, files, 1))),
+        "picture": lambda out: PictureFolder(out, "drawing").save(picture(), files[0]),
+        "embeddings": lambda out: predictions.write_embeddings(
+            out / "a.npz", files, model.stream(Path, files, "features")
+        ),
+        "csv": lambda out: predictions.write_predictions(out / "a.csv", list(model.results(files, 1))),
         "figure": lambda out: save_figure(Figure(), out / "a.png"),
     }[kind]
     write(tmp_path / "whole")

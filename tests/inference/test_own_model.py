@@ -10,7 +10,8 @@ from scipy.special import expit, softmax
 
 import keras_resnet as kr
 from keras_resnet.cli import main
-from tests.helpers import picture, python, saved
+from keras_resnet.inference import keras_runtime
+from tests.helpers import picture, saved
 
 PIXELS = np.stack([picture(16, 16, seed) for seed in range(4)])
 
@@ -43,13 +44,14 @@ def test_outputs_without_names_are_the_datas_classes_or_are_asked_about(photo_ru
         kr.evaluate(around(backbone(), layers.Dense(4, "softmax")), photos)
 
 
-def test_a_files_loss_decides_the_activation_for_load_and_export(tmp_path):
+def test_a_files_loss_decides_the_activation_for_load_and_export(tmp_path, monkeypatch):
     model = around(backbone(), layers.Dense(3))
     model.compile("adam", keras.losses.BinaryCrossentropy(from_logits=True))
     model.save(tmp_path / "best.keras")
     classifier, expected = kr.load(tmp_path / "best.keras", class_names="abc"), expit(model(PIXELS))
     np.testing.assert_allclose(classifier.predict(PIXELS), expected, atol=1e-5)
-    np.testing.assert_allclose(classifier.folded("float32").network(list(PIXELS)), expected, atol=1e-4)
+    monkeypatch.setattr(keras_runtime, "FOLDING_PAYS", 0)
+    np.testing.assert_allclose(classifier.predict(PIXELS), expected, atol=1e-4)
     for each, names in (tmp_path / "best.keras", "012"), (classifier, "abc"):
         exported = kr.load(kr.export(each, tmp_path / "out", format="onnx"))
         np.testing.assert_allclose(exported.predict(PIXELS), expected, atol=1e-4)
@@ -122,16 +124,9 @@ def test_the_flags_say_what_a_file_does_not(tmp_path, capsys):
     )
 
 
-def test_jax_reads_the_activation_from_the_layers_without_tensorflow():
-    code = """
-import json, sys
-sys.modules["tensorflow"] = None
-import keras, numpy as np, keras_resnet as kr
-pixels, found = np.full((1, 4, 4, 3), 9, "uint8"), []
-for activation in "sigmoid", None:
-    model = keras.Sequential([keras.Input((4, 4, 3)), keras.layers.Flatten(), keras.layers.Dense(1, activation)])
-    found.append([kr.load(model).predict(pixels)[0, 1].item(), model(pixels).item()])
-print(json.dumps(found))
-"""
-    (first, probability), (second, logit) = json.loads(python(code, KERAS_BACKEND="jax"))
-    assert (first, second) == pytest.approx((probability, expit(logit)), abs=1e-5)
+def test_what_was_chosen_for_a_model_is_said_once(capsys):
+    model = around(layers.Flatten(), layers.Dense(2))
+    for _ in range(2):
+        kr.load(model)
+    notes = capsys.readouterr().err
+    assert notes.count("stretched to 16x16") == notes.count("applies a softmax") == 1

@@ -6,7 +6,6 @@ from PIL import ExifTags, Image
 
 import keras_resnet as kr
 from keras_resnet.data.decoding import decode, from_pillow
-from keras_resnet.inference.predict import predictions
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +36,7 @@ def test_predict_takes_a_folder_or_a_pil_image_and_gives_labels(classifier, phot
     answers = classifier.predict(str(folder), labels=True, top=2)
     assert [(row["file"], row["labels"][0]) for row in answers] == [(str(file), "green") for file in files]
     np.testing.assert_allclose([row["scores"] for row in answers], -np.sort(-expected)[:, :2])
-    assert answers == [row for row, _ in predictions(classifier, files, 2)] and "unfamiliar" in answers[0]
+    assert answers == [each.line for each in classifier.results(files, 2)] and "unfamiliar" in answers[0]
     with Image.open(files[0]) as image:
         np.testing.assert_allclose(classifier.predict([image] * 4), expected[[0] * 4], atol=1e-5)
         (answer,) = classifier.predict(image, labels=True)

@@ -11,8 +11,8 @@ from keras import layers, losses, ops
 from scipy.special import expit, softmax
 
 import keras_resnet as kr
+from keras_resnet.inference.frozen import freeze
 from keras_resnet.serving import writers
-from keras_resnet.serving.request import request_for
 from keras_resnet.serving.session import ServedModel
 from tests.helpers import picture, python, saved
 
@@ -65,8 +65,9 @@ def own_answers(model, applied):
 
 
 def exported_answers(model, activation=None):
-    frozen, _ = writers.frozen_classifier(request_for(model, None, {"height": 6, "width": 6}, activation))
-    return frozen.function()(tf.constant(PIXELS, tf.float32))[0]
+    """`load` and `export` share the model that gives probabilities, and an export holds it frozen."""
+    loaded = kr.load(model, preprocessing={"height": 6, "width": 6}, activation=activation)
+    return freeze(loaded.model, SHAPE).network()(list(PIXELS))["output"]
 
 
 PROBABILITIES = {
@@ -98,8 +99,6 @@ PROBABILITIES = {
 def test_probabilities_are_left_as_they_are(kind):
     model = PROBABILITIES[kind]()
     np.testing.assert_allclose(exported_answers(model), own_answers(model, "none"), atol=1e-5)
-    loaded = kr.load(model, preprocessing={"height": 6, "width": 6})
-    np.testing.assert_allclose(loaded.predict(PIXELS), own_answers(model, "none"), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -157,7 +156,7 @@ def test_an_unclear_output_is_asked_about(units, ending, loss, activation):
 @pytest.mark.parametrize(
     ("ending", "activation", "message"),
     [
-        (lambda x: dense(1, "sigmoid")(x), "sigmoid", "probabilities already"),
+        (lambda x: dense(1, "sigmoid")(x), "sigmoid", "needs no activation"),
         (lambda x: dense(1, "softmax")(x), None, "always 1"),
         (lambda x: dense(1)(x), "softmax", "always 1"),
         (lambda x: dense(3)(x), "relu", "one of softmax, sigmoid, none"),
@@ -186,8 +185,7 @@ def test_other_formats_give_the_models_numbers_or_are_not_published(kind, tmp_pa
     found = kr.load(kr.export(model, tmp_path, format=kind)).predict(PIXELS)
     np.testing.assert_allclose(found, own_answers(model, "none"), atol=1e-5)
 
-    with_activation = writers.with_activation
-    monkeypatch.setattr(writers, "with_activation", lambda output, _, units: with_activation(output, "sigmoid", units))
+    monkeypatch.setattr(writers, "freeze", lambda own, shape: freeze(lambda x, training: own(x)[:, ::-1], shape))
     with pytest.raises(kr.UserError, match="differs from the trained model"):
         kr.export(model, tmp_path, format=kind)
 

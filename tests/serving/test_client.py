@@ -65,8 +65,8 @@ def test_the_client_gets_the_runs_answers(server, model, photo_run, photos, caps
         assert remote["scores"] == pytest.approx(local["scores"], abs=0.02)
 
 
-def test_top_ten_gives_ten_and_nan_is_no_answer(digits_run, tmp_path, monkeypatch, capsys):
-    version, file = kr.export(digits_run, tmp_path / "digits", class_names=list("abcdefghij")), tmp_path / "a.png"
+def test_top_ten_gives_ten_and_nan_is_no_answer(digits_version, tmp_path, monkeypatch, capsys):
+    version, file = digits_version, tmp_path / "a.png"
     picture(8, 8).convert("L").save(file)
     outputs = ServedModel(version)(image_bytes=[file.read_bytes()])
     row = json.loads(json.dumps({name: rows.tolist()[0] for name, rows in outputs.items()}, default=bytes.decode))

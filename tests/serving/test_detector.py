@@ -8,17 +8,16 @@ from PIL import Image
 
 import keras_resnet as kr
 from keras_resnet.config.preprocessing import Preprocessing
-from keras_resnet.data.boxes import Boxes
 from keras_resnet.data.sources import open_data
+from keras_resnet.data.targets import Boxes
 from keras_resnet.data.views import centre_view
 from keras_resnet.errors import UserError
-from keras_resnet.inference.graph.frozen import freeze
-from keras_resnet.serving import writers
-from keras_resnet.serving.graph import images as graph_images
+from keras_resnet.inference.frozen import freeze
+from keras_resnet.serving import graph_images, writers
 from keras_resnet.serving.session import ServedModel
 from keras_resnet.tasks import task_of_reply
 from keras_resnet.tasks.base import Sizes
-from keras_resnet.tasks.detect import MAX_DETECTIONS, Detect
+from keras_resnet.tasks.detect.task import MAX_DETECTIONS, Detect
 from tests.helpers import saved
 from tests.shapes import draw_shapes
 
@@ -141,14 +140,14 @@ def test_other_formats_score_as_the_run_does(detector_run, shapes, tmp_path, kin
     assert figures["gap"] > 1e-4 if int8 else figures["agreement"] == 1
     own = pytest.approx(detector_run.metrics["test_map"], abs=0.05 if int8 else 1e-3)
     assert kr.evaluate(folder, shapes)["map"] == own
-    with pytest.raises(UserError, match="doesn't apply to a detector"):
+    with pytest.raises(UserError, match="this one finds objects"):
         kr.load(folder).embed(shapes / "test" / "0.png")
 
 
 def test_bfloat16_scores_nearly_as_float32_does(detector_run, shapes, tmp_path, capsys):
     own = pytest.approx(detector_run.metrics["test_map"], abs=0.03)
     assert kr.evaluate(detector_run, shapes, precision="bfloat16")["map"] == own
-    assert "of the boxes in the first" in capsys.readouterr().err
+    assert "Same prediction as float32" in capsys.readouterr().err
     assert kr.evaluate(kr.export(detector_run, tmp_path / "shapes", precision="bfloat16"), shapes)["map"] == own
 
 
@@ -161,7 +160,7 @@ def test_a_users_detector_is_a_model(detector_run, shapes, tmp_path, local):
     for each in wrapped, file, again:
         assert kr.evaluate(each, shapes)["map"] == pytest.approx(detector_run.metrics["test_map"], abs=1e-3)
     for message, call in {
-        "gives probabilities already": lambda: kr.load(model, activation="sigmoid"),
+        "needs no activation": lambda: kr.load(model, activation="sigmoid"),
         "has 2 classes, but 3": lambda: kr.export(model, tmp_path / "out", class_names=list("abc")),
         "int8 doesn't apply to a detector": lambda: kr.export(model, tmp_path / "out", format="litert", int8=True),
     }.items():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.data.decoding import decode
 from keras_resnet.data.views import centre_view, to_8_bit
-from keras_resnet.serving.graph import images as graph_images
+from keras_resnet.serving import graph_images
 from tests.helpers import ROOT, picture, saved
 from tests.image_forms import PNG_KINDS, bad_forms, deep_forms, good_forms, png
 

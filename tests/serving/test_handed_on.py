@@ -11,7 +11,7 @@ from PIL import Image
 
 import keras_resnet as kr
 from keras_resnet.cli import main
-from keras_resnet.inference.exported import METADATA
+from keras_resnet.inference.runtimes import METADATA
 from keras_resnet.serving.session import ServedModel
 from tests.helpers import ROOT, write_photos
 

@@ -6,8 +6,8 @@ import pytest
 from keras import layers
 
 import keras_resnet as kr
-from keras_resnet.models.record import record_of
-from keras_resnet.serving.request import request_for
+from keras_resnet.inference.own_model import own_interface
+from keras_resnet.models.introspection import record_of
 
 
 def test_a_runs_classes_and_preprocessing_survive_saving_and_reach_the_export(photo_run, photos, tmp_path):
@@ -22,9 +22,9 @@ def test_a_runs_classes_and_preprocessing_survive_saving_and_reach_the_export(ph
 def test_imagenets_classes_and_preprocessing_are_exported_at_the_models_size(hub):
     weights = hub("timm/resnet18.a1_in1k")
     model = kr.ResNet18(weights="imagenet", input_shape=(160, 160, 3))
-    request = request_for(model, None, {})
-    assert (request.interface.class_names[1], record_of(model).licence) == ("goldfish, Carassius auratus", "apache-2.0")
-    assert request.interface.preprocessing == weights.record.preprocessing.replace(height=160, width=160)
+    interface = own_interface(model, None, {})
+    assert (interface.class_names[1], record_of(model).licence) == ("goldfish, Carassius auratus", "apache-2.0")
+    assert interface.preprocessing == weights.record.preprocessing.replace(height=160, width=160)
 
 
 @pytest.fixture(scope="module")
@@ -50,8 +50,8 @@ def test_names_follow_the_networks_own_classifier(network, photo_run):
         cut(network, "logits", keras.ops.log_softmax),
         around(network, lambda x: layers.Average()([network(x), network(keras.ops.flip(x, 2))])),
     ]:
-        assert request_for(model, None, {}).interface.class_names == photo_run.class_names
-    assert request_for(network, "abc", {}).interface.class_names == ("a", "b", "c")
+        assert own_interface(model, None, {}).class_names == photo_run.class_names
+    assert own_interface(network, "abc", {}).class_names == ("a", "b", "c")
 
 
 def test_another_classifier_of_the_same_size_gets_no_names(network, photo_run):
@@ -64,8 +64,8 @@ def test_another_classifier_of_the_same_size_gets_no_names(network, photo_run):
         around(network, lambda x: layers.Average()([network(x), layers.Dense(3, "softmax")(backbone(x))])),
         kr.ResNet(weights=photo_run, classes=4),
     ]:
-        request = request_for(model, None, {})
-        assert (request.interface.class_names, request.interface.preprocessing.crop_fraction) == ((), None)
+        interface = own_interface(model, None, {})
+        assert (interface.class_names, interface.preprocessing.crop_fraction) == ((), None)
 
 
 @pytest.mark.parametrize(
@@ -79,5 +79,5 @@ def test_another_classifier_of_the_same_size_gets_no_names(network, photo_run):
     ],
 )
 def test_only_keras_own_stretch_brings_tensorflows_jpeg_decoding(network, changes, antialias, jpeg_dct):
-    preprocessing = request_for(cut(network, "features", layers.Dense(2)), None, changes).interface.preprocessing
+    preprocessing = own_interface(cut(network, "features", layers.Dense(2)), None, changes).preprocessing
     assert (preprocessing.antialias, preprocessing.jpeg_dct) == (antialias, jpeg_dct)

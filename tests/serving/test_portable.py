@@ -5,7 +5,7 @@ import pytest
 
 import keras_resnet as kr
 from keras_resnet.data.sources import open_data
-from keras_resnet.inference.exported import versions
+from keras_resnet.inference.runtimes import versions
 
 
 @pytest.mark.parametrize("int8", [False, True])
@@ -23,9 +23,7 @@ def test_other_formats_answer_as_the_run_does(digits_run, tmp_path, kind, int8):
 
 
 @pytest.mark.parametrize("kind", ["onnx", "litert"])
-def test_int8_leaves_a_head_on_square_roots_finite(photos, tmp_path, kind):
-    settings = {"stages": (1, 1, 1, 1), "width": 0.125, "family": "imagenet", "size": 32}
-    parent = kr.train(photos, tmp_path / "parent", weights="none", epochs=1, **settings)
-    run = kr.train(photos, tmp_path / "run", weights=parent)
+def test_int8_leaves_a_head_on_square_roots_finite(photos, backbone_run, trained, tmp_path, kind):
+    run = trained("square roots", photos, weights=backbone_run)
     assert run.record.settings.head_sqrt
     assert kr.evaluate(kr.export(run, tmp_path / "export", format=kind, int8=True), photos)["top1"] > 0.8

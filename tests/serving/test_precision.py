@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import keras_resnet as kr
 from keras_resnet.cli import main
-from keras_resnet.inference.exported import versions
+from keras_resnet.inference.runtimes import versions
 from keras_resnet.runtime import processes
 from keras_resnet.serving import writers
 from keras_resnet.serving.session import ServedModel
@@ -37,15 +37,19 @@ def test_tensorflows_own_loader_runs_an_export(version, served, photos):
     np.testing.assert_allclose(found["probabilities"], served(image_bytes=contents)["probabilities"], atol=1e-5)
 
 
+def raise_(error):
+    raise error
+
+
 @pytest.mark.parametrize(
     ("module", "name", "exhausting"),
     [
-        (writers, "fold", lambda _: np.empty(2**60, np.uint8)),
-        (writers, "fold", lambda _: tf.zeros(2**58, tf.uint8)),
+        (writers, "freeze", lambda *_: np.empty(2**60, np.uint8)),
+        (writers, "freeze", lambda *_: raise_(tf.errors.ResourceExhaustedError(None, None, "OOM"))),
         (processes, "command", lambda *_: [sys.executable, "-c", "import signal; signal.raise_signal(9)"]),
     ],
 )
-def test_running_out_of_memory_is_one_line(digits_run, tmp_path, monkeypatch, module, name, exhausting):
+def test_running_out_of_memory_is_one_line(digits_run, tmp_path, monkeypatch, module, name, exhausting, fresh_process):
     monkeypatch.setattr(module, name, exhausting)
     with pytest.raises(kr.UserError, match="memory ran out"):
         kr.export(digits_run, tmp_path)

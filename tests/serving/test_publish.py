@@ -1,5 +1,7 @@
 import errno
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,28 +10,40 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, te
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 import keras_resnet as kr
-from keras_resnet.inference.exported import versions
+from keras_resnet.cli import main
+from keras_resnet.inference.runtimes import versions
 from keras_resnet.serving import deploy, writers
-from keras_resnet.serving.publish import publish
-from keras_resnet.serving.session import replay
-from tests.helpers import ROOT, finish, start, wait_until
+from keras_resnet.serving.deploy import publish
+from tests.helpers import ROOT, start, wait_until
 
 
-def test_a_killed_export_and_two_racing_ones_leave_only_whole_versions(digits_run, tmp_path):
+def test_a_killed_export_leaves_no_version_and_the_next_is_whole(digits_run, tmp_path, capsys, fresh_process):
     base = tmp_path / "saved_models" / "digits"
     killed = start("export", digits_run.folder, base)
-    wait_until(lambda: list(base.glob("*/saved_model.pb")), killed)
+    wait_until(lambda: list(base.glob("*/assets.extra")), killed)
     killed.kill()
     killed.communicate()
     assert not versions(base)
-    outputs = [finish(process)[0] for process in [start("export", digits_run.folder, base) for _ in range(2)]]
-    assert sorted(path.name for path in base.iterdir() if path.is_dir()) == ["1", "2"]
-    assert all(replay(folder)["serving_default"]["ok"] == [True] * 3 for folder in versions(base).values())
-    assert "docker compose" in outputs[0] and "127.0.0.1:8501/v1/models/digits:predict" in outputs[0]
+    assert main(["export", str(digits_run.folder), str(base)]) == 0
+    assert [path.name for path in base.iterdir() if path.is_dir()] == ["1"]
+    printed = capsys.readouterr().out
+    assert "docker compose" in printed and "127.0.0.1:8501/v1/models/digits:predict" in printed
     (entry,) = text_format.Parse(
         (base.parent / "models.config").read_text(), ModelServerConfig()
     ).model_config_list.config
     assert (entry.name, entry.base_path) == ("digits", "/models/digits")
+
+
+def test_racing_exports_take_turns(tmp_path):
+    def write(folder):
+        assert not list(folder.iterdir())
+        (folder / "saved_model.pb").write_text("whole")
+        time.sleep(0.1)
+
+    with ThreadPoolExecutor(3) as pool:
+        published = list(pool.map(lambda _: publish(tmp_path, write), range(3)))
+    assert sorted(published) == sorted(versions(tmp_path).values()) == [tmp_path / name for name in "123"]
+    assert all((folder / "saved_model.pb").read_text() == "whole" for folder in published)
 
 
 def test_a_full_disk_leaves_nothing_and_no_number_is_used_twice(tmp_path):
@@ -46,8 +60,8 @@ def test_a_full_disk_leaves_nothing_and_no_number_is_used_twice(tmp_path):
 
 
 def test_an_export_that_answers_differently_is_not_published(digits_run, tmp_path, monkeypatch):
-    trace = writers.trace
-    monkeypatch.setattr(writers, "trace", lambda model, shape: trace(lambda x, training: model(x)[:, ::-1], shape))
+    freeze = writers.freeze
+    monkeypatch.setattr(writers, "freeze", lambda model, shape: freeze(lambda x, training: model(x)[:, ::-1], shape))
     with pytest.raises(kr.UserError, match="differs from the trained model"):
         kr.export(digits_run, tmp_path / "digits")
     assert not versions(tmp_path / "digits")

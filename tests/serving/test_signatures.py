@@ -8,10 +8,10 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 import keras_resnet as kr
-from keras_resnet.inference.graph.frozen import freeze
-from keras_resnet.inference.precision import in_float32
+from keras_resnet.inference.frozen import freeze
+from keras_resnet.inference.keras_runtime import in_float32
 from keras_resnet.serving import verify
-from keras_resnet.serving.graph.headers import MAX_PARTS
+from keras_resnet.serving.graph_images import MAX_PARTS
 from keras_resnet.serving.session import ServedModel, replay
 from tests.helpers import picture, randomise, saved
 from tests.image_forms import bad_forms, good_forms

@@ -1,1 +1,1 @@
-"""The folded network, which predictions and exports share. Needs TensorFlow."""
+# SHIM

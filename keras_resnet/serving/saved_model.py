@@ -1,6 +1,5 @@
 """Write the SavedModel: three signatures around one copy of the weights, and warm-up requests."""
 
-import io
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -8,28 +7,34 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image
 from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
 from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
 from keras_resnet.config.model import ModelInterface
 from keras_resnet.config.preprocessing import Preprocessing
-from keras_resnet.data.synthetic import sample_images
+from keras_resnet.data.views import sample_images
+from keras_resnet.errors import UserError
 from keras_resnet.inference.familiarity import Familiarity
-from keras_resnet.inference.graph.frozen import Frozen
+from keras_resnet.inference.frozen import Frozen
+from keras_resnet.inference.runtimes import FEATURES, OK, encoded
 from keras_resnet.runtime.private import keep_control_flow_in_functions
+from keras_resnet.serving import graph_images
 from keras_resnet.serving.client import CLASS_NAMES
-from keras_resnet.serving.graph import images as graph_images
-from keras_resnet.serving.graph.headers import Tensor
+from keras_resnet.serving.graph_images import Tensor
 from keras_resnet.serving.session import WARM_UP
-from keras_resnet.tasks import ImageLevel, task_of
+from keras_resnet.tasks import ImageLevel, Task, task_of
 from keras_resnet.tasks.base import UNFAMILIAR, Sizes
 
 DECODERS = 4
 GRAPH_FILE = "saved_model.pb"
 
 
-def write(frozen: Frozen, interface: ModelInterface, folder: Path, familiarity: Familiarity | None = None) -> None:
+def output_name(task: Task) -> str:
+    """What an export calls the network's output. A detector's has corners too, but programs rely on this name."""
+    return task.output if isinstance(task, ImageLevel) else "probabilities"
+
+
+def write(frozen: Frozen, interface: ModelInterface, folder: Path, familiarity: Familiarity | None) -> None:
     """One flat graph. `tf.saved_model.save` would put the kernels into a function, of which servers keep copies."""
     v1 = tf.compat.v1
     with tf.Graph().as_default():
@@ -44,15 +49,20 @@ def write(frozen: Frozen, interface: ModelInterface, folder: Path, familiarity: 
     keep_control_flow_in_functions(meta.graph_def)
     frozen.fill(meta.graph_def)
     (folder / GRAPH_FILE).write_bytes(saved.SerializeToString())
+    try:
+        _write_warm_up(folder, warm_up_requests(interface))
+    except tf.errors.OpError as error:
+        raise UserError(f"Nothing was exported: writing to {folder.parent} failed ({error.message}).") from None
 
 
 def _signatures(
     network: Callable[[Tensor], list[Tensor]], interface: ModelInterface, familiarity: Familiarity | None
 ) -> dict[str, Any]:
     task, preprocessing = task_of(interface), interface.preprocessing
+    whole = isinstance(task, ImageLevel)
 
     def run(views: Tensor) -> list[Tensor]:
-        """Probabilities, features, and for which images both are finite. The others get rows of zeros."""
+        """The output, features, and for which images both are finite. The others get rows of zeros."""
         # oneDNN's kernels don't all take an empty batch.
         count = tf.shape(views)[0]
         outputs = [rows[:count] for rows in network(tf.pad(views, [[0, tf.maximum(1 - count, 0)]] + [[0, 0]] * 3))]
@@ -60,48 +70,46 @@ def _signatures(
         return [*(tf.where(tf.reshape(ok, [-1] + [1] * (x.shape.rank - 1)), x, 0.0) for x in outputs), ok]
 
     def from_files(image_bytes: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Probabilities, features, the pictures' sizes, and which files have an answer. The others get zeros."""
-        rows, views, sizes = _decode_each(image_bytes, preprocessing, dense=not isinstance(task, ImageLevel))
+        """The output, features, the pictures' sizes, and which files have an answer. The others get zeros."""
+        rows, views, sizes = _decode_each(image_bytes, preprocessing, exact=not whole)
         count = tf.size(image_bytes, tf.int64)
         *outputs, finite = run(views)
         ok = tf.scatter_nd(rows[:, None], tf.cast(finite, tf.int64), [count]) > 0
-        probabilities, features, sizes = (
+        output, features, sizes = (
             tf.ensure_shape(tf.math.unsorted_segment_sum(x, rows, count), [None, *x.shape[1:]])
             for x in (*outputs, sizes)
         )
-        return probabilities, features, sizes, tf.ensure_shape(ok, [None])
+        return output, features, sizes, tf.ensure_shape(ok, [None])
 
-    def answers(probabilities: Tensor, features: Tensor, sizes: Tensor, ok: Tensor) -> dict[str, Tensor]:
-        flags = {"ok": ok} | ({UNFAMILIAR: familiarity.serve(features) & ok} if familiarity else {})
-        return task.serve(probabilities, ok, Sizes(sizes, graph_images.resized_sizes(sizes, preprocessing))) | flags
+    def answers(output: Tensor, features: Tensor, sizes: Tensor, ok: Tensor) -> dict[str, Tensor]:
+        flags = {OK: ok} | ({UNFAMILIAR: familiarity.serve(features) & ok} if familiarity else {})
+        return task.serve(output, ok, Sizes(sizes, graph_images.resized_sizes(sizes, preprocessing))) | flags
 
     def serving_default(image_bytes: Tensor) -> dict[str, Tensor]:
         outputs, names = answers(*from_files(image_bytes)), list(interface.class_names)
         # The server can't be asked for metadata.json, and a client may want more than the best few labels.
-        if isinstance(task, ImageLevel) and outputs["labels"].shape[1] < len(names):
+        if whole and "labels" in outputs and outputs["labels"].shape[1] < len(names):
             outputs[CLASS_NAMES] = tf.tile([names], [tf.size(image_bytes), 1])
         return outputs
 
     def embed(image_bytes: Tensor) -> dict[str, Tensor]:
         _, features, _, ok = from_files(image_bytes)
-        return {"features": features, "ok": ok}
+        return {FEATURES: features, OK: ok}
 
     def dense(image_bytes: Tensor) -> dict[str, Tensor]:
-        probabilities, _, _, ok = from_files(image_bytes)
-        return {"probabilities": probabilities, "ok": ok}
+        output, _, _, ok = from_files(image_bytes)
+        return {output_name(task): output, OK: ok}
 
     def serve_pixels(images: Tensor) -> dict[str, Tensor]:
-        probabilities, features, ok = run(
-            graph_images.view(images, preprocessing, exact=not isinstance(task, ImageLevel))
-        )
+        output, features, ok = run(graph_images.view(images, preprocessing, exact=not whole))
         shape = tf.shape(images, tf.int64)
         sizes = tf.tile(shape[None, 1:3], [shape[0], 1])
-        return answers(probabilities, features, sizes, ok)
+        return answers(output, features, sizes, ok)
 
     v1 = tf.compat.v1
     files = {"image_bytes": v1.placeholder(tf.string, [None], "image_bytes")}
     pixels = {"images": v1.placeholder(tf.uint8, [None, None, None, preprocessing.channels], "images")}
-    raw = dense if not isinstance(task, ImageLevel) else embed
+    raw = embed if whole else dense
     signatures: list[tuple[Any, dict[str, Tensor]]] = [(serving_default, files), (raw, files), (serve_pixels, pixels)]
     return {
         function.__name__: meta_graph_pb2.SignatureDef(
@@ -120,14 +128,14 @@ def _described(tensors: dict[str, Tensor]) -> dict[str, Any]:
     }
 
 
-def _decode_each(image_bytes: Tensor, preprocessing: Preprocessing, *, dense: bool) -> tuple[Tensor, Tensor, Tensor]:
+def _decode_each(image_bytes: Tensor, preprocessing: Preprocessing, *, exact: bool) -> tuple[Tensor, Tensor, Tensor]:
     """The rows that decode, their views and their sizes. Only tf.data can keep an op's error from the other rows."""
 
     @tf.autograph.experimental.do_not_convert
     def one(row: Tensor, content: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         pixels = graph_images.decode(content, preprocessing)
-        size = graph_images.original_size(content, pixels) if dense else tf.zeros(2, tf.int64)
-        return row, graph_images.view(pixels[None], preprocessing, exact=dense)[0], size
+        size = graph_images.original_size(content, pixels) if exact else tf.zeros(2, tf.int64)
+        return row, graph_images.view(pixels[None], preprocessing, exact=exact)[0], size
 
     count = tf.size(image_bytes, tf.int64)
     # A blank last row, so that there is a batch even when nothing decodes.
@@ -143,12 +151,6 @@ def _decode_each(image_bytes: Tensor, preprocessing: Preprocessing, *, dense: bo
     return rows[:-1], views[:-1], sizes[:-1]
 
 
-def encoded(image: np.ndarray, kind: str) -> bytes:
-    content = io.BytesIO()
-    Image.fromarray(image).save(content, kind)
-    return content.getvalue()
-
-
 def warm_up_requests(interface: ModelInterface) -> dict[str, dict[str, np.ndarray]]:
     """Each signature's inputs, which the server replays before it takes traffic, and so does our check."""
     preprocessing = interface.preprocessing
@@ -156,17 +158,15 @@ def warm_up_requests(interface: ModelInterface) -> dict[str, dict[str, np.ndarra
     # The first file holds the pixels that `serve_pixels` gets, in a batch as large, so that they round alike.
     pixels = samples[0][..., : preprocessing.channels]
     samples[0] = np.broadcast_to(pixels, samples[0].shape)
-    files = np.array(
-        [encoded(image, kind) for image, kind in zip(samples, ("PNG", "JPEG", "PNG"), strict=True)], object
-    )
+    files = np.array(list(map(encoded, samples, ("PNG", "JPEG", "PNG"))), object)
     return {
         "serving_default": {"image_bytes": files},
-        "dense" if not isinstance(task_of(interface), ImageLevel) else "embed": {"image_bytes": files},
+        "embed" if isinstance(task_of(interface), ImageLevel) else "dense": {"image_bytes": files},
         "serve_pixels": {"images": np.stack([pixels] * len(files))},
     }
 
 
-def write_warm_up(folder: Path, requests: dict[str, dict[str, Any]]) -> None:
+def _write_warm_up(folder: Path, requests: dict[str, dict[str, Any]]) -> None:
     (folder / WARM_UP).parent.mkdir(exist_ok=True)
     with tf.io.TFRecordWriter(str(folder / WARM_UP)) as writer:
         for signature, inputs in requests.items():

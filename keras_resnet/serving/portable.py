@@ -12,22 +12,22 @@ from types import SimpleNamespace
 import numpy as np
 import tensorflow as tf
 
-from keras_resnet.inference.exported import import_extra
-from keras_resnet.inference.graph.frozen import INPUT, PROBABILITIES, Frozen
+from keras_resnet.inference.frozen import INPUT, OUTPUTS, Frozen
+from keras_resnet.inference.runtimes import import_extra
 
 QUANTIZED = ["Conv", "Add", "Relu", "MaxPool", "Pad"]
 WEIGHTED = ("Conv", "Gemm", "MatMul")
 
 
-def write_onnx(frozen: Frozen, path: Path, calibration: np.ndarray | None) -> None:
+def write_onnx(frozen: Frozen, output: str, path: Path, calibration: np.ndarray | None) -> None:
     convert = import_extra("tf2onnx.convert", "onnx")
-    renames = {f"{name}:0": name for name in (INPUT, PROBABILITIES)}
+    renames = {f"{INPUT}:0": INPUT, f"{OUTPUTS[0]}:0": output}
     with _quiet(), tempfile.TemporaryDirectory() as scratch:
         plain = path if calibration is None else Path(scratch) / "float32.onnx"
         convert.from_graph_def(
             frozen.graph,
             input_names=[f"{INPUT}:0"],
-            output_names=[f"{PROBABILITIES}:0"],
+            output_names=[f"{OUTPUTS[0]}:0"],
             tensors_to_rename=renames,
             opset=17,
             output_path=str(plain),
@@ -44,7 +44,7 @@ def _quantize_onnx(plain: Path, path: Path, calibration: np.ndarray) -> None:
         path,
         SimpleNamespace(get_next=lambda: next(batches, None)),
         op_types_to_quantize=QUANTIZED,
-        # The classifier and the softmax cost nothing, and 8 bits would blur close scores.
+        # The head costs nothing, and 8 bits would blur close scores.
         nodes_to_exclude=_head_nodes(plain),
         per_channel=True,
         # Without VNNI, x86 sums pairs of products in 16 bits, which full-range weights overflow.
@@ -67,10 +67,10 @@ def _head_nodes(path: Path) -> list[str]:
     return sorted({node.name for node in head} | {node.name for node in nodes if read.isdisjoint(node.output)})
 
 
-def write_litert(frozen: Frozen, path: Path, calibration: np.ndarray | None) -> None:
+def write_litert(frozen: Frozen, output: str, path: Path, calibration: np.ndarray | None) -> None:
     import_extra("ai_edge_litert", "litert")
     network = frozen.function(batch=1, outputs=1)
-    serve = tf.function(lambda images: {PROBABILITIES: network(images)[0]}, autograph=False)
+    serve = tf.function(lambda images: {output: network(images)[0]}, autograph=False)
     concrete = serve.get_concrete_function(tf.TensorSpec(network.inputs[0].shape, name=INPUT))
     converter = tf.lite.TFLiteConverter.from_concrete_functions([concrete], tf.Module())
     if calibration is not None:

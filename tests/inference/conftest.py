@@ -1,0 +1,1 @@
+from tests.serving.conftest import digits_version, version  # noqa: F401
