@@ -75,7 +75,7 @@ def own_model(model: ModelLike) -> keras.Model | None:
 def _open(name: str | os.PathLike[str], precision: Precision) -> Predictor:
     if is_run(path := model_path(name)):
         run = Run.open(path)
-        return _in_keras(run.load_model(), run.record.model_record, precision, run)
+        return _in_keras(run.load_model(), run.record.model, precision, run)
     if folder := find_export(path):
         record = ExportRecord.read(folder / METADATA)
         return Predictor(RUNTIMES[record.format](folder, record), record, source_run(folder, record))

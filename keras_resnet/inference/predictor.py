@@ -115,7 +115,7 @@ class Predictor:
             return HeatMaps(self.runtime, task)
         if not self.run:
             raise UserError("Grad-CAM needs gradients, which an export lacks. Give the run or the Keras model.")
-        return HeatMaps(KerasRuntime(self.run.load_model(), self.run.record.model_record), task)
+        return HeatMaps(KerasRuntime(self.run.load_model(), self.run.record.model), task)
 
     def results(self, files: Sequence[Path], top: int) -> Iterator[Result]:
         """A file that fails gives its error, and the others go on."""

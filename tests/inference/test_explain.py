@@ -33,7 +33,7 @@ def test_a_subclassed_model_is_explained_at_the_map_that_it_uses(digits_run):
     model, views = Early(), np.random.default_rng(0).integers(0, 256, (2, 8, 8, 1), np.uint8)
     model(views.astype(np.float32))
     assert grad_cam(model, views, np.arange(2)).shape == (2, 6, 6)
-    assert Predictor.of(model, digits_run.record).embed(views).shape == (2, 4)
+    assert Predictor.of(model, digits_run.record.model).embed(views).shape == (2, 4)
 
 
 @pytest.mark.parametrize(("fields", "span"), [({}, (0, 100)), ({"crop_fraction": 1}, (50, 100))])

@@ -13,7 +13,7 @@ from keras_resnet.models.introspection import record_of
 def test_a_runs_classes_and_preprocessing_survive_saving_and_reach_the_export(photo_run, photos, tmp_path):
     kr.ResNet(weights=photo_run).save(tmp_path / "model.keras")
     model, run = keras.saving.load_model(tmp_path / "model.keras"), photo_run.record
-    assert record_of(model) == record_of(photo_run.load_model()) == run.model_record
+    assert record_of(model) == record_of(photo_run.load_model()) == run.model
     exported, files = kr.load(kr.export(model, tmp_path / "out", format="onnx")), sorted(photos.glob("test/*/*.jpg"))
     assert (tuple(exported.class_names), exported.preprocessing) == (run.class_names, run.preprocessing)
     np.testing.assert_allclose(exported.predict(files), kr.load(photo_run).predict(files), atol=1e-4)
