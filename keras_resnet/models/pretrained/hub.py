@@ -53,29 +53,6 @@ REFUSALS = {
     407: "the proxy answered 407 and wants a login. Put it in HTTPS_PROXY",
     429: "the hub answered 429, too many requests. Wait a few minutes, or get a higher limit with `hf auth login`",
 }
-_BLOCK = r"encoder\.stages\.(\d+)\.layers\.(\d+)"
-_KIND = {"convolution": "conv", "normalization": "bn", "0": "conv", "1": "bn"}
-_DEEP_STEM = {"0": "stem_conv1", "1": "stem_bn1", "3": "stem_conv2", "4": "stem_bn2", "6": "stem_conv"}
-_GATE = {"1": "se_reduce", "2": "se_expand"}
-# A module's name, and our layer's name from the groups that match. timm counts stages from 1, transformers from 0.
-_MODULES: list[tuple[str, Callable[..., str]]] = [
-    (r"(conv|bn)1", lambda kind: f"stem_{kind}"),
-    (r"conv1\.([01346])", _DEEP_STEM.__getitem__),
-    (r"layer(\d+)\.(\d+)\.se\.fc([12])", lambda s, b, n: f"stage{s}_block{int(b) + 1}_{_GATE[n]}"),
-    (r"layer(\d+)\.(\d+)\.(conv\d|bn\d)", lambda s, b, layer: f"stage{s}_block{int(b) + 1}_{layer}"),
-    (r"layer(\d+)\.(\d+)\.downsample\.([01])", lambda s, b, k: f"stage{s}_block{int(b) + 1}_shortcut_{_KIND[k]}"),
-    (r"embedder\.embedder\.(convolution|normalization)", lambda k: f"stem_{_KIND[k]}"),
-    (
-        _BLOCK + r"\.layer\.(\d)\.(convolution|normalization)",
-        lambda s, b, n, k: f"stage{int(s) + 1}_block{int(b) + 1}_{_KIND[k]}{int(n) + 1}",
-    ),
-    (
-        _BLOCK + r"\.shortcut\.(convolution|normalization)",
-        lambda s, b, k: f"stage{int(s) + 1}_block{int(b) + 1}_shortcut_{_KIND[k]}",
-    ),
-    (r"fc|classifier\.1", lambda: "logits"),
-]
-_ORDER = ("weight", "bias", "running_mean", "running_var")
 
 
 def read_hub(name: str) -> Weights:
@@ -217,6 +194,33 @@ def _class_names(config: dict[str, Any], classes: int) -> tuple[str, ...]:
         except UserError:
             note(f"Classes are numbered, because their names need `hf download {IMAGENET_NAMES} config.json`.")
     return tuple(config.get("id2label", {}).get(str(index), str(index)) for index in range(classes))
+
+
+# From here on: PyTorch's tensor names and layouts, turned into ours.
+
+_BLOCK = r"encoder\.stages\.(\d+)\.layers\.(\d+)"
+_KIND = {"convolution": "conv", "normalization": "bn", "0": "conv", "1": "bn"}
+_DEEP_STEM = {"0": "stem_conv1", "1": "stem_bn1", "3": "stem_conv2", "4": "stem_bn2", "6": "stem_conv"}
+_GATE = {"1": "se_reduce", "2": "se_expand"}
+# A module's name, and our layer's name from the groups that match. timm counts stages from 1, transformers from 0.
+_MODULES: list[tuple[str, Callable[..., str]]] = [
+    (r"(conv|bn)1", lambda kind: f"stem_{kind}"),
+    (r"conv1\.([01346])", _DEEP_STEM.__getitem__),
+    (r"layer(\d+)\.(\d+)\.se\.fc([12])", lambda s, b, n: f"stage{s}_block{int(b) + 1}_{_GATE[n]}"),
+    (r"layer(\d+)\.(\d+)\.(conv\d|bn\d)", lambda s, b, layer: f"stage{s}_block{int(b) + 1}_{layer}"),
+    (r"layer(\d+)\.(\d+)\.downsample\.([01])", lambda s, b, k: f"stage{s}_block{int(b) + 1}_shortcut_{_KIND[k]}"),
+    (r"embedder\.embedder\.(convolution|normalization)", lambda k: f"stem_{_KIND[k]}"),
+    (
+        _BLOCK + r"\.layer\.(\d)\.(convolution|normalization)",
+        lambda s, b, n, k: f"stage{int(s) + 1}_block{int(b) + 1}_{_KIND[k]}{int(n) + 1}",
+    ),
+    (
+        _BLOCK + r"\.shortcut\.(convolution|normalization)",
+        lambda s, b, k: f"stage{int(s) + 1}_block{int(b) + 1}_shortcut_{_KIND[k]}",
+    ),
+    (r"fc|classifier\.1", lambda: "logits"),
+]
+_ORDER = ("weight", "bias", "running_mean", "running_var")
 
 
 def convert(stored: dict[str, np.ndarray], source: str, version: str) -> tuple[Architecture, Tensors]:
