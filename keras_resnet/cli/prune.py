@@ -5,7 +5,7 @@ import argparse
 from keras_resnet.cli.options import add_settings, given, say
 from keras_resnet.cli.train import print_run
 from keras_resnet.config.study import PruneSettings
-from keras_resnet.runtime.startup import load_backend_quietly
+from keras_resnet.runtime.processes import load_backend_quietly
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

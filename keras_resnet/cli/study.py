@@ -7,7 +7,7 @@ from typing import Any
 
 from keras_resnet.cli.options import DATA_HELP, add_json, add_settings, given, print_table, say
 from keras_resnet.config.study import ModelStudySettings, TrainingStudySettings
-from keras_resnet.runtime.startup import load_backend_quietly
+from keras_resnet.runtime.processes import load_backend_quietly
 
 TRAINING = {"degradation": "plain against residual nets, by depth", "shortcuts": "the kinds of shortcut, at one depth"}
 OF_MODELS = {
@@ -50,8 +50,8 @@ def _run(arguments: argparse.Namespace) -> dict[str, Any]:
     name, kind = arguments.study, TrainingStudySettings if arguments.study in TRAINING else ModelStudySettings
     settings: Any = kind.of(given(arguments, kind))
     load_backend_quietly()
-    from keras_resnet.studies.conduct import model_study, training_study
-    from keras_resnet.studies.cost import cost
+    from keras_resnet.studies.architectures import cost, training_study
+    from keras_resnet.studies.trained_model import model_study
 
     if name in TRAINING:
         return training_study(name, arguments.data, arguments.out, settings)

@@ -81,25 +81,32 @@ class SearchSettings(TrainSettings):
         return self.model_dump(mode="json", exclude=free)
 
 
-class Fallible(Stored):
+class Outcome(Stored):
+    """What a child process leaves on disk. A failure has only these fields."""
+
     failure: str | None = None
     # The failure may be the machine's, such as a lack of memory, so a search that resumes tries again.
     transient: bool = False
 
 
-class Cost(Fallible):
+class Cost(Outcome):
     """A network's size and speed, measured before any training."""
 
     parameters: int | None = None
     multiply_adds: int | None = None
     latency_ms: float | None = None
-    step_seconds: float | None = None
+    # For training it, in a dry run. Up to format version 3 this was the time of one step, and no search kept any.
+    estimated_seconds: float | None = Field(
+        default=None, validation_alias=AliasChoices("estimated_seconds", "step_seconds")
+    )
 
 
 class Resampled(Record):
     """A score on some images, on each of a fixed set of bootstrap samples of their groups, and on what each omits."""
 
     score: float
+    # As the metric's: -1 where lower is better.
+    sign: int = 1
     drawn: list[float]
     left_out: list[float]
     # Up to format version 3, each image counted as a group.
@@ -108,13 +115,13 @@ class Resampled(Record):
     credits: list[float] = []
 
 
-class TrialResult(Fallible):
+class TrialResult(Outcome):
     """How a trial ended, at one percentage of its schedule."""
 
     # The validation score that ranks. Format version 1 had only accuracy, and no interval.
     val_score: float = Field(default=0, validation_alias=AliasChoices("val_score", "val_top1"))
     val_interval: tuple[float, float] | None = None
-    # The task's other validation scores, with their intervals.
+    # The other validation scores, with their intervals.
     scores: dict[str, Any] = {}
     # A detector has none.
     val_loss: float | None = 0

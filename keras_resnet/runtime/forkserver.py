@@ -1,7 +1,7 @@
-"""A process that imports the libraries once, and forks a new child for each request.
+"""A process that imports a module once, and forks a new child to run its `main` for each request.
 
-multiprocessing's own fork server won't do for a library: it is one for the whole process, with one environment, and its
-children run the user's main script again.
+multiprocessing's own fork server won't do for a library: it is one for the whole process, with one environment and
+one list of modules to preload, and its children run the user's main script again.
 """
 
 import gc
@@ -14,10 +14,14 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
-from typing import IO, Any, NoReturn
+from typing import Any, NoReturn
 
+from keras_resnet.errors import UserError
 from keras_resnet.runtime import processes
+from keras_resnet.runtime.private import backend_has_started
+from keras_resnet.runtime.processes import keep_freed_memory, load_backend_quietly, without_native_logs
 
 # Windows has no fork, and macOS's system libraries don't survive one.
 CAN_FORK = sys.platform == "linux" and hasattr(os, "fork")
@@ -25,86 +29,97 @@ POLL_SECONDS = 0.05
 
 
 class ForkServer:
-    """The caller's end. `module` calls `serve`, and starts to load at once."""
+    """The caller's end. The server starts with the first request, and again if it has died."""
 
-    def __init__(self, module: str, environment: Mapping[str, str]) -> None:
-        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-        self.process = subprocess.Popen(processes.command(module), env=processes.environment(**environment), **pipes)
-        assert self.process.stdin and self.process.stdout
-        self.requests, self.replies = self.process.stdin, self.process.stdout
+    def __init__(self, module: str, environment: Mapping[str, str] | None = None) -> None:
+        self.module, self.environment = module, environment or {}
+        self.process: Any = None
 
-    @property
-    def alive(self) -> bool:
-        return self.process.poll() is None
+    def start(self) -> None:
+        if self.process is None or self.process.poll() is not None:
+            command, environment = processes.command(__name__, self.module), processes.environment(**self.environment)
+            self.process = subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
 
-    def run(self, arguments: list[str], should_stop: Callable[[], bool]) -> int | None:
-        """Wait for a child, and give its exit status. None if it was stopped, which also ends the server."""
-        reply: list[bytes] = []
+    def run(self, arguments: list[Any], should_stop: Callable[[], bool], *, more: bool = False) -> int | None:
+        """Wait for a child, and give its exit status, or None if it was stopped.
+
+        Without forks a server does one request. If `more` will follow, the next server then loads meanwhile.
+        """
+        self.start()
+        process, reply = self.process, list[bytes]()
+        if more and not CAN_FORK:
+            self.process = None
+            self.start()
         # Only a thread can wait for a pipe with a timeout on every system.
-        reader = threading.Thread(target=lambda: reply.append(self.replies.readline()), daemon=True)
+        reader = threading.Thread(target=lambda: reply.append(process.stdout.readline()), daemon=True)
         reader.start()
         try:
             with suppress(OSError):
-                self.requests.write(f"{json.dumps(arguments)}\n".encode())
+                process.stdin.write(f"{json.dumps(arguments)}\n".encode())
             while reader.is_alive() and not should_stop():
                 reader.join(POLL_SECONDS)
         finally:
-            if stopped := not reply:
-                # The child takes this as the sign to save its step and end.
-                self.requests.close()
+            # There is no reply from a server that was killed, or that had to do the work itself.
+            if (stopped := not reply) or not reply[0]:
+                # A child takes the pipe's end as the sign to save its step and end.
+                process.stdin.close()
                 reader.join()
-                self.close()
-        # There is no reply from a server that was killed, or that had to do the work itself.
-        return None if stopped else int(reply[0]) if reply[0] else self.process.wait()
+                _end(process, kill=stopped)
+        return None if stopped else int(reply[0] or process.returncode)
 
     def close(self) -> None:
         """Between requests the server has nothing to save, and it may still be importing."""
-        self.process.kill()
-        self.process.wait()
-        self.requests.close()
-        self.replies.close()
+        if self.process:
+            _end(self.process, kill=True)
 
 
-_started_early: dict[str, ForkServer] = {}
+def _end(process: "subprocess.Popen[bytes]", *, kill: bool) -> None:
+    # Leaving the block closes the pipes, and waits.
+    with process:
+        if kill:
+            process.kill()
+
+
+# The servers of `started_early`, by their module.
+early_servers: dict[str, ForkServer] = {}
 
 
 @contextmanager
 def started_early(module: str) -> Iterator[None]:
-    """Have a server load while this process does the same. `start` hands it out."""
-    _started_early[module] = ForkServer(module, {})
+    """Have a server load while this process does the same."""
+    server = early_servers[module] = ForkServer(module)
+    server.start()
     try:
         yield
     finally:
-        if unused := _started_early.pop(module, None):
-            unused.close()
+        early_servers.pop(module).close()
 
 
-def start(module: str, environment: Mapping[str, str]) -> ForkServer:
-    early = None if environment else _started_early.pop(module, None)
-    return early or ForkServer(module, environment)
-
-
-def serve(preload: Callable[[], bool], work: Callable[..., int]) -> NoReturn:
-    """Run `work` on each request's arguments in a child, whose exit status it gives.
-
-    `preload` says whether a fork is still safe after it. Without forks, this process does one request itself.
-    """
+def _serve(name: str) -> NoReturn:
     # Ctrl-C reaches the whole process group. The caller and the child act on it.
     on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
-    requests, replies = _take_standard_streams()
-    forks = preload() and CAN_FORK
-    # A collection in a child would write to every object, and so copy the pages that it shares.
-    gc.freeze()
+    # Move the pipes to where no library reads or prints. A child keeps them open, so it can outlive its server.
+    requests, replies = os.fdopen(os.dup(0), "rb", 0), os.fdopen(os.dup(1), "wb", 0)
+    with Path(os.devnull).open() as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    main = _preload(name)
 
-    def child(arguments: list[str]) -> NoReturn:
+    def stop_with_caller() -> None:
+        # The caller sends nothing while a child works, so this returns when it closes the pipe or ends in any way.
+        requests.read(1)
+        signal.raise_signal(signal.SIGTERM)
+
+    def child(request: bytes) -> NoReturn:
         signal.signal(signal.SIGINT, on_interrupt)
-        threading.Thread(target=_stop_with_caller, args=[requests], daemon=True).start()
-        _exit(work(*arguments))
+        threading.Thread(target=stop_with_caller, daemon=True).start()
+        _exit(main(*json.loads(request)))
 
     while request := requests.readline():
-        if not forks:
-            child(json.loads(request))
-        process = multiprocessing.get_context("fork").Process(target=child, args=[json.loads(request)])
+        # No fork keeps a started backend's threads and GPUs.
+        if not CAN_FORK or backend_has_started():
+            child(request)
+        process = multiprocessing.get_context("fork").Process(target=child, args=[request])
         process.start()
         process.join()
         with suppress(BrokenPipeError):
@@ -113,19 +128,17 @@ def serve(preload: Callable[[], bool], work: Callable[..., int]) -> NoReturn:
     _exit(0)
 
 
-def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
-    """Move the pipes to where no library reads or prints. A child keeps them open, so it can outlive its server."""
-    requests, replies = os.fdopen(os.dup(0), "rb", 0), os.fdopen(os.dup(1), "wb", 0)
-    with Path(os.devnull).open() as nothing:
-        os.dup2(nothing.fileno(), 0)
-    os.dup2(2, 1)
-    return requests, replies
-
-
-def _stop_with_caller(requests: IO[bytes]) -> None:
-    """The caller sends nothing while a child works, so this read returns when it closes the pipe or ends in any way."""
-    requests.read(1)
-    signal.raise_signal(signal.SIGTERM)
+def _preload(name: str) -> Callable[..., int]:
+    """Import the module, and those of its `PRELOADED` that are installed. A child would import the rest anew."""
+    keep_freed_memory()
+    load_backend_quietly(start=False)
+    module = import_module(name)
+    for other in module.PRELOADED:
+        with suppress(ImportError), without_native_logs():
+            import_module(other)
+    # A collection in a child would write to every object, and so copy the pages that it shares.
+    gc.freeze()
+    return module.main
 
 
 def _exit(status: int) -> NoReturn:
@@ -133,3 +146,11 @@ def _exit(status: int) -> NoReturn:
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)
+
+
+if __name__ == "__main__":
+    try:
+        _serve(sys.argv[1])
+    except UserError:
+        # The backend is missing, which the caller finds too, and reports.
+        sys.exit(1)

@@ -13,11 +13,11 @@ from keras_resnet.config.architecture import NetworkOptions, family_of
 from keras_resnet.config.defaults import PRETRAINED_SEARCH_DEPTHS, SEARCH_DEPTHS
 from keras_resnet.config.search import DIMENSIONS, SearchSettings
 from keras_resnet.errors import UserError
-from keras_resnet.models.label_loss import MaskedBinaryCrossentropy, sure_accuracy
+from keras_resnet.models.introspection import final_activation, records_in
+from keras_resnet.models.losses import MaskedBinaryCrossentropy, sure_accuracy
 from keras_resnet.models.pretrained.sources import has_imagenet_weights, open_weights
-from keras_resnet.models.record import final_activation
-from keras_resnet.runtime.loss_scaling import loss_scaled
-from keras_resnet.runtime.precision import choose_runtime, requested_precision
+from keras_resnet.runtime.precision import choose_runtime, loss_scaled, requested_precision
+from keras_resnet.tasks import task_of
 
 NETWORK = (*NetworkOptions.model_fields, "frozen_batch_norm", "output_stride")
 OPTIMIZER, FIT = ("learning_rate", "weight_decay"), ("batch_size", "epochs")
@@ -32,7 +32,7 @@ class ResNetHyperModel(keras_tuner.HyperModel):
     """Depth and shortcut, and optionally width, version and Adam's learning rate, as hyperparameters.
 
     The models take pixels from 0 to 255 and integer or one-hot labels, and report `accuracy`. With the `class_names`
-    of `kr.dataset`, they need no `input_shape` or `classes`, and several labels an image get their loss.
+    of `kr.dataset`, they need no `input_shape` or `classes`, and get the loss and metrics of the data's task.
     A hyperparameter that the tuner brings is applied if it is in `APPLIED`, and refused otherwise.
     `builder` holds further arguments of `ResNet`, which all trials share. The depths default to 20 and 32,
     with ImageNet weights to 18, 34 and 50, and with other weights to their own.
@@ -76,17 +76,13 @@ class ResNetHyperModel(keras_tuner.HyperModel):
         }
         self.builder = {"input_shape": input_shape, "classes": classes, **builder}
         self.builder["family"] = builder.get("family") or family_of(checked.depths)
-        for depth in checked.depths:
-            NetworkOptions.of(
-                {"depth": depth, "family": self.builder["family"], "block": builder.get("block")}
-            ).architecture()
-        # A network without weights would fail its trial, and three in a row end the search.
-        for depth, shortcut in itertools.product(checked.depths, checked.shortcuts) if weights == "imagenet" else ():
-            variant = {name: value for name, value in self.builder.items() if name in NetworkOptions.model_fields}
-            if not has_imagenet_weights(NetworkOptions.of(variant | {"depth": depth, "shortcut": shortcut})):
-                raise UserError(
-                    f"There are no ImageNet weights for this net at depth {depth} with shortcut {shortcut}."
-                )
+        # A network that can't be built would fail its trial, and three in a row end the search.
+        variant = {name: value for name, value in self.builder.items() if name in NetworkOptions.model_fields}
+        for depth, shortcut in itertools.product(checked.depths, checked.shortcuts):
+            options = NetworkOptions.of(variant | {"depth": depth, "shortcut": shortcut})
+            options.architecture()
+            if weights == "imagenet" and not has_imagenet_weights(options):
+                raise UserError(f"There are no ImageNet weights for depth {depth} with shortcut {shortcut}.")
         # Chosen now, because the tuner resets Keras's global policy before each trial.
         self.runtime = choose_runtime(requested_precision(precision), xla)
 
@@ -100,8 +96,7 @@ class ResNetHyperModel(keras_tuner.HyperModel):
         optimizer = keras.optimizers.Adam(**rate | _values(hp, OPTIMIZER))
         if self.runtime.precision == "mixed_float16":
             optimizer = loss_scaled(optimizer)
-        several = final_activation(model) == "sigmoid"
-        self._compile(model, optimizer, MaskedBinaryCrossentropy() if several else "sparse_categorical_crossentropy")
+        model.compile(optimizer, **_loss_and_metrics(model), jit_compile=self.runtime.xla)
         return model
 
     def fit(self, hp: keras_tuner.HyperParameters, model: keras.Model, *args: Any, **kwargs: Any) -> Any:
@@ -117,7 +112,9 @@ class ResNetHyperModel(keras_tuner.HyperModel):
         labels = x[0][1] if isinstance(x, keras.utils.PyDataset) else getattr(x, "element_spec", (x, y))[1]
         shape: Any = getattr(labels, "shape", ())
         if len(shape) == 2 and shape[1] == model.output_shape[-1] and model.loss == "sparse_categorical_crossentropy":
-            self._compile(model, model.optimizer, "categorical_crossentropy")
+            model.compile(
+                model.optimizer, "categorical_crossentropy", metrics=["accuracy"], jit_compile=self.runtime.xla
+            )
         return model.fit(*args, **kwargs | _values(hp, FIT))
 
     def _is_stock(self) -> bool:
@@ -132,10 +129,12 @@ class ResNetHyperModel(keras_tuner.HyperModel):
                 "For others, subclass it."
             )
 
-    def _compile(self, model: keras.Model, optimizer: keras.optimizers.Optimizer, loss: Any) -> None:
-        several = isinstance(loss, MaskedBinaryCrossentropy)
-        metric = keras.metrics.MeanMetricWrapper(sure_accuracy, name="accuracy") if several else "accuracy"
-        model.compile(optimizer, loss, metrics=[metric], jit_compile=self.runtime.xla)
+
+def _loss_and_metrics(model: keras.Model) -> dict[str, Any]:
+    if final_activation(model) == "sigmoid":
+        accuracy = keras.metrics.MeanMetricWrapper(sure_accuracy, name="accuracy")
+        return {"loss": MaskedBinaryCrossentropy(), "metrics": [accuracy]}
+    return task_of(records_in(model)[0]).compile_arguments()
 
 
 def _values(hp: keras_tuner.HyperParameters, names: Sequence[str]) -> dict[str, Any]:

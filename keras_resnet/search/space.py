@@ -6,14 +6,11 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from keras_resnet.config.architecture import family_of
-from keras_resnet.config.defaults import (
-    PRETRAINED_SEARCH_SHORTCUTS,
-    SEARCH_DEPTHS,
-    default_family,
-)
+from keras_resnet.config.defaults import PRETRAINED_SEARCH_SHORTCUTS, SEARCH_DEPTHS, default_family
 from keras_resnet.config.recipe import usual_phases
 from keras_resnet.config.search import DIMENSIONS, SearchSettings
 from keras_resnet.config.settings import TrainSettings
@@ -23,10 +20,14 @@ from keras_resnet.data.dataset import Dataset
 from keras_resnet.errors import UserError
 from keras_resnet.models.pretrained.sources import has_imagenet_weights, imagenet_name, open_weights
 from keras_resnet.models.pretrained.weights import Weights
+from keras_resnet.runs import Run, is_run
 from keras_resnet.tasks import TASKS
 from keras_resnet.training.job import Job, make_job, ranking_metric, recipe_name, starting_weights
+from keras_resnet.training.preparation import prepare_data
 
 MAX_POINTS = 5000
+# The folder of a search that holds its trials' runs.
+TRIALS = "trials"
 # These leave the network to the other settings. All other weights bring their own.
 GENERIC_WEIGHTS = ("none", "imagenet")
 # The weights and the size, where those are searched: what decides how the images are decoded.
@@ -63,15 +64,6 @@ class Space:
     # As in the search's record.
     metric: str | None = None
 
-    @property
-    def scoring(self) -> dict[str, Any]:
-        """What a result says of how it was scored."""
-        return {"task": self.data.task, "metric": self.metric or TASKS[self.data.task].metric}
-
-    @property
-    def score_key(self) -> str:
-        return f"val_{self.scoring['metric']}"
-
     def point(self, name: str) -> Point:
         return next(point for point in self.points if point.name == name)
 
@@ -80,6 +72,29 @@ class Space:
         data = self.prepared.get(point.view, self.data)
         job = make_job(starting_weights(settings, data), data, settings)
         return replace(job, plan=job.plan.replace(metric=self.metric))
+
+    def with_prepared_data(self, settings: SearchSettings, folder: Path, cache: Path) -> "Space":
+        """Decode and split the data once for each size and preprocessing."""
+        decoded: dict[Any, Dataset] = {}
+        prepared = {}
+        for view, weights in self.references.items():
+            # A run's own training images are never validated on, so its weights can change the split.
+            parent = weights.source if weights.source and is_run(weights.source) else None
+            key = weights.record.preprocessing, recipe_name(settings, weights, self.data), parent
+            if key not in decoded:
+                # A search that resumes keeps the preprocessing that one of these same trials recorded.
+                trials = [folder / TRIALS / point.name for point in self.points if point.view == view]
+                earlier = next(filter(Run.begun, trials), trials[0]) if len(self.references) > 1 else folder
+                decoded[key] = prepare_data(
+                    self.data, weights, settings, earlier, cache / str(len(decoded)), ranks=True
+                )
+            prepared[view] = decoded[key]
+        if len({data.record().fingerprint for data in decoded.values()}) > 1:
+            raise UserError(
+                "These weights can't share one validation split, as a run among them has trained on some of the "
+                "images. Give DATA a val folder that none of them has seen, or search them one at a time."
+            )
+        return replace(self, data=next(iter(decoded.values())), prepared=prepared)
 
 
 def make_space(

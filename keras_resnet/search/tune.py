@@ -5,7 +5,7 @@ import re
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -17,26 +17,19 @@ from keras_resnet.config.stored import RunRecord, library_versions
 from keras_resnet.console import note
 from keras_resnet.data.sources import DataLike
 from keras_resnet.files import LOCK, locked, remove_own
-from keras_resnet.notebook import search_card
-from keras_resnet.reports.search_report import write_search_report
+from keras_resnet.reports.search_report import SearchReport
 from keras_resnet.runs import MODEL_FILE, RUN_FILE, SEARCH_FILE, WINNER, Run, claimed, refuse_changes, scratch
-from keras_resnet.runtime.gpus import share_gpu_memory
+from keras_resnet.runtime.hardware import share_gpu_memory
 from keras_resnet.runtime.precision import choose_runtime
-from keras_resnet.runtime.seeds import own_random_state
-from keras_resnet.search import child
-from keras_resnet.search.estimate import estimate
-from keras_resnet.search.launcher import Launcher
-from keras_resnet.search.oracle import StatelessOracle, chief_address, cluster_role, oracle_server
-from keras_resnet.search.preparation import with_prepared_data
-from keras_resnet.search.results import headline
-from keras_resnet.search.space import Space, make_space
-from keras_resnet.search.store import SearchStore, TrialSpec
-from keras_resnet.search.strategy import Strategy
+from keras_resnet.runtime.processes import own_random_state
+from keras_resnet.search.oracle import SearchOracle, oracle_server
+from keras_resnet.search.ranking import summarise
+from keras_resnet.search.results import SearchStore
+from keras_resnet.search.space import TRIALS, Space, make_space
 from keras_resnet.search.tuner import recorded_oracle
-from keras_resnet.search.verdict import summarise
-from keras_resnet.search.workers import POLL_SECONDS, run_workers
+from keras_resnet.search.workers import POLL_SECONDS, Launcher, chief_address, cluster_role
 from keras_resnet.serving.export import export, require_tensorflow
-from keras_resnet.tasks import ranking_note, task_of
+from keras_resnet.tasks import TASKS, ranking_note, scoring_of
 from keras_resnet.training import checkpoint
 from keras_resnet.training.history import read_history
 from keras_resnet.training.own_weights import with_weights_on_disk
@@ -58,6 +51,10 @@ class Search(os.PathLike[str]):
     def best(self) -> dict[str, Any] | None:
         return self.result["best"]
 
+    @property
+    def report(self) -> SearchReport:
+        return SearchReport(self.result, *scoring_of(self.result))
+
     def __fspath__(self) -> str:
         return str(self.folder)
 
@@ -65,7 +62,7 @@ class Search(os.PathLike[str]):
         return f"Search({str(self.folder)!r}, trials={len(self.trials)}, best={self.best and self.best['name']!r})"
 
     def _repr_html_(self) -> str:
-        return search_card(self.folder, self.result)
+        return self.report.card(self.folder / "report.html")
 
 
 @own_random_state()
@@ -82,42 +79,34 @@ def tune(
     `settings` are the flags of `keras-resnet tune`, with underscores, and override the `config` file.
     """
     chosen = SearchSettings.gather(config, with_weights_on_disk(settings, out))
-    folder, started = Path(out).expanduser(), time.time()
+    folder, started, role = Path(out).expanduser(), time.time(), cluster_role()
     if chosen.export:
         require_tensorflow()
     share_gpu_memory()
     # What would fail every trial stops the search here.
     choose_runtime(chosen.precision, chosen.xla)
-    role = cluster_role()
     # A search that resumes keeps the default space and the metric that it began with.
-    begun = SearchStore(folder).read() if (folder / SEARCH_FILE).is_file() else None
+    begun = SearchRecord.read(folder / SEARCH_FILE) if (folder / SEARCH_FILE).is_file() else None
     shortcuts = begun.pretrained_shortcuts if begun else PRETRAINED_SEARCH_SHORTCUTS
     space = make_space(chosen, open_training_data(folder, data, chosen), shortcuts)
     space = replace(space, metric=begun.metric) if begun else space
+    task = TASKS[space.data.task]
+    store = SearchStore(folder, chosen, task, task.metrics[space.metric or task.metric])
     if dry_run:
-        with (
-            tempfile.TemporaryDirectory() as temporary,
-            _with_prepared_data(space, chosen, Path(temporary)) as (space, cache),
-        ):
-            store = SearchStore(Path(temporary))
-            with Launcher(space, store, cache) as launcher:
-                launcher.measure_costs(child.COSTS_AND_STEP_TIME)
-            return Search(folder, estimate(space, chosen, store))
+        return Search(folder, _estimate(space, store))
     if role and "chief" not in role:
-        _work_for_chief(space, chosen, SearchStore(folder), role)
-        return Search(folder, {"trials": [], "best": None, "notes": [f"{role} is done. The chief has the result."]})
+        return Search(folder, _work_for_chief(space, store, role))
 
-    with claimed(folder, SEARCH_FILE), _with_prepared_data(space, chosen, folder) as (space, cache):
-        store = SearchStore(folder)
-        record = _checked_record(space, chosen, store)
+    with claimed(folder, SEARCH_FILE), _launcher(space, store, folder) as launcher:
+        record = _checked_record(launcher.space, store)
+        if record.status == "running":
+            record = record.replace(deadline=started + 60 * chosen.time_budget if chosen.time_budget else None)
+            store.write(record)
+            store.forget_transient_failures()
         if record.status != "finished":
-            if record.status == "running":
-                record = record.replace(deadline=started + 60 * chosen.time_budget if chosen.time_budget else None)
-                store.write(record)
-                store.forget_transient_failures()
-            with Launcher(space, store, cache) as launcher:
-                record = _search(launcher, chosen, record, is_chief=bool(role))
-        recorded_oracle(store).save()
+            record = _search(launcher, record, is_chief=bool(role))
+        launcher.close()
+        recorded_oracle(folder).save()
         result = dict(record.result or {})
         if chosen.export and not _is_exported(result, chosen.export):
             result["export"] = str(export(folder, chosen.export))
@@ -125,24 +114,19 @@ def tune(
     return Search(folder, result)
 
 
-def _is_exported(result: dict[str, Any], base: str) -> bool:
-    version = Path(result.get("export", ""))
-    return "export" in result and version.is_dir() and version.parent.resolve() == Path(base).expanduser().resolve()
-
-
 @contextmanager
-def _with_prepared_data(
-    space: Space, settings: SearchSettings, folder: Path, home: Path | None = None
-) -> Iterator[tuple[Space, Path]]:
-    """The space with its data decoded and split, and the cache's folder. That is under `home`, if one is given."""
-    with scratch(home or folder) as cache:
-        yield with_prepared_data(space, settings, SearchStore(folder), cache), cache
+def _launcher(space: Space, store: SearchStore, home: Path) -> Iterator[Launcher]:
+    """With the data decoded and split, in a cache under `home`."""
+    with scratch(home) as cache:
+        prepared = space.with_prepared_data(store.settings, store.folder, cache)
+        with closing(Launcher(prepared, store, cache)) as launcher:
+            yield launcher
 
 
-def _checked_record(space: Space, settings: SearchSettings, store: SearchStore) -> SearchRecord:
+def _checked_record(space: Space, store: SearchStore) -> SearchRecord:
     """A new search's record, or the one on disk if its settings and data are the same as now."""
     record = SearchRecord(
-        settings=settings.identity(),
+        settings=store.settings.identity(),
         data=space.data.record().identity(),
         pretrained_shortcuts=PRETRAINED_SEARCH_SHORTCUTS,
         metric=space.metric,
@@ -159,46 +143,64 @@ def _checked_record(space: Space, settings: SearchSettings, store: SearchStore) 
     return earlier.replace(data=record.data, status="choosing" if lost else earlier.status)
 
 
-def _search(launcher: Launcher, settings: SearchSettings, record: SearchRecord, *, is_chief: bool) -> SearchRecord:
-    space, store = launcher.space, launcher.store
-    launcher.measure_costs()
-    oracle = StatelessOracle(Strategy(space.points, settings, store), store, space.score_key)
-    address = chief_address()
+def _search(launcher: Launcher, record: SearchRecord, *, is_chief: bool) -> SearchRecord:
+    points, store, address = launcher.space.points, launcher.store, chief_address().values()
+    launcher.measure()
+    oracle = SearchOracle(store, points)
     with oracle_server(oracle, *address) if is_chief else nullcontext():
         if is_chief and record.status == "running":
             note(f"The chief is listening on {':'.join(address)}.")
-            while not oracle.is_over():
+            while oracle.due():
                 time.sleep(POLL_SECONDS)
         elif record.status == "running":
-            run_workers(oracle, launcher, settings.workers, "worker")
-        result = space.scoring | summarise(space.points, settings, store, space.score_key)
+            launcher.run_workers(oracle, "worker")
+        result = summarise(points, store)
         store.write(record.replace(status="choosing"))
-        winner = launcher.finish_winner(result["best"]["name"])
+        launcher.finish_winner(result["best"]["name"])
 
-    task = task_of(winner.record)
-    if result["metric"] != task.metric:
-        result["notes"].insert(0, ranking_note(task, result["metric"], bool(settings.metric)))
-    test = {f"test_{name}": value for name, value in headline(task, winner.metrics.get("test", {})).items()}
-    result["best"] |= {"run": str(winner.folder), **test}
-    histories = {row["name"]: read_history(store.run_folder(TrialSpec(row["name"]))) for row in result["trials"]}
-    write_search_report(store.folder / "report.html", result, histories, winner.record, task)
+    winner, task = Run.open(store.folder / WINNER), store.task
+    if store.metric.key != task.metric:
+        result["notes"].insert(0, ranking_note(task, store.metric.key, bool(store.settings.metric)))
+    test, keys = winner.metrics.get("test", {}), [key + end for key in task.metrics for end in ("", "_interval")]
+    result["best"] |= {"run": str(winner.folder), **{f"test_{key}": test.get(key) for key in keys}}
+    histories = {point.name: read_history(store.run_folder(point.name)) for point in points}
+    Search(store.folder, result).report.write(store.folder / "report.html", histories, winner)
     record = record.replace(status="finished", result=result)
     store.write(record)
-    for trial in store.folder.glob(f"trials/*/{RUN_FILE}"):
+    for trial in store.folder.glob(f"{TRIALS}/*/{RUN_FILE}"):
         checkpoint.remove_all(trial.parent, RunRecord.read(trial).settings.recipe)
     for claim in store.folder.glob(".claims/*"):
         remove_own(claim, re.escape(LOCK))
     return record
 
 
-def _work_for_chief(space: Space, settings: SearchSettings, store: SearchStore, role: str) -> None:
+def _is_exported(result: dict[str, Any], base: str) -> bool:
+    version = Path(result.get("export", ""))
+    return "export" in result and version.is_dir() and version.parent.resolve() == Path(base).expanduser().resolve()
+
+
+def _estimate(space: Space, store: SearchStore) -> dict[str, Any]:
+    """The result of `--dry-run`."""
+    with tempfile.TemporaryDirectory() as temporary:
+        store = replace(store, folder=Path(temporary))
+        with _launcher(space, store, store.folder) as launcher:
+            launcher.measure(time_steps=True)
+        oracle, rows = SearchOracle(store, space.points), {point.name: store.row(point) for point in space.points}
+        for name in oracle.initial_points():
+            cost = store.cost(oracle.points[name])
+            rows[name] |= {"status": "planned", "estimated_seconds": cost and cost.estimated_seconds}
+    seconds = sum(row.get("estimated_seconds", 0) for row in rows.values()) * oracle.expected_share()
+    scoring = {"task": store.task.name, "metric": store.metric.key}
+    return scoring | {"trials": list(rows.values()), "best": None, "estimated_seconds": round(seconds, 1), "notes": []}
+
+
+def _work_for_chief(space: Space, store: SearchStore, role: str) -> dict[str, Any]:
     if not (store.folder / SEARCH_FILE).exists():
         note(f"Waiting for the chief to start the search in {store.folder}, which all machines must share.")
     while not (store.folder / SEARCH_FILE).exists():
         time.sleep(POLL_SECONDS)
     home = store.folder / ".workers" / Path(role).name
-    with locked(home), _with_prepared_data(space, settings, store.folder, home) as (space, cache):
-        _checked_record(space, settings, store)
-        oracle = StatelessOracle(Strategy(space.points, settings, store), store, space.score_key)
-        with Launcher(space, store, cache) as launcher:
-            run_workers(oracle, launcher, settings.workers, role)
+    with locked(home), _launcher(space, store, home) as launcher:
+        _checked_record(launcher.space, store)
+        launcher.run_workers(SearchOracle(store, space.points), role)
+    return {"trials": [], "best": None, "notes": [f"{role} is done. The chief has the result."]}

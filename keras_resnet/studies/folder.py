@@ -12,6 +12,16 @@ from keras_resnet.reports.charts import Panel, chart
 from keras_resnet.reports.page import save_figure, write_page
 from keras_resnet.runs import STUDY_FILE, claimed, refuse_changes
 
+# What each published experiment found.
+EXPECTED = {
+    "degradation": "In the paper, depth raises a plain net's training error, and lowers a residual net's.",
+    "shortcuts": "In the paper, A, B and C differ little and all beat none. In later work, scaling hurt deep nets.",
+    "cost": "In the paper, even 152 layers cost fewer multiply-adds than VGG-19.",
+    "responses": "In the paper, residual nets respond less than plain ones, and less with depth.",
+    "lesion": "Veit et al. found that one block hardly matters unless it downsamples, and error rises smoothly.",
+    "paths": "Veit et al. found that nearly all gradient comes from short paths.",
+}
+
 
 class StudyRecord(Stored):
     study: str
@@ -32,10 +42,9 @@ class StudyFolder:
             self._update(measurements={**self.record.measurements, key: measure()})
         return self.record.measurements[key]
 
-    def write_report(self, rows: Sequence[Mapping[str, Any]], panels: Sequence[Panel], expected: str) -> dict[str, Any]:
-        """`expected` is a sentence on what the published experiment found."""
+    def write_report(self, rows: Sequence[Mapping[str, Any]], panels: Sequence[Panel]) -> dict[str, Any]:
         self._update(rows=rows)
-        figure = chart(panels)
+        figure, expected = chart(panels), EXPECTED[self.record.study]
         save_figure(figure, self.folder / "figure.png")
         write_page(self.folder / "report.html", "study.html", record=self.record, figure=figure, expected=expected)
         return self.record.model_dump(mode="json", include={"study", "settings", "rows"})

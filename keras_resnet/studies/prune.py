@@ -11,22 +11,22 @@ from keras_resnet.config.recipe import Phase, Recipe, resolve_recipe
 from keras_resnet.config.settings import RecipeName, TrainSettings
 from keras_resnet.config.study import PruneSettings
 from keras_resnet.console import note, tracked
+from keras_resnet.data.cache import decode_once
 from keras_resnet.data.dataset import Split
-from keras_resnet.data.decoded import centre_views, decode_once
 from keras_resnet.data.sources import DataLike
+from keras_resnet.data.statistics import centre_views
 from keras_resnet.errors import UserError
 from keras_resnet.files import write_text
 from keras_resnet.inference.run_data import run_data, training_images
-from keras_resnet.models.cost import total
+from keras_resnet.models.backbone import total
 from keras_resnet.models.heads import LOGITS
 from keras_resnet.models.names import Place
 from keras_resnet.models.pretrained.sources import open_weights
-from keras_resnet.models.pretrained.surgery import removable_blocks, without_blocks
-from keras_resnet.models.pretrained.weights import Weights
+from keras_resnet.models.pretrained.weights import Weights, removable_blocks, without_blocks
 from keras_resnet.runs import Run, claimed, is_run, refuse_changes, scratch
-from keras_resnet.runtime.seeds import own_random_state
+from keras_resnet.runtime.processes import own_random_state
 from keras_resnet.serving.latency import serving_latency_ms
-from keras_resnet.studies.instruments import GatedModel
+from keras_resnet.studies.trained_model import GatedModel, block_name
 from keras_resnet.tasks import ImageLabels, require, task_of
 from keras_resnet.training.job import Job
 from keras_resnet.training.probe import Probe
@@ -52,8 +52,8 @@ def prune(
     if not is_run(model):
         raise UserError(f"{model} is not a run. Pruning needs a run's validation split: train with --weights first.")
     parent = Run.open(model)
-    require(task_of(parent.record), ImageLabels, "prune")
     weights = open_weights(model)
+    task = require(task_of(weights.record), ImageLabels, "prune")
     removable_blocks(weights)
     dataset = run_data(parent, data)
     if "val" not in dataset.splits:
@@ -65,11 +65,11 @@ def prune(
         dataset = replace(decode_once(dataset, weights.record.preprocessing, cache), inherited=inherited)
         if parent.metrics.get("out_of_fold"):
             # Blocks are ranked on the validation images, which the run's own head was fitted on.
-            probe = Probe.of(task_of(weights.record).model_with(weights), weights.record, dataset)
+            probe = Probe.of(task.model_with(weights), weights.record, dataset)
             head = probe.fit(probe.training)
             weights = replace(weights, tensors=weights.tensors | {LOGITS: [head.kernel, head.bias]})
         if not (folder / PRUNING_FILE).exists():
-            steps = _choose(weights, dataset.splits["val"], settings)
+            steps = _choose(weights, task, dataset.splits["val"], settings)
             write_text(folder / PRUNING_FILE, json.dumps({"asked": asked, "steps": steps}, indent=2))
         kept = json.loads((folder / PRUNING_FILE).read_bytes())
         refuse_changes(folder, kept["asked"], asked)
@@ -81,9 +81,8 @@ def prune(
         return run_job(Job(plan, dataset, pruned, TrainSettings()), folder, cache)
 
 
-def _choose(weights: Weights, val: Split, settings: PruneSettings) -> list[dict[str, Any]]:
+def _choose(weights: Weights, task: ImageLabels, val: Split, settings: PruneSettings) -> list[dict[str, Any]]:
     """Greedily, by validation loss. The first step is the whole model."""
-    task = task_of(weights.record)
 
     def measure_costs(dropped: list[Place]) -> dict[str, Any]:
         model = task.model_with(without_blocks(weights, dropped))
@@ -103,10 +102,7 @@ def _choose(weights: Weights, val: Split, settings: PruneSettings) -> list[dict[
     if not fits(least := measure_costs(left)):
         raise UserError(f"The limit can't be met: with one block per stage, the model still has {describe(least)}.")
     images, val = centre_views(val.sample(RANKING_IMAGES), weights.record.preprocessing)
-    gated, dropped = (
-        GatedModel(task.model_with(weights), weights.record.architecture, require(task, ImageLabels, "prune")),
-        list[Place](),
-    )
+    gated, dropped = GatedModel(task.model_with(weights), weights.record.architecture, task), list[Place]()
     while left and not fits(steps[-1]):
         places = tracked("Ranking blocks", left, len(left), "block")
         scores = {place: gated.without([*dropped, place], images, task.targets(val.labels)) for place in places}
@@ -114,9 +110,7 @@ def _choose(weights: Weights, val: Split, settings: PruneSettings) -> list[dict[
         left.remove(place)
         dropped.append(place)
         steps.append({"dropped": place, **measure_costs(dropped), "val_error": scores[place]["error"]})
-        note(
-            f"Dropped block {place[0]}.{place[1]}: {describe(steps[-1])}, validation error {scores[place]['error']:.1%}"
-        )
+        note(f"Dropped block {block_name(place)}: {describe(steps[-1])}, validation error {scores[place]['error']:.1%}")
     return steps
 
 

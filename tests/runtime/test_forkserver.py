@@ -8,16 +8,17 @@ import psutil
 import pytest
 
 from keras_resnet.runtime import forkserver
-from tests.helpers import start, wait_until
+from tests.helpers import python, start, wait_until
 
 MODULE = """
 import os, signal, sys, time
 from pathlib import Path
-from keras_resnet.runtime.forkserver import serve
 
-seen = []
+PRELOADED, seen = ["not_installed"], []
+if os.environ.get("NO_FORK"):
+    sys.modules["__main__"].CAN_FORK = False
 
-def work(action, file):
+def main(action, file):
     seen.append(action)
     print("A library prints.")
     signal.signal(signal.SIGTERM, lambda *_: (Path(file).write_text("saved"), os._exit(75)))
@@ -31,8 +32,6 @@ def work(action, file):
         time.sleep(0.2)
         Path(file).write_text("finished")
     return 3
-
-serve(lambda: not os.environ.get("STARTED"), work)
 """
 pytestmark = pytest.mark.skipif(not forkserver.CAN_FORK, reason="needs fork")
 
@@ -40,20 +39,26 @@ pytestmark = pytest.mark.skipif(not forkserver.CAN_FORK, reason="needs fork")
 @pytest.fixture
 def file(tmp_path, monkeypatch):
     (tmp_path / "served.py").write_text(MODULE)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    # With any level but 3, the server leaves loading Keras to the module.
+    monkeypatch.setenv("TF_CPP_MIN_LOG_LEVEL", "2")
     (tmp_path / "naïve\nname").touch()
     return tmp_path / "naïve\nname"
 
 
 @pytest.fixture
 def server(file):
-    started = forkserver.start("served", {})
+    started = forkserver.ForkServer("served")
     yield started
     started.close()
 
 
 def run(server, action, file):
     return server.run([action, str(file)], lambda: action == "wait" and bool(file.read_text()))
+
+
+def is_gone(process):
+    return process.poll() is not None
 
 
 def test_each_request_gets_a_new_child_whose_state_and_crash_end_with_it(server, file):
@@ -66,21 +71,38 @@ def test_each_request_gets_a_new_child_whose_state_and_crash_end_with_it(server,
 
 
 def test_a_stopped_child_saves_first(server, file):
-    assert (run(server, "wait", file), file.read_text(), server.alive) == (None, "saved", False)
+    assert (run(server, "wait", file), file.read_text(), is_gone(server.process)) == (None, "saved", True)
+    assert run(server, "end", file) == 3
 
 
 def test_a_child_outlives_its_server_and_is_waited_for(server, file):
-    assert (run(server, "kill its server", file), file.read_text(), server.alive) == (-9, "finished", False)
+    assert (run(server, "kill its server", file), file.read_text(), is_gone(server.process)) == (-9, "finished", True)
 
 
-def test_a_server_that_must_not_fork_does_one_request_itself(file):
-    server = forkserver.start("served", {"STARTED": "1"})
-    assert (run(server, "end", file), file.read_text(), server.alive) == (3, f"{server.process.pid} 1", False)
-    server.close()
+def test_without_fork_a_server_does_one_request_itself_while_the_next_loads(file, monkeypatch):
+    monkeypatch.setattr(forkserver, "CAN_FORK", False)
+    server, before = forkserver.ForkServer("served", {"NO_FORK": "1"}), set(psutil.Process().children())
+    assert server.run(["end", str(file)], bool, more=True) == 3
+    (waiting,) = set(psutil.Process().children()) - before
+    assert (run(server, "end", file), file.read_text()) == (3, f"{waiting.pid} 1")
+    assert set(psutil.Process().children()) <= before
+
+
+@pytest.mark.parametrize(
+    ("backend", "look"),
+    [
+        ("tensorflow", "import tensorflow as tf; tf.config.list_physical_devices()"),
+        ("jax", "import jax; jax.devices()"),
+    ],
+)
+def test_loading_what_trials_need_does_not_start_the_backend(backend, look):
+    code = "from keras_resnet.runtime import forkserver; forkserver._preload('keras_resnet.search.trial')"
+    state = "print(forkserver.backend_has_started())"
+    assert python(f"{code}; {state}; {look}; {state}", KERAS_BACKEND=backend).split() == ["False", "True"]
 
 
 def test_server_and_child_end_with_a_killed_caller(file):
-    code = "import sys; from keras_resnet.runtime.forkserver import start; start('served', {}).run(sys.argv[1:], bool)"
+    code = "import sys; from keras_resnet.runtime.forkserver import *; ForkServer('served').run(sys.argv[1:], bool)"
     caller = start("-c", code, "wait", file, module=None, PYTHONPATH=os.pathsep.join([str(file.parent), *sys.path]))
     wait_until(file.read_text, caller)
     caller.kill()
@@ -89,14 +111,8 @@ def test_server_and_child_end_with_a_killed_caller(file):
     assert file.read_text() == "saved"
 
 
-def test_an_early_server_goes_to_the_first_taker_with_its_environment_or_is_closed(file):
-    before = set(psutil.Process().children())
+def test_an_early_server_ends_with_its_block(file):
     with forkserver.started_early("served"):
-        (early,) = set(psutil.Process().children()) - before
-        servers = [forkserver.start("served", environment) for environment in ({"OWN": "1"}, {}, {})]
-    assert [server.process.pid == early.pid for server in servers if server.alive] == [False, True, False]
-    for server in servers:
-        server.close()
-    with forkserver.started_early("served"):
-        pass
-    assert set(psutil.Process().children()) <= before
+        early = forkserver.early_servers["served"].process
+        assert not is_gone(early)
+    assert is_gone(early) and not forkserver.early_servers

@@ -4,16 +4,15 @@ import numpy as np
 import pytest
 
 import keras_resnet as kr
-from keras_resnet.runtime.loss_scaling import AllReplicasLossScaleOptimizer
+from keras_resnet.runtime.precision import AllReplicasLossScaleOptimizer
 from tests.helpers import stripes
 
 
-@pytest.mark.parametrize(("kind", "one_hot"), [(keras_tuner.RandomSearch, False), (keras_tuner.GridSearch, True)])
-def test_stock_tuners_search_it(kind, one_hot, tmp_path):
+def test_a_stock_tuner_searches_it_on_one_hot_labels(tmp_path):
     hypermodel = kr.ResNetHyperModel((8, 8, 1), 2, depths=[8], shortcuts=["A", "none"], width=0.25)
-    tuner = kind(hypermodel, "val_accuracy", max_trials=2, directory=tmp_path, seed=1)
+    tuner = keras_tuner.GridSearch(hypermodel, "val_accuracy", max_trials=2, directory=tmp_path, seed=1)
     x, y = stripes(1200)
-    tuner.search(x, np.eye(2)[y] if one_hot else y, validation_split=0.1, batch_size=16, verbose=0)
+    tuner.search(x, np.eye(2)[y], validation_split=0.1, batch_size=16, verbose=0)
     trials = tuner.oracle.get_best_trials(2)
     assert {(trial.hyperparameters["shortcut"], trial.status) for trial in trials} == {
         ("A", "COMPLETED"),
@@ -28,7 +27,7 @@ def test_float16_trials_check_every_replica_for_overflow():
 
 
 def test_trials_keep_their_precision_and_one_family():
-    hypermodel = kr.ResNetHyperModel((8, 8, 1), 2, depths=[50, 20], precision="mixed_bfloat16", xla=True, width=0.25)
+    hypermodel = kr.ResNetHyperModel((8, 8, 1), 2, depths=[50, 20], precision="mixed_bfloat16", xla=True, width=0.125)
     model = hypermodel.build(keras_tuner.HyperParameters())
     assert (model.get_layer("stage3_block8_conv1").compute_dtype, model.jit_compile) == ("bfloat16", True)
 

@@ -5,9 +5,9 @@ import pytest
 from keras_resnet import UserError
 from keras_resnet.config.search import SearchSettings
 from keras_resnet.data.sources import open_data
-from keras_resnet.search.preparation import drop_unused_features, reuse_features
+from keras_resnet.search.results import SearchStore
 from keras_resnet.search.space import make_space, recorded_point
-from keras_resnet.search.store import SearchStore
+from keras_resnet.search.trial import reuse_features
 
 TV = "timm/resnet18.tv_in1k"
 
@@ -37,12 +37,10 @@ def test_named_weights_bring_their_network_and_each_is_tried_once(space, hub):
 
 
 def test_features_pass_only_between_trials_of_one_network(space, tmp_path):
-    found, store = space(depths="18", sizes="32,64", learning_rates="0.1,0.2"), SearchStore(tmp_path)
+    found, store = space(depths="18", sizes="32,64", learning_rates="0.1,0.2"), SearchStore(tmp_path, None, None, None)
     files = [tmp_path / "trials" / point.name / "checkpoints/head.safetensors" for point in found.points]
     files[0].parent.mkdir(parents=True)
     files[0].write_text("features")
     for point, file in zip(found.points, files, strict=True):
         reuse_features(found, store, point, file.parents[1])
     assert [file.exists() for file in files] == [True, True, False, False]
-    drop_unused_features(files[1].parents[1])
-    assert not any(files[1].parents[1].iterdir())

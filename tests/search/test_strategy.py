@@ -1,47 +1,55 @@
 """The choice of trials and of the winner, on results that the tests make up."""
 
+from dataclasses import replace
+
 import keras_tuner
 import pytest
 
 from keras_resnet import UserError
-from keras_resnet.config.search import Cost, SearchRecord, SearchSettings, TrialResult
+from keras_resnet.config.search import Cost, Resampled, SearchRecord, SearchSettings, TrialResult
 from keras_resnet.data.sources import open_data
 from keras_resnet.files import locked
-from keras_resnet.reports.search_report import pareto_front
+from keras_resnet.reports.search_report import SearchReport
 from keras_resnet.search import oracle
+from keras_resnet.search.ranking import summarise
+from keras_resnet.search.results import SearchStore, TrialSpec
 from keras_resnet.search.space import make_space
-from keras_resnet.search.store import SearchStore, TrialSpec
-from keras_resnet.search.strategy import Strategy
-from keras_resnet.search.verdict import summarise
+from keras_resnet.tasks import Classify
 from tests.helpers import stripes
 
 GRID = {"depths": "8,14,20", "shortcuts": "A,B,C,none"}
 
 
 class Simulated:
-    def __init__(self, folder, **settings):
-        self.settings, self.store = SearchSettings.of(settings), SearchStore(folder)
-        self.points = {point.name: point for point in make_space(self.settings, open_data(stripes())).points}
+    def __init__(self, folder, task=Classify, ranking="top1", **settings):
+        self.store = SearchStore(folder, SearchSettings.of(settings), task, task.metrics[ranking])
+        self.points = {point.name: point for point in make_space(self.store.settings, open_data(stripes())).points}
         self.store.write(SearchRecord(settings={}, data={}, versions={}))
         for point in self.points.values():
             depth = point.values["depth"]
             Cost(parameters=1000 * depth, multiply_adds=depth, latency_ms=depth).write(self.store.cost_file(point))
 
-    def strategy(self):
-        return Strategy([*self.points.values()], self.settings, SearchStore(self.store.folder))
+    def oracle(self):
+        return oracle.SearchOracle(replace(self.store, _cache={}), [*self.points.values()])
 
-    def run(self, accuracy):
-        """With a new strategy for each task, as if the search were killed after each."""
+    def summary(self):
+        return summarise([*self.points.values()], self.store)
+
+    def run(self, score):
+        """With a new oracle for each trial, as if the search were killed after each."""
         done = []
-        while due := self.strategy().due():
-            found = accuracy(self.points[due[0].point].values, due[0])
-            hits = ("1" * round(1000 * (found or 0))).ljust(1000, "0")
-            result = (
-                TrialResult(val_score=found, steps=due[0].percent, hits=hits) if found else TrialResult(failure="NaN")
-            )
+        while due := self.oracle().due():
+            found = score(self.points[due[0].point].values, due[0])
+            result = TrialResult(failure="NaN") if found is None else self.result(found).replace(steps=due[0].percent)
             result.write(self.store.result_file(due[0]))
             done.append(due[0])
-        return done, summarise([*self.points.values()], self.settings, self.store, "val_top1")
+        return done, self.summary()
+
+    def result(self, score):
+        if self.store.metric.key == "top1":
+            return TrialResult(val_score=score, hits=("1" * round(1000 * score)).ljust(1000, "0"))
+        same = Resampled(score=score, sign=self.store.metric.sign, drawn=[score] * 2, left_out=[score] * 2)
+        return TrialResult(val_score=score, val_interval=(score, score), resampled={1000: same})
 
 
 def deeper_is_better(values, spec):
@@ -58,17 +66,7 @@ def test_halving_finds_the_best_in_under_half_the_steps(tmp_path):
     done, result = search.run(deeper_is_better)
     assert [sum(spec.percent == percent for spec in done) for percent in (25, 50, 100)] == [12, 4, 2]
     assert (result["best"]["name"], sum(row["steps"] for row in result["trials"])) == ("d20-B", 500)
-    assert search.strategy().expected_share() == pytest.approx(5 / 12)
-
-
-def test_bayesian_search_homes_in_and_never_repeats(tmp_path):
-    space = {"depths": list(range(8, 100, 6)), "shortcuts": "A", "learning_rates": "0.001,0.003,0.01,0.03,0.1"}
-
-    def hill(values, spec):
-        return 0.9 - ((values["depth"] - 62) / 100) ** 2 - abs(values["learning_rate"] - 0.03)
-
-    done, result = Simulated(tmp_path, **space, strategy="bayesian", max_trials=16).run(hill)
-    assert len(done) == len(set(done)) == 16 and result["best"]["val_top1"] > 0.895
+    assert search.oracle().expected_share() == pytest.approx(5 / 12)
 
 
 def test_random_search_stops_at_its_count(tmp_path):
@@ -78,8 +76,8 @@ def test_random_search_stops_at_its_count(tmp_path):
 
 def test_a_random_search_keeps_the_points_that_it_has_begun(tmp_path):
     search = Simulated(tmp_path, **GRID, strategy="random", max_trials=3)
-    other = next(name for name in search.points if name not in search.strategy().initial_points())
-    search.store.run_folder(TrialSpec(other)).mkdir(parents=True)
+    other = next(name for name in search.points if name not in search.oracle().initial_points())
+    search.store.run_folder(other).mkdir(parents=True)
     done, _ = search.run(deeper_is_better)
     assert len(done) == 3 and TrialSpec(other) in done
 
@@ -111,7 +109,7 @@ def test_when_all_fail_the_causes_are_named(tmp_path):
 
 def test_a_task_is_handed_out_again_only_when_its_worker_is_gone(tmp_path, monkeypatch):
     search = Simulated(tmp_path, depths="8", shortcuts="A")
-    chief = oracle.StatelessOracle(search.strategy(), search.store, "val_top1")
+    chief = search.oracle()
     assert isinstance(chief, keras_tuner.Oracle)
     first = chief.create_trial("one")
     assert (first.hyperparameters.values, chief.create_trial("two").status) == ({"depth": 8, "shortcut": "A"}, "IDLE")
@@ -123,7 +121,7 @@ def test_a_task_is_handed_out_again_only_when_its_worker_is_gone(tmp_path, monke
 
 def test_the_oracle_records_each_trial_as_it_ends(tmp_path):
     search = Simulated(tmp_path, depths="8,14", shortcuts="A")
-    chief = oracle.StatelessOracle(search.strategy(), search.store, "val_top1")
+    chief = search.oracle()
     work = chief.create_trial("one")
     TrialResult(val_score=0.75, hits="1110").write(search.store.result_file(TrialSpec.parse(work.trial_id)))
     assert chief.update_trial(work.trial_id, {"val_top1": 0.75}).score == 0.75
@@ -140,12 +138,13 @@ def test_photos_search_pretrained_depths_and_say_what_has_no_weights(photos, hub
 
 
 def test_the_pareto_front():
-    rows = [{"latency_ms": ms, "val_top1": top1} for ms, top1 in [(3, 0.9), (1, 0.7), (2, 0.6), (4, 0.9)]]
-    assert pareto_front(rows, "val_top1") == [rows[1], rows[0]]
+    pairs = [(3, 0.9), (1, 0.7), (2, 0.6), (4, 0.9)]
+    rows = [{"latency_ms": ms, "val_top1": top1, "percent_trained": 100} for ms, top1 in pairs]
+    assert SearchReport({"trials": rows, "best": rows[0]}, Classify, "top1").pareto_front() == [rows[1], rows[0]]
 
 
 def test_progress_counts_every_round_and_repeat(tmp_path):
     search = Simulated(tmp_path, **GRID, strategy="halving", repeats=2, finalists=2)
-    before = search.strategy().progress()
+    before = search.oracle().progress()
     done, _ = search.run(deeper_is_better)
-    assert (before, search.strategy().progress()) == ((0, len(done)), (len(done), len(done)))
+    assert (before, search.oracle().progress()) == ((0, len(done)), (len(done), len(done)))

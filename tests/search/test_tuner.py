@@ -63,6 +63,9 @@ def test_a_released_search_opens_as_a_tuner_and_nothing_is_written(released, cap
 def test_a_saved_project_opens_in_a_stock_tuner_and_in_tensorboard(released):
     folder = released / "search"
     kr.load_tuner(folder).save()
+    events = sorted(folder.glob("tuner/*/events.*"))
+    kr.load_tuner(folder).save()
+    assert sorted(folder.glob("tuner/*/events.*")) == events
     stock = keras_tuner.RandomSearch(lambda hp: None, "val_loss", directory=folder, project_name="tuner")
     assert [hp.values for hp in stock.oracle.get_space().space] == [["A", "none"], [0.25]]
     trial = stock.oracle.get_trial("none-w0.25")

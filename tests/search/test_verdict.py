@@ -5,11 +5,10 @@ import pytest
 from scipy import stats
 
 from keras_resnet.config.search import TrialResult
-from keras_resnet.reports.search_report import trade_off, winners_scores
-from keras_resnet.search import comparison
-from keras_resnet.search.store import TrialSpec
-from keras_resnet.search.verdict import summarise
-from keras_resnet.tasks import TASKS
+from keras_resnet.reports.search_report import SearchReport
+from keras_resnet.search import ranking
+from keras_resnet.search.results import TrialSpec
+from keras_resnet.tasks import Classify, MultiLabel
 from tests.search.test_strategy import Simulated
 
 
@@ -20,7 +19,7 @@ def verdict(folder, hits, losses=None):
         TrialResult(hits=own, out_of_fold=len(own) > 20, **scores).write(
             search.store.result_file(TrialSpec(f"d{depth}-A"))
         )
-    return summarise([*search.points.values()], search.settings, search.store, "val_top1")
+    return search.summary()
 
 
 def test_a_tie_is_broken_by_loss_and_says_so(tmp_path):
@@ -29,7 +28,7 @@ def test_a_tie_is_broken_by_loss_and_says_so(tmp_path):
     assert (best["name"], best["tied_with"]) == ("d14-A", ["d8-A"])
     assert "ties with d8-A at 99.0%" in best["reason"] and "lowest loss: 0.5000 against 1.0000" in best["reason"]
     assert "can't be told from d8-A" in result["notes"][0] and "8 ms an image against 14" in result["notes"][0]
-    lines = trade_off(result["trials"], [], best, "val_top1", "accuracy").axes[0].lines
+    lines = SearchReport(result, Classify, "top1").trade_off().axes[0].lines
     assert {line.get_label(): list(line.get_xdata()) for line in lines[1:]} == {
         "winner": [14],
         "can't be told from the winner": [8],
@@ -56,32 +55,36 @@ def test_among_equal_candidates_none_is_called_best_and_the_corrected_score_is_n
     for _ in range(40):
         hits = sorted((generator.random((8, 1, 200)) < 0.7).astype(float), key=np.mean, reverse=True)
         picked.append(hits[0].mean())
-        trials = [comparison.evidence([TrialResult(hits="".join(map(str, own[0].astype(int))))]) for own in hits]
-        corrected.append(comparison.corrected(trials))
-        separated += not any(comparison.paired_test(trials[0], rival, 7)["tied"] for rival in trials[1:])
+        trials = [ranking.evidence_of([TrialResult(hits="".join(map(str, own[0].astype(int))))]) for own in hits]
+        corrected.append(ranking.corrected(trials, Classify.metrics["top1"]))
+        separated += not any(ranking.paired_test(trials[0], rival, 7)["tied"] for rival in trials[1:])
     assert np.mean(picked) > 0.735 and np.mean(corrected) == pytest.approx(0.7, abs=0.012) and not separated
 
 
 def test_the_picked_score_is_marked_and_never_alone(tmp_path):
-    best = verdict(tmp_path, {8: "1" * 90 + "0" * 10, 14: "0" * 11 + "1" * 89})["best"]
-    expected, picked = winners_scores(best | {"test_top1": None}, TASKS["classify"], "top1")
-    assert (picked.value, picked.remark) == (0.9, "picked as the best of 2, so optimistic") and expected.value < 0.89
+    result = verdict(tmp_path, {8: "1" * 90 + "0" * 10, 14: "0" * 11 + "1" * 89})
+    expected, picked = SearchReport(result, Classify, "top1").winners_scores()
+    assert (picked.value, picked.remark) == ("90.00%", "picked as the best of 2, so optimistic")
+    assert float(expected.value.rstrip("%")) < 89
 
 
 def by_map(generator, targets, skill):
     """A multi-label trial's evidence. No image is wholly right, since every probability is under the threshold."""
-    task, noisy = TASKS["multilabel"]("abc"), skill * targets + generator.normal(size=targets.shape)
-    return comparison.resample(task, "map", 0.4 * stats.norm.cdf(noisy / 3), targets)
+    task, noisy = MultiLabel("abc"), skill * targets + generator.normal(size=targets.shape)
+    return ranking.resample(task, "map", 0.4 * stats.norm.cdf(noisy / 3), targets)
 
 
 def test_trials_that_map_ranks_are_told_apart_by_map(tmp_path):
-    generator, search = np.random.default_rng(0), Simulated(tmp_path, depths=[8, 14, 20], shortcuts="A")
+    generator, search = (
+        np.random.default_rng(0),
+        Simulated(tmp_path, MultiLabel, "map", depths=[8, 14, 20], shortcuts="A"),
+    )
     targets = (generator.random((150, 3)) < 0.4).astype(float)
     found = {depth: by_map(generator, targets, skill) for depth, skill in ((8, 1.45), (14, 1.5), (20, 0.3))}
     for depth, own in found.items():
         result = TrialResult(val_score=own.score, hits="0" * 150, val_loss=None, resampled={150: own})
         result.write(search.store.result_file(TrialSpec(f"d{depth}-A")))
-    result = summarise([*search.points.values()], search.settings, search.store, "val_map")
+    result = search.summary()
     best, worst = result["best"], result["trials"][2]["against_winner"]
     assert {best["name"], *best["tied_with"]} == {"d8-A", "d14-A"} and best["val_images"] == 150
     assert worst["difference"] == pytest.approx(found[20].score - best["val_map"]) and worst["p_value"] < 1e-4
@@ -93,10 +96,10 @@ def test_among_equal_trials_the_test_of_map_holds_its_level_and_the_corrected_ma
     for _ in range(40):
         targets = (generator.random((80, 3)) < 0.4).astype(float)
         trials = [{80: [by_map(generator, targets, 1)]} for _ in range(6)]
-        scores = comparison.shared_scores(trials)
+        scores = [trial[80][0].score for trial in trials]
         means.append(np.mean(scores))
         picked.append(max(scores))
-        corrected.append(comparison.corrected(trials))
-        p_values += [comparison.paired_test(*trials[n : n + 2], 1)["p_value"] for n in (0, 2, 4)]
+        corrected.append(ranking.corrected(trials, MultiLabel.metrics["map"]))
+        p_values += [ranking.paired_test(*trials[n : n + 2], 1)["p_value"] for n in (0, 2, 4)]
     assert np.mean(picked) > np.mean(means) + 0.03 and np.mean(corrected) == pytest.approx(np.mean(means), abs=0.012)
     assert stats.kstest(p_values, "uniform").pvalue > 0.05

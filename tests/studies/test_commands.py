@@ -6,7 +6,7 @@ import pytest
 import keras_resnet as kr
 from keras_resnet.cli import main
 from keras_resnet.data.sources import open_data
-from keras_resnet.studies import comparisons
+from keras_resnet.studies import architectures
 from tests.helpers import TINY, first_labels, stripes, stripes_file
 
 
@@ -19,21 +19,12 @@ def study(capsys, out, *arguments):
 
 
 def test_degradation_trains_twins_and_resumes(tmp_path, capsys, monkeypatch):
-    arguments = [
-        "degradation",
-        stripes_file(tmp_path / "d.npz"),
-        "--depths",
-        "5,8",
-        "--block",
-        "single",
-        "--width",
-        "0.25",
-    ]
+    arguments = ["degradation", stripes_file(tmp_path / "d.npz"), "--depths=5,8", "--block=single", "--width=0.25"]
     rows = study(capsys, tmp_path / "study", *arguments, "--epochs", "1")
     assert [row["network"] for row in rows] == ["plain-5", "plain-8", "resnet-5", "resnet-8"]
     assert rows[1]["parameters"] == rows[3]["parameters"] > rows[0]["parameters"]
     assert rows[3]["test_error"] == 1 - kr.evaluate(tmp_path / "study/resnet-8", tmp_path / "d.npz")["top1"]
-    monkeypatch.delattr(comparisons, "run_job")
+    monkeypatch.delattr(architectures, "run_job")
     assert study(capsys, tmp_path / "study", *arguments, "--epochs", "1") == rows
 
 
@@ -44,7 +35,7 @@ def test_the_shortcuts_study_builds_each_variant(tmp_path, capsys, monkeypatch):
         model = job.build()
         return {"parameters": model.count_params(), "depth": job.plan.architecture.depth, "layers": len(model.layers)}
 
-    monkeypatch.setattr(comparisons, "_train", build_only)
+    monkeypatch.setattr(architectures, "_train", build_only)
     rows = {row["network"]: row for row in study(capsys, tmp_path, "shortcuts", "digits", "--depth", "8")}
     size = {name: row["parameters"] for name, row in rows.items()}
     assert size["A"] == size["none"] == size["scaled-0.5"] == size["one-layer-branch"] < size["B"] < size["C"]

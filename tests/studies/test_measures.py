@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 
 import keras_resnet as kr
+from keras_resnet.models.introspection import record_of
 from keras_resnet.models.pretrained.sources import open_weights
-from keras_resnet.models.pretrained.surgery import grown, without_blocks
-from keras_resnet.models.pretrained.weights import tensors_of
-from keras_resnet.models.record import record_of
-from keras_resnet.studies.instruments import GatedModel, gradient_function, layer_responses
+from keras_resnet.models.pretrained.weights import grown, tensors_of, without_blocks
+from keras_resnet.studies.trained_model import GatedModel, gradient_function, layer_responses
 from tests.helpers import classify, logits_of, model_of, randomise, stripes
 
 X, Y = stripes(6)[0], np.eye(2, dtype="float32")[stripes(6)[1]]
