@@ -201,6 +201,3 @@ class SearchReport:
 def _axis(metric: "Metric", images: str = "validation") -> tuple[str, int]:
     """A chart's label for a score, and the factor for its values."""
     return (f"{images} {metric}, %", 100) if metric.is_share else (f"{images} {metric}", 1)
-
-
-against_winner = winners_scores = SearchReport  # SHIM: notebook.search_card, which nothing calls, imports these names

@@ -10,8 +10,8 @@ import keras_tuner
 
 from keras_resnet.builders import ResNet
 from keras_resnet.config.architecture import NetworkOptions, family_of
-from keras_resnet.config.defaults import PRETRAINED_SEARCH_DEPTHS, SEARCH_DEPTHS
 from keras_resnet.config.search import DIMENSIONS, SearchSettings
+from keras_resnet.config.settings import PRETRAINED_SEARCH_DEPTHS, SEARCH_DEPTHS
 from keras_resnet.errors import UserError
 from keras_resnet.models.introspection import final_activation, records_in
 from keras_resnet.models.losses import MaskedBinaryCrossentropy, sure_accuracy

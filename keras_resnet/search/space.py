@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from keras_resnet.config.architecture import family_of
-from keras_resnet.config.defaults import PRETRAINED_SEARCH_SHORTCUTS, SEARCH_DEPTHS, default_family
-from keras_resnet.config.recipe import usual_phases
+from keras_resnet.config.recipe import PRESETS
 from keras_resnet.config.search import DIMENSIONS, SearchSettings
-from keras_resnet.config.settings import TrainSettings
+from keras_resnet.config.settings import PRETRAINED_SEARCH_SHORTCUTS, SEARCH_DEPTHS, TrainSettings, default_family
 from keras_resnet.config.stored import Plan
 from keras_resnet.console import note
 from keras_resnet.data.dataset import Dataset
@@ -22,8 +21,8 @@ from keras_resnet.models.pretrained.sources import has_imagenet_weights, imagene
 from keras_resnet.models.pretrained.weights import Weights
 from keras_resnet.runs import Run, is_run
 from keras_resnet.tasks import TASKS
-from keras_resnet.training.job import Job, make_job, ranking_metric, recipe_name, starting_weights
-from keras_resnet.training.preparation import prepare_data
+from keras_resnet.training.dataset import prepare_data
+from keras_resnet.training.plan import Job, make_job, preset_for, ranking_metric, starting_weights
 
 MAX_POINTS = 5000
 # The folder of a search that holds its trials' runs.
@@ -61,7 +60,7 @@ class Space:
     # All views have its images and splits.
     data: Dataset
     prepared: dict[View, Dataset] = field(default_factory=dict)
-    # As in the search's record.
+    # The key of the score that ranks. As in the search's record, it is None before format version 4.
     metric: str | None = None
 
     def point(self, name: str) -> Point:
@@ -70,8 +69,7 @@ class Space:
     def job(self, point: Point, repeat: int = 0, **changes: Any) -> Job:
         settings = point.settings.replace(seed=point.settings.seed + repeat, **changes)
         data = self.prepared.get(point.view, self.data)
-        job = make_job(starting_weights(settings, data), data, settings)
-        return replace(job, plan=job.plan.replace(metric=self.metric))
+        return make_job(starting_weights(settings, data), data, settings, self.metric or TASKS[data.task].metric)
 
     def with_prepared_data(self, settings: SearchSettings, folder: Path, cache: Path) -> "Space":
         """Decode and split the data once for each size and preprocessing."""
@@ -80,14 +78,13 @@ class Space:
         for view, weights in self.references.items():
             # A run's own training images are never validated on, so its weights can change the split.
             parent = weights.source if weights.source and is_run(weights.source) else None
-            key = weights.record.preprocessing, recipe_name(settings, weights, self.data), parent
+            key = weights.record.preprocessing, preset_for(settings, weights, self.data), parent
             if key not in decoded:
                 # A search that resumes keeps the preprocessing that one of these same trials recorded.
                 trials = [folder / TRIALS / point.name for point in self.points if point.view == view]
-                earlier = next(filter(Run.begun, trials), trials[0]) if len(self.references) > 1 else folder
-                decoded[key] = prepare_data(
-                    self.data, weights, settings, earlier, cache / str(len(decoded)), ranks=True
-                )
+                earlier = next(filter(None, map(Run.begun, trials if len(self.references) > 1 else [folder])), None)
+                own_cache = cache / str(len(decoded))
+                decoded[key] = prepare_data(self.data, weights, settings, own_cache, earlier, ranks=True)
             prepared[view] = decoded[key]
         if len({data.record().fingerprint for data in decoded.values()}) > 1:
             raise UserError(
@@ -107,8 +104,9 @@ def make_space(
     for point in sorted(points, key=lambda point: not point.pretrained):
         if point.view not in references:
             references[point.view] = replace(starting_weights(point.settings, data), tensors={})
-    recipes = {recipe_name(settings, weights, data) for weights in references.values()}
-    if settings.strategy == "halving" and any(len(usual_phases(name)) > 1 for name in recipes):
+    if settings.strategy == "halving" and any(
+        preset_for(settings, each, data).fits_head for each in references.values()
+    ):
         raise UserError("Halving needs one long schedule, and fine-tuning has none. Use the grid strategy.")
     return Space(points, references, data, metric=ranking_metric(settings, data))
 
@@ -192,7 +190,9 @@ def _combinations(settings: SearchSettings, axes: dict[str, Sequence[Any]], data
             # The default shortcuts after the first are there for their weights alone.
             if not (settings.shortcuts or settings.shortcut) and own.shortcut != axes["shortcut"][0]:
                 continue
-            own = own.replace(weights="none", recipe=None if own.recipe == "finetune" else own.recipe)
+            own = own.replace(
+                weights="none", recipe=None if own.recipe and PRESETS[own.recipe].fits_head else own.recipe
+            )
         yield Point(_name(values), _network_name(values), values, own)
 
 

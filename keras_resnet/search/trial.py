@@ -10,7 +10,7 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from keras_resnet.config.recipe import FINE_TUNING
+from keras_resnet.config.recipe import HEAD
 from keras_resnet.config.search import Cost, Outcome, TrialResult
 from keras_resnet.config.stored import RunRecord
 from keras_resnet.console import note, tracked
@@ -18,7 +18,7 @@ from keras_resnet.data.loader import Loader
 from keras_resnet.errors import Busy, Diverged, UserError, is_disk_full
 from keras_resnet.files import locked, remove_own, replacing
 from keras_resnet.models.backbone import total
-from keras_resnet.runs import RUN_FILE, WINNER, claimed, scratch
+from keras_resnet.runs import RUN_FILE, WINNER, claimed
 from keras_resnet.runtime.precision import choose_runtime
 from keras_resnet.runtime.processes import start_backend_quietly
 from keras_resnet.search.ranking import resample
@@ -27,8 +27,8 @@ from keras_resnet.search.space import Point, Space
 from keras_resnet.serving.latency import median_ms, serving_latency_ms
 from keras_resnet.tasks import Classify
 from keras_resnet.training import checkpoint
-from keras_resnet.training.fitting import training_model
-from keras_resnet.training.job import Job
+from keras_resnet.training.plan import Job
+from keras_resnet.training.steps import training_model
 from keras_resnet.training.train import run_job, run_trial
 
 # For the fork server. Even on JAX, Keras imports TensorFlow to save a model, if it is installed.
@@ -87,7 +87,7 @@ def _estimated_seconds(job: Job) -> float:
     model, loader = training_model(job.build(runtime.precision), recipe.phases[-1], loader, job.task, runtime)
     batch = loader.at(recipe.steps)
     # Phases that may be skipped don't count. A pass for features costs about a fifth of an epoch.
-    certain = [phase for phase in recipe.phases if not phase.needs_promise]
+    certain = [phase for phase in recipe.phases if not phase.skippable]
     steps = sum(recipe.steps_per_epoch / 5 if phase.method == "probe" else recipe.steps for phase in certain)
     return round(steps * median_ms(lambda: model.train_on_batch(*batch)) / 1000, 1)
 
@@ -99,10 +99,10 @@ def train(space: Space, store: SearchStore, trial_id: str) -> None:
         # A trial that was killed before its run began may have left these, and its folder must be empty.
         remove_own(_features(folder).parent, re.escape(_features(folder).name))
     # The trial of a search that was just killed may still be saving its last step.
-    with _recording_failure(store.result_file(spec)), claimed(folder, RUN_FILE, 60), scratch(folder) as cache:
+    with _recording_failure(store.result_file(spec)), claimed(folder, RUN_FILE, 60):
         job = space.job(point, spec.repeat)
         reuse_features(space, store, point, folder)
-        metrics, answers, images = run_trial(job, folder, cache, spec.percent / 100)
+        metrics, answers, images = run_trial(job, folder, fraction=spec.percent / 100)
         scores, targets = metrics["val"], job.task.targets(images.labels)
         task = job.task.for_validation(answers, targets, images.groups)
         # A search from before format version 4 goes on counting images, as its finished trials did.
@@ -128,14 +128,14 @@ def finish(space: Space, store: SearchStore, name: str) -> None:
     point, trial, folder = space.point(name), store.run_folder(name), store.folder / WINNER
     job = space.job(point, epochs=store.settings.final_epochs or point.settings.epochs)
     # The winner of a search that was just killed may still be saving its last step.
-    with locked(folder, wait_seconds=60), scratch(folder) as cache:
+    with locked(folder, wait_seconds=60):
         continues = job.plan == space.job(point).plan and (trial / checkpoint.CHECKPOINTS).exists()
         if continues and not (folder / RUN_FILE).exists():
             shutil.copytree(trial / checkpoint.CHECKPOINTS, folder / checkpoint.CHECKPOINTS, dirs_exist_ok=True)
             # The checkpoint belongs to the plan that the trial recorded.
             RunRecord.read(trial / RUN_FILE).replace(status="running").write(folder / RUN_FILE)
         reuse_features(space, store, point, folder)
-        run_job(job, folder, cache)
+        run_job(job, folder)
 
 
 def try_to_finish(space: Space, store: SearchStore, name: str, failure_file: str) -> None:
@@ -144,7 +144,7 @@ def try_to_finish(space: Space, store: SearchStore, name: str, failure_file: str
 
 
 def _features(folder: Path) -> Path:
-    return checkpoint.path_for(folder, FINE_TUNING[0])
+    return checkpoint.path_for(folder, HEAD)
 
 
 def reuse_features(space: Space, store: SearchStore, point: Point, folder: Path) -> None:

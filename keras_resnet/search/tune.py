@@ -8,11 +8,10 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
-from keras_resnet.config.arguments import SearchArguments
-from keras_resnet.config.defaults import PRETRAINED_SEARCH_SHORTCUTS
 from keras_resnet.config.search import SearchRecord, SearchSettings
+from keras_resnet.config.settings import PRETRAINED_SEARCH_SHORTCUTS
 from keras_resnet.config.stored import RunRecord, library_versions
 from keras_resnet.console import note
 from keras_resnet.data.sources import DataLike
@@ -31,9 +30,9 @@ from keras_resnet.search.workers import POLL_SECONDS, Launcher, chief_address, c
 from keras_resnet.serving.export import export, require_tensorflow
 from keras_resnet.tasks import TASKS, ranking_note, scoring_of
 from keras_resnet.training import checkpoint
+from keras_resnet.training.dataset import open_training_data
 from keras_resnet.training.history import read_history
-from keras_resnet.training.own_weights import with_weights_on_disk
-from keras_resnet.training.preparation import open_training_data
+from keras_resnet.training.plan import with_weights_on_disk
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ def tune(
     *,
     config: str | Path | None = None,
     dry_run: bool = False,
-    **settings: Unpack[SearchArguments],
+    **settings: Any,
 ) -> Search:
     """Search on DATA, and keep the winner as an ordinary run in `out`/best. The same call again resumes.
 
@@ -88,7 +87,7 @@ def tune(
     # A search that resumes keeps the default space and the metric that it began with.
     begun = SearchRecord.read(folder / SEARCH_FILE) if (folder / SEARCH_FILE).is_file() else None
     shortcuts = begun.pretrained_shortcuts if begun else PRETRAINED_SEARCH_SHORTCUTS
-    space = make_space(chosen, open_training_data(folder, data, chosen), shortcuts)
+    space = make_space(chosen, open_training_data(data, chosen, Run.begun(folder)), shortcuts)
     space = replace(space, metric=begun.metric) if begun else space
     task = TASKS[space.data.task]
     store = SearchStore(folder, chosen, task, task.metrics[space.metric or task.metric])

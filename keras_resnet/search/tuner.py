@@ -136,7 +136,7 @@ def recorded_oracle(folder: Path) -> ResultsOracle:
         runs = {path.parent.name: RunRecord.read(path) for path in sorted(folder.glob(f"{TRIALS}/*/{RUN_FILE}"))}
         if not runs:
             raise UserError(f"The search in {folder} has begun no trial yet.")
-        task = type(task_of(next(iter(runs.values()))))
+        task = type(task_of(next(iter(runs.values())).model))
         store = SearchStore(folder, settings, task, task.metrics[record.metric or task.metric])
         points = [recorded_point(name, run.settings, settings) for name, run in runs.items() if "-repeat" not in name]
         rows, winner = [store.row(point) for point in points], None
@@ -206,7 +206,7 @@ class SearchTuner(keras_tuner.Tuner):
         if not names or not (path := self.folder / TRIALS / names[0] / RUN_FILE).is_file():
             raise UserError(f"The search has not trained {hp.values}. kr.ResNetHyperModel builds any network.")
         record = RunRecord.read(path)
-        model = task_of(record).build(record.model_record)
+        model = task_of(record.model).build(record.model)
         if record.settings.weights:
             open_weights(record.settings.weights).load_into(model, head=False)
         return _compiled(model, record)
@@ -215,5 +215,5 @@ class SearchTuner(keras_tuner.Tuner):
 def _compiled(model: keras.Model, record: RunRecord) -> keras.Model:
     """Keras Tuner's models come ready for `fit` and `evaluate`."""
     optimizer = keras.optimizers.Adam(default_learning_rate(pretrained=bool(record.settings.weights)))
-    model.compile(optimizer, **task_of(record).compile_arguments())
+    model.compile(optimizer, **task_of(record.model).compile_arguments())
     return model

@@ -9,8 +9,7 @@ import keras
 
 from keras_resnet.builders import ResNet
 from keras_resnet.config.architecture import FOUR_STAGE, SMALL_IMAGE, Family, family_of
-from keras_resnet.config.defaults import DEPTH, STUDY_DEPTHS, default_family
-from keras_resnet.config.settings import TrainSettings
+from keras_resnet.config.settings import DEPTH, STUDY_DEPTHS, TrainSettings, default_family
 from keras_resnet.config.study import TrainingStudySettings
 from keras_resnet.console import note, working
 from keras_resnet.data.dataset import Dataset
@@ -19,12 +18,12 @@ from keras_resnet.errors import Diverged, UserError
 from keras_resnet.inference.load import load
 from keras_resnet.models.backbone import total
 from keras_resnet.reports.charts import Panel, series
-from keras_resnet.runs import scratch
+from keras_resnet.runs import Run, scratch
 from keras_resnet.studies.folder import study_folder
 from keras_resnet.tasks import TASKS, ImageLabels, require
+from keras_resnet.training.dataset import open_training_data, prepare_data
 from keras_resnet.training.history import read_history
-from keras_resnet.training.job import Job, make_job, starting_weights
-from keras_resnet.training.preparation import open_training_data, prepare_data
+from keras_resnet.training.plan import Job, make_job, starting_weights
 from keras_resnet.training.train import run_job
 
 DEFAULT_EPOCHS = 5
@@ -33,7 +32,7 @@ Variants = Mapping[str, Mapping[str, Any]]
 
 
 def training_study(name: str, data: DataLike, folder: Path, settings: TrainingStudySettings) -> dict[str, Any]:
-    dataset = open_training_data(folder, data, settings)
+    dataset = open_training_data(data, settings, Run.begun(folder))
     require(TASKS[dataset.task], ImageLabels, "study")
     if (settings.weights or "none").lower() != "none" or settings.epochs == 0:
         raise UserError(f"The {name} study trains from scratch. Leave out --weights, and give --epochs 1 or more.")
@@ -82,12 +81,12 @@ def _compare(study: str, variants: Variants, data: Dataset, folder: Path, settin
     networks = {name: starting_weights(own, data) for name, own in each.items()}
     asked = {"data": data.record().fingerprint, "variants": list(variants), **shared.given(TrainSettings)}
     with study_folder(folder, study, asked) as store, scratch(folder) as cache:
-        data = prepare_data(data, next(iter(networks.values())), shared, folder, cache)
+        data = prepare_data(data, next(iter(networks.values())), shared, cache, Run.begun(folder))
         rows: list[dict[str, Any]] = []
         for name, own in each.items():
             note(f"Network {name} ({len(rows)} of {len(each)} done):")
             job = make_job(networks[name], data, own)
-            rows.append({"network": name, **store.cached(name, partial(_train, job, folder / name, cache))})
+            rows.append({"network": name, **store.cached(name, partial(_train, job, folder / name))})
         histories = {name: read_history(folder / name) for name in variants}
         labels = {"accuracy": "training error during the epoch, %", "val_accuracy": "validation error, %"}
         panels = [
@@ -101,9 +100,9 @@ def _compare(study: str, variants: Variants, data: Dataset, folder: Path, settin
         )
 
 
-def _train(job: Job, folder: Path, cache: Path) -> dict[str, Any]:
+def _train(job: Job, folder: Path) -> dict[str, Any]:
     try:
-        run = run_job(job, folder, cache)
+        run = run_job(job, folder)
     except Diverged:
         return {"failure": "diverged"}
     task, sample = job.task, job.data.splits["train"].sample(TRAINING_IMAGES_SCORED)

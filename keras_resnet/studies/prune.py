@@ -4,11 +4,10 @@ import json
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
-from keras_resnet.config.arguments import PruneArguments
-from keras_resnet.config.recipe import Phase, Recipe, resolve_recipe
-from keras_resnet.config.settings import RecipeName, TrainSettings
+from keras_resnet.config.recipe import Phase, Recipe, RecipeName, resolve_recipe
+from keras_resnet.config.settings import TrainSettings
 from keras_resnet.config.study import PruneSettings
 from keras_resnet.console import note, tracked
 from keras_resnet.data.cache import decode_once
@@ -28,8 +27,8 @@ from keras_resnet.runtime.processes import own_random_state
 from keras_resnet.serving.latency import serving_latency_ms
 from keras_resnet.studies.trained_model import GatedModel, block_name
 from keras_resnet.tasks import ImageLabels, require, task_of
-from keras_resnet.training.job import Job
-from keras_resnet.training.probe import Probe
+from keras_resnet.training.head import Probe
+from keras_resnet.training.plan import Job
 from keras_resnet.training.train import run_job
 
 PRUNING_FILE = "pruning.json"
@@ -43,7 +42,7 @@ def prune(
     out: str | os.PathLike[str],
     *,
     data: DataLike | None = None,
-    **limits: Unpack[PruneArguments],
+    **limits: Any,
 ) -> Run:
     """Prune the run `model` into the new run `out`, within `max_params` or `max_latency_ms`. The same call resumes."""
     settings, folder = PruneSettings.of(limits), Path(out).expanduser()
@@ -75,10 +74,9 @@ def prune(
         refuse_changes(folder, kept["asked"], asked)
         pruned = without_blocks(weights, [tuple(step["dropped"]) for step in kept["steps"][1:]])
         recipe = _recovery_recipe(parent.record.settings.recipe, pruned, len(dataset.splits["train"]), settings.epochs)
-        plan = parent.record.settings.replace(
-            architecture=pruned.record.architecture, recipe=recipe, weights=weights.source
-        )
-        return run_job(Job(plan, dataset, pruned, TrainSettings()), folder, cache)
+        network = parent.record.settings.model.replace(architecture=pruned.record.architecture)
+        plan = parent.record.settings.replace(model=network, recipe=recipe, weights=weights.source)
+        return run_job(Job(plan, dataset, pruned, TrainSettings()), folder)
 
 
 def _choose(weights: Weights, task: ImageLabels, val: Split, settings: PruneSettings) -> list[dict[str, Any]]:
@@ -128,6 +126,4 @@ def _recovery_recipe(before: Recipe, pruned: Weights, images: int, epochs: int) 
         kernel_scale=pruned.kernel_scale,
     )
     rate = recipe.learning_rate / (1 if recipe.optimizer == "adamw" else 4)
-    return recipe.replace(
-        name="fast", phases=RECOVERY, learning_rate=rate, shift=before.shift, min_area=before.min_area
-    )
+    return recipe.replace(phases=RECOVERY, learning_rate=rate, shift=before.shift, min_area=before.min_area)

@@ -31,7 +31,7 @@ def test_degradation_trains_twins_and_resumes(tmp_path, capsys, monkeypatch):
 def test_the_shortcuts_study_builds_each_variant(tmp_path, capsys, monkeypatch):
     """Training itself is covered by the degradation study."""
 
-    def build_only(job, folder, cache):
+    def build_only(job, folder):
         model = job.build()
         return {"parameters": model.count_params(), "depth": job.plan.architecture.depth, "layers": len(model.layers)}
 
