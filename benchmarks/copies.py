@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
-from keras_resnet.data.copies import SIGNATURE, connected, picture_ids, read_signed, signature_of
+from keras_resnet.data.copies import SIGNATURE, connected, picture_ids, read_with_signature, signature_of
 from keras_resnet.data.dataset import Dataset, Split
 from keras_resnet.data.groups import group_links
 from keras_resnet.data.splitting import with_groups
@@ -28,7 +28,7 @@ def turned(image: Image.Image) -> Image.Image:
 
 def resaved(image: Image.Image) -> np.ndarray:
     image.save(content := io.BytesIO(), "JPEG", quality=80)
-    return read_signed(content.getvalue())[1]
+    return read_with_signature(content.getvalue())[1]
 
 
 def group_ids(signatures: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from benchmarks.contest import Contestant, ours
 def input_rates(folder: Path, cache: Path) -> str:
     """Per second of processor time, so per core."""
     from keras_resnet.config.settings import TrainSettings
-    from keras_resnet.data.decoded import decode_once
+    from keras_resnet.data.cache import decode_once
     from keras_resnet.data.loader import Loader
     from keras_resnet.data.parallel import ahead
     from keras_resnet.data.sources import open_data

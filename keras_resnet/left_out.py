@@ -1,7 +1,7 @@
 """The files that were left out of DATA, counted by cause."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 SHOWN_NAMES = 3
 # A stored reason can name a size, a decoder's message or another file. Its cause is the same without them.
@@ -14,6 +14,11 @@ CAUSES = {
     r"\d+ images in no split": "a folder of images in no split, class folder or list",
     r"\d+ images without annotations": "a folder of images without annotations",
 }
+
+
+def some_of(names: Sequence[str]) -> str:
+    more = f" and {len(names) - SHOWN_NAMES:,} more" if names[SHOWN_NAMES:] else ""
+    return ", ".join(names[:SHOWN_NAMES]) + more
 
 
 def by_cause(left_out: Mapping[str, str]) -> dict[str, dict[str, str]]:
@@ -33,6 +38,5 @@ def describe_left_out(left_out: Mapping[str, str]) -> list[str]:
         if len(names) == 1:
             lines.append(f"Left out {names[0]}: {reasons[names[0]]}")
         else:
-            more = f" and {len(names) - SHOWN_NAMES:,} more" if names[SHOWN_NAMES:] else ""
-            lines.append(f"Left out {len(names):,} ({cause}): {', '.join(names[:SHOWN_NAMES])}{more}")
+            lines.append(f"Left out {len(names):,} ({cause}): {some_of(names)}")
     return lines

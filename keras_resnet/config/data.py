@@ -12,7 +12,8 @@ Column = Annotated[str, BeforeValidator(str)]
 
 class DataOptions(Record):
     task: Annotated[Literal["classify", "multilabel", "regress", "detect", "segment"], AnyCase] | None = Field(
-        default=None, description="classify, multilabel or detect, where DATA allows two (default: by the labels)"
+        default=None,
+        description="classify, multilabel, regress or detect, where DATA allows two (default: by the labels)",
     )
     image_column: Column | None = Field(default=None, description="a list's column of image paths or ids")
     label_columns: Annotated[tuple[Column, ...], CommaList] | None = Field(
@@ -33,12 +34,6 @@ class DataOptions(Record):
     boxes: bool | None = Field(
         default=None, description="whether the boxes are the labels: the same as --task detect, or as not that"
     )
-
-    def wants_boxes(self, model_task: str | None) -> bool | None:
-        """None where the data decides."""
-        if self.task or self.boxes is not None:
-            return self.task == "detect" if self.task else self.boxes
-        return False if self.class_level else model_task == "detect" if model_task else None
 
     @property
     def named_columns(self) -> list[str]:

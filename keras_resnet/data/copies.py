@@ -11,6 +11,7 @@ from scipy.sparse import csgraph
 
 from keras_resnet.config.architecture import SMALL_IMAGE
 from keras_resnet.data.decoding import ImageSource, opened, pixels_of
+from keras_resnet.data.parallel import in_chunks
 
 SIDE = 32
 # All that is needed to recognise an image later, without its file. Runs store these, so the layout is fixed.
@@ -111,6 +112,11 @@ def has_copy_in(signatures: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.isin(ids[: len(signatures)], ids[len(signatures) :])
 
 
+def has_contrast(signatures: np.ndarray) -> np.ndarray:
+    """A flat image has nothing to be recognised by."""
+    return signatures["luma"].max((1, 2), initial=0) - signatures["luma"].min((1, 2), initial=255) > 8
+
+
 def connected(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Number the sets of items that the pairs join."""
     return csgraph.connected_components(sparse.coo_array((np.ones(len(first)), (first, second)), (count, count)))[1]
@@ -124,25 +130,19 @@ def _digest(pixels: np.ndarray) -> int:
 
 
 def _near_copies(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    luma = signatures["luma"]
-    # A flat image has nothing to be recognised by.
-    rows = np.flatnonzero(luma.max((1, 2), initial=0) - luma.min((1, 2), initial=255) > 8)
+    luma, rows = signatures["luma"], np.flatnonzero(has_contrast(signatures))
     if len(rows) < 2:
         return rows[:0], rows[:0]
     basis = fft.dct(np.eye(SIDE, dtype=np.float32), norm="ortho")[:, :4] / np.float32(SIDE**0.5)
-    points = np.concatenate([basis.T @ luma[part] @ basis for part in _chunks(rows)]).reshape(len(rows), -1)
+    points = in_chunks(lambda part: basis.T @ luma[part] @ basis, rows).reshape(len(rows), -1)
     reach = SEARCH_RADIUS / CROWD_RATIO
     # Approximate, so that a crowd of look-alikes can't make the search exhaustive.
     distances, nearest = spatial.KDTree(points).query(points, NEIGHBOURS + 1, eps=5, distance_upper_bound=reach)
     own, rank = np.nonzero(distances <= np.minimum(SEARCH_RADIUS, CROWD_RATIO * distances[:, -1:]))
     pairs = np.unique(np.sort(rows[np.column_stack([own, nearest[own, rank]])]), axis=0)
     pairs = pairs[pairs[:, 0] != pairs[:, 1]]
-    same = np.concatenate([_same_picture(*signatures[part.T]) for part in _chunks(pairs)])
+    same = in_chunks(lambda part: _same_picture(*signatures[part.T]), pairs)
     return pairs[same, 0], pairs[same, 1]
-
-
-def _chunks(rows: np.ndarray) -> list[np.ndarray]:
-    return np.array_split(rows, len(rows) // 2000 + 1)
 
 
 def _same_picture(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -19,15 +19,6 @@ PNG_BIT_DEPTH_AT = 24
 # The JPEG markers that start a frame header, and all that are followed by a length.
 JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 JPEG_SEGMENTS = set(range(0xC0, 0xFF)) - set(range(0xD0, 0xDA))
-UPRIGHT = {
-    2: lambda x: x[:, ::-1],
-    3: lambda x: x[::-1, ::-1],
-    4: lambda x: x[::-1],
-    5: lambda x: x.swapaxes(0, 1),
-    6: lambda x: np.rot90(x, -1),
-    7: lambda x: x[::-1, ::-1].swapaxes(0, 1),
-    8: lambda x: np.rot90(x, 1),
-}
 SAVE_BANDS = "save the bands that you want as a grey or RGB image"
 
 
@@ -69,7 +60,7 @@ def opened(file: Path | bytes) -> Iterator[Image.Image]:
             if image.format == "TIFF":
                 _refuse_extra_bands(image)
             if image.format == "PPM":
-                _refuse_deep_ppm(image)
+                _refuse_16_bit_ppm(image)
             yield image
     except UserError:
         raise
@@ -100,6 +91,11 @@ def stored_orientation(image: Any) -> int:
     return image.info.get("original_orientation") or _orientation(image.info.get("exif", b""))
 
 
+def turns(orientation: int) -> tuple[bool, bool, bool]:
+    """Whether an EXIF orientation transposes the stored pixels, and then mirrors them across, and down."""
+    return orientation in (5, 6, 7, 8), orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)
+
+
 def pixels_of(image: Any, jpeg_dct: JpegDct = "accurate") -> np.ndarray:
     """Decode an image that `opened` gave."""
     # Pillow turns a TIFF upright as it loads it, and libheif a HEIC photo.
@@ -111,10 +107,7 @@ def pixels_of(image: Any, jpeg_dct: JpegDct = "accurate") -> np.ndarray:
         import imagecodecs
 
         if image.format == "TIFF":
-            orientation, pixels = (
-                image.tag_v2.get(ExifTags.Base.Orientation, 1),
-                imagecodecs.tiff_decode(_content(image)),
-            )
+            orientation, pixels = stored_orientation(image), imagecodecs.tiff_decode(_content(image))
             planar = image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2
             pixels = np.moveaxis(pixels, 0, -1) if planar else pixels
         else:
@@ -133,7 +126,8 @@ def pixels_of(image: Any, jpeg_dct: JpegDct = "accurate") -> np.ndarray:
         pixels = _on_white(pixels)
     if image.format not in ("TIFF", "HEIF"):
         orientation = _orientation(image.info.get("exif", b""))
-    pixels = UPRIGHT[orientation](pixels) if orientation in UPRIGHT else pixels
+    transposed, across, down = turns(orientation)
+    pixels = (pixels.swapaxes(0, 1) if transposed else pixels)[:: -1 if down else 1, :: -1 if across else 1]
     return np.ascontiguousarray(pixels if pixels.shape[-1] == 3 else pixels.repeat(3, -1))
 
 
@@ -232,7 +226,7 @@ def _refuse_extra_bands(image: Any) -> None:
         image.seek(0)
 
 
-def _refuse_deep_ppm(image: Any) -> None:
+def _refuse_16_bit_ppm(image: Any) -> None:
     """Pillow would scale its colours to 8 bits, whatever range they use."""
     arguments = image.tile[0].args
     if image.mode == "I" or (isinstance(arguments, tuple) and arguments[-1] > 255):
@@ -268,5 +262,5 @@ def _orientation(block: bytes) -> int:
     exif = Image.Exif()
     with suppress(SyntaxError, struct.error):
         exif.load(block)
-    value = exif.get(ExifTags.Base.Orientation)
-    return value if value in UPRIGHT else 1
+    value = exif.get(ExifTags.Base.Orientation, 1)
+    return int(value) if value in range(1, 9) else 1

@@ -1,14 +1,13 @@
 """Join related images into groups: by what the readers say, and by their copies, names and thumbnails."""
 
 import hashlib
+import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from keras_resnet.config.data import DataOptions
-from keras_resnet.data import name_groups
 from keras_resnet.data.copies import JOINED, TrainingImages, connected
 from keras_resnet.data.dataset import Dataset, Split
 from keras_resnet.data.similarity import overlapping, same_palette, turned_arrays
@@ -25,6 +24,24 @@ LEAKING_SHARE = 0.03
 # A clip that is a whole class is cut into this many stretches, so that only their ends are shared.
 STRETCHES = 7
 
+_GAP = r"[-_. ]+"
+_CHANGE = (
+    r"(aug(ment(ed|ation)?)?|[hv]?flip(ped)?|mirror(ed)?|rot(ated?|ation)?|crop(ped)?|tile|patch|blur(red)?|nois[ey]"
+    r"|bright(ness|er)?|dark(er)?|contrast|zoom(ed)?|shift(ed)?|shear(ed)?|scaled|resized|gr[ae]y|copy|orig(inal)?)"
+)
+_DETAIL = r"([-_ ]?(\d+(?!\d)|deg|[hvxy]|lr|ud|tb|horizontal|vertical))"
+_EXTENSION = r"[._](jpe?g|png|bmp|webp|tiff?|gif|heic)"
+_VERSION = re.compile(rf"(({_EXTENSION})?(\.rf\.[0-9a-z]{{8,}}|{_GAP}{_CHANGE}{_DETAIL}{{0,3}}))+$|^({_CHANGE}{_GAP})+")
+_FRAME = re.compile(
+    r"(?P<clip>.*?)[-_. ]*(frame|(?<![a-z])(frm|slice))[-_. #]*(?P<number>\d+)(?![\d.]*[a-z]{2}).*"
+    r"|(?P<video>.*[._](mp4|avi|mov|mkv|webm|mpe?g|m4v|wmv)|(.*[^a-z])?(video|vid|clip|seq|sequence|movie)[-_ ]?\d+)"
+    r"[-_. #]+[a-z=]*[-_]?(?P<time>\d[\d._-]*)"
+)
+_SERIAL = re.compile(r"(?P<source>.*\d.*?)[-_. ]+[a-z]?\d+")
+# Bare serial numbers count only where many sources share the images. A few are cameras, years or batches.
+LEAST_SOURCES, LARGEST_SOURCE = 10, 0.2
+MOST_VERSIONS = 10
+
 
 @dataclass
 class Groups:
@@ -39,44 +56,35 @@ class Groups:
 
 def find_groups(data: Dataset, pictures: np.ndarray) -> Groups:
     """`pictures` numbers the images of each split and then the inherited ones, and is the same for copies."""
-    # The matrices are small and the chunks have their own threads. On a busy machine BLAS's made it 14 times as slow.
-    with threadpool_limits(1, "blas"):
-        return _find_groups(data, pictures)
-
-
-def _find_groups(data: Dataset, pictures: np.ndarray) -> Groups:
-    splits, guesses = data.splits, _may_guess(data.options)
+    splits, guesses = data.splits, (data.options.group_column or "").lower() != "none"
     signatures = np.concatenate([*(split.signatures for split in splits.values()), data.inherited.signatures])
     _, first = np.unique(pictures, return_index=True)
+    # Pairs of pictures that show one scene, and whether each is clear.
     links, clear = overlapping(signatures[first if guesses else first[:0]])
-    links, starts = pictures[first[links]], np.cumsum([0, *map(len, splits.values())])
-    own = {part: pictures[start : start + len(splits[part])] for part, start in zip(splits, starts, strict=False)}
-    found = Groups()
+    links, found = pictures[first[links]], Groups()
+    *by_split, inherited = np.split(pictures, np.cumsum(list(map(len, splits.values()))))
+    own = dict(zip(splits, by_split, strict=True))
+    both_ways, clear_both_ways = np.concatenate([links, links[:, ::-1]]), np.tile(clear, 2)
+    near_inherited = both_ways[clear_both_ways & np.isin(both_ways[:, 1], inherited), 0]
     for part, split in splits.items():
         row_of = np.full(pictures.max() + 1, -1)
         row_of[own[part]] = np.arange(len(split))
-        inside = (row_of[links] >= 0).all(1)
-        joiner = _Joiner(data, split, own[part])
+        joiner, inside = _Joiner(data, split, own[part]), (row_of[links] >= 0).all(1)
         if guesses:
             joiner.join_by_names_and_overlap(row_of[links[inside]], clear[inside])
-        if part == "train":
-            for later in ("val", "test"):
-                if later in splits:
-                    found.leaks |= _leaks(split, joiner.ids, row_of, links, clear, splits[later], own[later], later)
+        for later in filter(splits.__contains__, ("val", "test") if part == "train" else ()):
+            scored = dict(zip(own[later].tolist(), splits[later].names, strict=True))
+            overlaps = zip(row_of[both_ways[:, 0]], both_ways[:, 1].tolist(), clear_both_ways, strict=True)
+            shared = [(row, scored[other], sure) for row, other, sure in overlaps if row >= 0 and other in scored]
+            found.leaks |= joiner.leaks(shared, later, len(splits[later]))
         if guesses:
             joiner.join_by_palette()
-        seen = np.concatenate([links[clear], links[clear, ::-1]])
-        seen = row_of[seen[np.isin(seen[:, 1], pictures[starts[-1] :]), 0]]
-        seen = seen[(seen >= 0) & ~np.isin(own[part][seen], pictures[starts[-1] :])]
-        names = joiner.names(seen)
+        seen = row_of[np.setdiff1d(near_inherited, inherited)]
+        names = joiner.names(seen[seen >= 0])
         found.of[part] = dict(zip(split.names, names, strict=True))
         if part == "train":
-            found.inherited, found.notes = set(names[seen]), joiner.describe()
+            found.inherited, found.notes = set(names[seen[seen >= 0]]), joiner.describe()
     return found
-
-
-def _may_guess(options: DataOptions) -> bool:
-    return (options.group_column or "").lower() != "none"
 
 
 def group_links(groups: np.ndarray) -> np.ndarray:
@@ -117,10 +125,10 @@ class _Joiner:
 
     def join_by_names_and_overlap(self, overlaps: np.ndarray, clear: np.ndarray) -> None:
         split, names = self.split, self.split.names.tolist()
-        clips = np.array(name_groups.clips(names), object)
-        originals = name_groups.originals(names, [each.only_class if self.exclusive else "" for each in split.labels])
+        clips = np.array(clips_of(names), object)
+        originals = originals_of(names, [each.only_class if self.exclusive else "" for each in split.labels])
         before = self.ids
-        for keys in originals, clips, name_groups.sources(names):
+        for keys in originals, clips, sources_of(names):
             self._join("names", group_links(np.array(keys, object)))
         self.settled |= np.bincount(self.ids)[self.ids] > np.bincount(before)[before]
         if isinstance(split.store, np.ndarray):
@@ -128,7 +136,7 @@ class _Joiner:
         refused = self._join("what they show", overlaps[clear]) | self._join("what they show", overlaps)
         self.settled |= refused
         for clip in set(clips[refused]) - {""}:
-            frames = sorted(np.flatnonzero(refused & (clips == clip)), key=lambda n: name_groups.frame_number(names[n]))
+            frames = sorted(np.flatnonzero(refused & (clips == clip)), key=lambda n: frame_number(names[n]))
             self._join("names", np.array(frames)[_same(np.arange(len(frames)) * STRETCHES // len(frames))])
         self.one_scene = {label for label, rows in self.classes.items() if refused[rows].mean() >= NEARLY_ALL}
 
@@ -152,6 +160,18 @@ class _Joiner:
             self.causes.append(cause)
         self.ids = ids
         return refused & np.isin(joined, joined[pairs])
+
+    def leaks(self, overlaps: list[tuple[int, str, bool]], part: str, scored: int) -> dict[str, str]:
+        """The images whose group overlaps one of a later split, either clearly or under the name of one clip."""
+        found, affected = {}, set()
+        for row, other, is_clear in overlaps:
+            own, its = clips_of([name.rpartition("/")[2] for name in (self.split.names[row], other)])
+            if is_clear or own == its not in ("", "/"):
+                found[self.ids[row]] = f"in one group with {other} ({part})"
+                affected.add(other)
+        if len(affected) < LEAKING_SHARE * scored:
+            return {}
+        return {name: found[group] for name, group in zip(self.split.names, self.ids, strict=True) if group in found}
 
     def names(self, also: np.ndarray) -> np.ndarray:
         """The data's own names for a group, or else one from its content, which no other data set can have."""
@@ -183,27 +203,52 @@ class _Joiner:
         return notes
 
 
-def _leaks(
-    train: Split,
-    ids: np.ndarray,
-    row_of: np.ndarray,
-    links: np.ndarray,
-    clear: np.ndarray,
-    later: Split,
-    pictures: np.ndarray,
-    part: str,
-) -> dict[str, str]:
-    """The training groups that overlap an image of a later split, either clearly or under the name of one clip."""
-    later_rows, found = dict(zip(pictures.tolist(), later.names, strict=True)), {}
-    affected = set()
-    for (one, other), is_clear in zip([*links.tolist(), *links[:, ::-1].tolist()], np.tile(clear, 2), strict=True):
-        if row_of[one] >= 0 and other in later_rows:
-            own, its = name_groups.clips(
-                [name.rpartition("/")[2] for name in (train.names[row_of[one]], later_rows[other])]
-            )
-            if is_clear or own == its not in ("", "/"):
-                found[ids[row_of[one]]] = f"in one group with {later_rows[other]} ({part})"
-                affected.add(other)
-    if len(affected) < LEAKING_SHARE * len(later):
-        return {}
-    return {name: found[group] for name, group in zip(train.names, ids, strict=True) if group in found}
+# What files' names say of where their images came from. Each rule gives a key for each name, or "" for none.
+
+
+def originals_of(names: Sequence[str], classes: Sequence[object]) -> list[str]:
+    """The photo of which each is a version, as with x_jpg.rf.HASH.jpg or x_flip.jpg. Each class may have its own x."""
+    keys = [f"{own} {_original(name)}" for own, name in zip(classes, names, strict=True)]
+    plain = {key for key, name in zip(keys, names, strict=True) if _original(name) == _stem(name)}
+    changed = Counter(key for key, name in zip(keys, names, strict=True) if _original(name) != _stem(name))
+    # In apple_rot_57.jpg a bare word names a kind of photo, and the number counts those.
+    kinds = {key for key, name in zip(keys, names, strict=True) if not re.search(r"\d", _original(name))} - plain
+    return [key if changed[key] and (key not in kinds or changed[key] <= MOST_VERSIONS) else "" for key in keys]
+
+
+def clips_of(names: Sequence[str]) -> list[str]:
+    """The clip of which each is a frame, as with walk_frame_0012.jpg, walk_mp4-12.jpg or video3_0012.jpg."""
+    found = [_FRAME.fullmatch(_original(name)) for name in names]
+    return _by_folder(names, [each and (each["clip"] or each["video"] or "") for each in found])
+
+
+def frame_number(name: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", _original(name))]
+
+
+def sources_of(names: Sequence[str]) -> list[str]:
+    """The id before a serial number, as with 0016E5_00390.jpg or p12-3.jpg."""
+    found = [_SERIAL.fullmatch(_original(name)) for name in names]
+    keys = _by_folder(names, [each and each["source"] for each in found])
+    sizes = Counter(key for key, _ in set(zip(keys, map(_original, names), strict=True)) if key)
+    shared = [size for size in sizes.values() if size > 1]
+    return keys if len(shared) >= LEAST_SOURCES and max(shared) <= LARGEST_SOURCE * len(names) else [""] * len(names)
+
+
+def _by_folder(names: Sequence[str], keys: Sequence[str | None]) -> list[str]:
+    """One source may be filed under several classes. If a name is in two folders, though, each numbers its own."""
+    folders = [name.rpartition("/")[0] for name in names]
+    places = {(key, _original(name), folder) for key, name, folder in zip(keys, names, folders, strict=True) if key}
+    repeated = {key for (key, _), count in Counter(place[:2] for place in places).items() if count > 1} | {""}
+    return [
+        "" if key is None else f"{folder}/{key}" if key in repeated else key
+        for key, folder in zip(keys, folders, strict=True)
+    ]
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"\.[a-z]\w{1,3}$", "", name.rpartition("/")[2].lower())
+
+
+def _original(name: str) -> str:
+    return _VERSION.sub("", _stem(name))

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import numpy as np
+
 from keras_resnet.errors import UnreadableImage
 from keras_resnet.runtime.processor import CORES
 
@@ -35,6 +37,11 @@ def ahead(make: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Res
         while waiting:
             yield waiting.popleft().result()
             waiting.extend(itertools.islice(jobs, 1))
+
+
+def in_chunks(function: Callable[..., np.ndarray], rows: np.ndarray, size: int = 128) -> np.ndarray:
+    """Like `function(rows)`, for one that treats each row by itself."""
+    return np.concatenate(list(ahead(function, np.array_split(rows, len(rows) // size + 1))))
 
 
 def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

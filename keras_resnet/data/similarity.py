@@ -3,15 +3,14 @@
 No network is needed, so every task, recipe and trial gets the same answer, and gets it before the split.
 """
 
-from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 from scipy import fft, ndimage, sparse
 
 from keras_resnet.config.architecture import SMALL_IMAGE
-from keras_resnet.data.copies import SIDE, connected
-from keras_resnet.data.parallel import ahead
+from keras_resnet.data.copies import SIDE, connected, has_contrast
+from keras_resnet.data.parallel import in_chunks
 
 # Each image is compared with the others in its leaf of each tree, which keeps the search at n log n.
 LEAF, TREES = 1024, 3
@@ -42,8 +41,8 @@ CENTRE = (SIDE - 1) / 2
 def same_palette(signatures: np.ndarray) -> np.ndarray:
     """Pairs whose colours are far more alike than the crowd's, from whatever viewpoint."""
     rows = _detailed(signatures)
-    palettes = _in_chunks(_palettes, signatures[rows])
-    varied = _in_chunks(_colour_counts, palettes) >= LEAST_COLOURS
+    palettes = in_chunks(_palettes, signatures[rows])
+    varied = in_chunks(_colour_counts, palettes) >= LEAST_COLOURS
     if len(rows := rows[varied]) <= 2 * CROWD:
         return np.zeros((0, 2), int)
     distances, nearest = neighbours(palettes[varied], CROWD)
@@ -61,7 +60,7 @@ def turned_arrays(images: np.ndarray, rows: np.ndarray) -> np.ndarray:
     keys = [key, key[::-1], key[:, ::-1], key[::-1, ::-1]]
     keys += [each.swapaxes(0, 1) for each in keys if key.shape[0] == key.shape[1]]
     matrix = np.stack(keys, -1).reshape(key.size, -1)
-    sums = np.sort(_in_chunks(lambda part: images[part].reshape(-1, key.size) @ matrix, rows))
+    sums = np.sort(in_chunks(lambda part: images[part].reshape(-1, key.size) @ matrix, rows))
     return np.unique(sums, axis=0, return_inverse=True)[1]
 
 
@@ -74,13 +73,13 @@ def overlapping(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if len(rows) < 2:
         return np.zeros((0, 2), int), np.zeros(0, bool)
     luma = signatures["luma"][rows]
-    descriptors = _in_chunks(_palettes, signatures[rows]), _in_chunks(_rings, luma)
-    simple = _in_chunks(_is_smooth, luma) | (_in_chunks(_is_plain, luma).mean() > MOSTLY_PLAIN)
+    descriptors = in_chunks(_palettes, signatures[rows]), in_chunks(_rings, luma)
+    simple = in_chunks(_is_smooth, luma) | (in_chunks(_is_plain, luma).mean() > MOSTLY_PLAIN)
     distances, nearest = zip(*(neighbours(each, CROWD) for each in descriptors), strict=True)
     controls, crowd = np.hstack([each[:, [each.shape[1] // 2, -1]] for each in nearest]), np.full(len(rows), np.nan)
 
     def mismatches(pairs: np.ndarray) -> np.ndarray:
-        return _in_chunks(lambda part: _mismatches(luma[part[:, 0]], luma[part[:, 1]]), pairs)
+        return in_chunks(lambda part: _mismatches(luma[part[:, 0]], luma[part[:, 1]]), pairs)
 
     links, clear, groups = np.zeros((0, 2), int), np.zeros(0, bool), np.arange(len(rows))
     # Overlaying takes most of the time, so it starts with the nearest image and those well ahead of the crowd.
@@ -123,7 +122,7 @@ def neighbours(
         rows = nodes.pop()
         if len(rows) > LEAF:
             direction = np.subtract(*points[rng.choice(rows, 2, replace=False)], dtype=np.float32)
-            along = _in_chunks(lambda part, direction=direction: points[part] @ direction, rows)
+            along = in_chunks(lambda part, direction=direction: points[part] @ direction, rows)
             nodes += np.array_split(rows[np.argsort(along, kind="stable")], 2)
             continue
         own = rows if asking is None else rows[asking[rows]]
@@ -139,15 +138,9 @@ def neighbours(
     return distances, nearest
 
 
-def _in_chunks(function: Callable[..., np.ndarray], rows: np.ndarray, size: int = 128) -> np.ndarray:
-    return np.concatenate(list(ahead(function, np.array_split(rows, len(rows) // size + 1))))
-
-
 def _detailed(signatures: np.ndarray) -> np.ndarray:
     """The rows whose thumbnails are neither flat nor enlarged."""
-    luma = signatures["luma"]
-    contrast = luma.max((1, 2), initial=0) - luma.min((1, 2), initial=255)
-    return np.flatnonzero((contrast > 8) & (signatures["size"].max(1, initial=0) >= SIDE))
+    return np.flatnonzero(has_contrast(signatures) & (signatures["size"].max(1, initial=0) >= SIDE))
 
 
 def _palettes(signatures: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from collections.abc import Container
 from dataclasses import replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from keras_resnet.config.data import SplitOptions
 from keras_resnet.console import note, working
@@ -45,15 +46,13 @@ def check_classes(data: Dataset) -> None:
 def split_for_training(data: Dataset, seed: int, options: SplitOptions, *, ranks: bool = False) -> Dataset:
     """Hold out a validation split where there is none. `ranks` says that it will rank the trials of a search."""
     check_classes(data)
-    with working("Looking for related images"):
-        ids = _picture_ids(data.splits, data.inherited)
-        groups = find_groups(data, ids)
-    pictures, units, inherited = _related(data.splits, data.inherited, ids)
+    ids, found = _find_groups(data)
+    pictures, groups, inherited = _related(data.splits, data.inherited, ids)
     data = replace(data, conflicts=_conflicts(data, pictures))
     # Only the data's own groups and copies take images out of its own validation split.
-    data, kept = _without_leaks(data, pictures, units, inherited)
-    seen = data.splits["train"].names[np.isin(units["train"][kept], inherited)]
-    data = _without_overlaps(_grouped(data, groups), groups.leaks)
+    data, kept = _without_leaks(data, pictures, groups, inherited)
+    seen = data.splits["train"].names[np.isin(groups["train"][kept], inherited)]
+    data = _without_overlaps(_grouped(data, found), found.leaks)
     train = data.splits["train"]
     own = connected(len(train), *group_links(train.groups).T)
 
@@ -72,8 +71,14 @@ def split_for_training(data: Dataset, seed: int, options: SplitOptions, *, ranks
 
 def with_groups(data: Dataset) -> Dataset:
     """The groups that `split_for_training` gives, for data whose split is already recorded."""
-    with working("Looking for related images"):
-        return _grouped(data, find_groups(data, _picture_ids(data.splits, data.inherited)))
+    return _grouped(data, _find_groups(data)[1])
+
+
+def _find_groups(data: Dataset) -> tuple[np.ndarray, Groups]:
+    # The matrices are small and the chunks have their own threads. On a busy machine BLAS's made it 14 times as slow.
+    with working("Looking for related images"), threadpool_limits(1, "blas"):
+        ids = _picture_ids(data.splits, data.inherited)
+        return ids, find_groups(data, ids)
 
 
 def _grouped(data: Dataset, groups: Groups) -> Dataset:
@@ -107,46 +112,46 @@ def usual_val_fraction(images: int, classes: int, ranks: bool) -> float:
 
 
 def stratified_part(
-    split: Split, fraction: float, seed: int, units: np.ndarray | None = None, barred: np.ndarray | None = None
+    split: Split, fraction: float, seed: int, groups: np.ndarray | None = None, barred: np.ndarray | None = None
 ) -> np.ndarray:
-    """A mask of about `fraction` of each class, in whole `units`, and never a whole class or a `barred` image.
+    """A mask of about `fraction` of each class, in whole `groups`, and never a whole class or a `barred` image.
 
-    Units are taken in the order of a hash of their content, so the part stays nearly the same as images are added.
+    Groups are taken in the order of a hash of their content, so the part stays nearly the same as images are added.
     """
-    units = np.arange(len(split)) if units is None else units
+    groups = np.arange(len(split)) if groups is None else groups
     strata = split.target_type.strata(split.labels)
     members: dict[int, Counter[int]] = defaultdict(Counter)
     order: dict[int, bytes] = {}
-    for unit, label, group, content in zip(units.tolist(), strata, split.groups, split.digests, strict=True):
-        members[unit][label] += 1
-        key = hashlib.sha256(f"{seed} {group or content}".encode()).digest()
-        order[unit] = min(key, order.get(unit, key))
-    free = sorted(members.keys() - set(() if barred is None else units[barred].tolist()), key=order.__getitem__)
+    for group, label, name, content in zip(groups.tolist(), strata, split.groups, split.digests, strict=True):
+        members[group][label] += 1
+        key = hashlib.sha256(f"{seed} {name or content}".encode()).digest()
+        order[group] = min(key, order.get(group, key))
+    free = sorted(members.keys() - set(() if barred is None else groups[barred].tolist()), key=order.__getitem__)
 
     total, taken, chosen = Counter(strata), Counter[int](), set()
     wanted = {label: max(1, round(fraction * count)) for label, count in total.items()}
 
-    def take(unit: int) -> None:
-        if all(taken[label] + count < total[label] for label, count in members[unit].items()):
-            chosen.add(unit)
-            taken.update(members[unit])
+    def take(group: int) -> None:
+        if all(taken[label] + count < total[label] for label, count in members[group].items()):
+            chosen.add(group)
+            taken.update(members[group])
 
-    for unit in free:
-        # A unit is taken if at least half of it is still wanted.
-        useful = sum(min(count, max(0, wanted[label] - taken[label])) for label, count in members[unit].items())
-        if 2 * useful >= members[unit].total():
-            take(unit)
-    # A class whose units are all too large gives its smallest.
-    for unit in sorted(free, key=lambda unit: members[unit].total()) if len(taken) < len(total) else ():
-        if any(label not in taken for label in members[unit]):
-            take(unit)
-    return np.isin(units, list(chosen))
+    for group in free:
+        # A group is taken if at least half of it is still wanted.
+        useful = sum(min(count, max(0, wanted[label] - taken[label])) for label, count in members[group].items())
+        if 2 * useful >= members[group].total():
+            take(group)
+    # A class whose groups are all too large gives its smallest.
+    for group in sorted(free, key=lambda group: members[group].total()) if len(taken) < len(total) else ():
+        if any(label not in taken for label in members[group]):
+            take(group)
+    return np.isin(groups, list(chosen))
 
 
 def related_images(split: Split, inherited: TrainingImages) -> tuple[np.ndarray, np.ndarray]:
-    """Each image's unit, which it shares with its copies and its group, and whether an earlier run trained on that."""
-    _, units, seen = _related({"all": split}, inherited, _picture_ids({"all": split}, inherited))
-    return units["all"], np.isin(units["all"], seen)
+    """Each image's group as a number, which its copies share too, and whether an earlier run trained on that."""
+    _, groups, seen = _related({"all": split}, inherited, _picture_ids({"all": split}, inherited))
+    return groups["all"], np.isin(groups["all"], seen)
 
 
 def _picture_ids(parts: dict[str, Split], inherited: TrainingImages) -> np.ndarray:
@@ -154,14 +159,14 @@ def _picture_ids(parts: dict[str, Split], inherited: TrainingImages) -> np.ndarr
 
 
 def _related(parts: dict[str, Split], inherited: TrainingImages, ids: np.ndarray) -> tuple[Ids, Ids, np.ndarray]:
-    """Number the pictures, and the units that copies and groups join them into. Add the units trained on before."""
+    """Number the pictures, and the groups that copies and the readers join them into. Add those trained on before."""
     splits = list(parts.values())
     count, ends = sum(map(len, splits)), np.cumsum([len(split) for split in splits])[:-1]
-    groups, names = (np.concatenate([getattr(split, key) for split in splits]) for key in ("groups", "names"))
-    units = connected(len(ids), *ids[group_links(groups)].T)[ids]
-    known = in_groups_of(groups, inherited) | _among(names, inherited.names)
-    pictures, own = (dict(zip(parts, np.split(each[:count], ends), strict=True)) for each in (ids, units))
-    return pictures, own, np.concatenate([units[count:], units[:count][known]])
+    given, names = (np.concatenate([getattr(split, key) for split in splits]) for key in ("groups", "names"))
+    groups = connected(len(ids), *ids[group_links(given)].T)[ids]
+    known = in_groups_of(given, inherited) | _among(names, inherited.names)
+    pictures, own = (dict(zip(parts, np.split(each[:count], ends), strict=True)) for each in (ids, groups))
+    return pictures, own, np.concatenate([groups[count:], groups[:count][known]])
 
 
 def _conflicts(data: Dataset, pictures: Ids) -> tuple[str, ...]:
@@ -176,22 +181,22 @@ def _conflicts(data: Dataset, pictures: Ids) -> tuple[str, ...]:
     return tuple(found)
 
 
-def _without_leaks(data: Dataset, pictures: Ids, units: Ids, inherited: np.ndarray) -> tuple[Dataset, np.ndarray]:
-    """Leave each unit only in the last split that has it. Also give the mask of training images that stay."""
+def _without_leaks(data: Dataset, pictures: Ids, groups: Ids, inherited: np.ndarray) -> tuple[Dataset, np.ndarray]:
+    """Leave each group only in the last split that has it. Also give the mask of training images that stay."""
     splits, left_out, copies = {}, dict(data.left_out), []
     later_pictures: dict[int, str] = {}
-    later_units: dict[int, str] = {}
+    later_groups: dict[int, str] = {}
     for part in filter(data.splits.__contains__, reversed(PARTS)):
-        split, ids = data.splits[part], list(zip(pictures[part].tolist(), units[part].tolist(), strict=True))
-        reasons = [later_pictures.get(picture) or later_units.get(unit) for picture, unit in ids]
-        seen = np.isin(units[part], inherited)
+        split, ids = data.splits[part], list(zip(pictures[part].tolist(), groups[part].tolist(), strict=True))
+        reasons = [later_pictures.get(picture) or later_groups.get(group) for picture, group in ids]
+        seen = np.isin(groups[part], inherited)
         if part == "val":
             reasons = ["an earlier run trained on it" if was else why for why, was in zip(reasons, seen, strict=True)]
         if part == "test":
             copies += [f"{name} (test) was trained on by an earlier run" for name in split.names[seen]]
         leaks = np.array([reason is not None for reason in reasons], bool)
         if part == "train":
-            if sum(unit in later_units and picture not in later_pictures for picture, unit in ids) > len(split) / 2:
+            if sum(group in later_groups and picture not in later_pictures for picture, group in ids) > len(split) / 2:
                 raise UserError(f"Most training images share a group with validation or test images. {NO_GROUPS}")
             # Where a whole class is scored on its training images, there is nothing else to learn it from.
             left = classes_in(split.labels[~leaks])
@@ -202,7 +207,7 @@ def _without_leaks(data: Dataset, pictures: Ids, units: Ids, inherited: np.ndarr
         splits[part] = split.take(~leaks)
         for row in np.flatnonzero(~leaks) if part != "train" else ():
             later_pictures.setdefault(ids[row][0], f"a copy of {split.names[row]} ({part})")
-            later_units.setdefault(ids[row][1], f"in one group with {split.names[row]} ({part})")
+            later_groups.setdefault(ids[row][1], f"in one group with {split.names[row]} ({part})")
     return replace(data, left_out=left_out, copies=tuple(copies)).with_splits(**splits), ~leaks
 
 

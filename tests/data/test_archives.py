@@ -4,7 +4,7 @@ import zipfile
 import pytest
 
 from keras_resnet import UserError
-from keras_resnet.data.readers import archives
+from keras_resnet.data import sources
 from keras_resnet.data.sources import open_data
 from tests.data.published import PHOTOS, expected, read
 
@@ -33,7 +33,7 @@ def test_a_zip_stays_inside_its_own_folder_and_leaves_nothing(tmp_path, monkeypa
 
 
 def test_a_zip_past_the_limit_is_refused_before_it_is_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr(archives, "HARMLESS_BYTES", 1000)
+    monkeypatch.setattr(sources, "HARMLESS_BYTES", 1000)
     monkeypatch.setattr(zipfile.ZipFile, "extract", None)
     with zipfile.ZipFile(tmp_path / "zeros.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a/0.bmp", bytes(10**7))

@@ -6,8 +6,8 @@ import pytest
 from PIL import ExifTags, Image
 
 from keras_resnet import UserError
-from keras_resnet.data.boxes import CROWD, DIFFICULT, MAX_BOXES
-from keras_resnet.data.readers.boxes.annotations import MAX_IMAGE_FILE, MAX_SPLIT_FILE
+from keras_resnet.data.readers.annotations import MAX_IMAGE_FILE, MAX_SPLIT_FILE
+from keras_resnet.data.targets import CROWD, DIFFICULT, MAX_BOXES
 from tests.data.box_formats import NAMES, coco, opened, photo, put, scenes_of, voc, yolo
 
 BOX, OTHER = ("ant", 8, 4, 24, 16), ("ant", 9, 4, 24, 16)

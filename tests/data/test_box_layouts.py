@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from keras_resnet import UserError
-from keras_resnet.data.readers.boxes.coco import coco_ids
+from keras_resnet.data.readers.coco import coco_ids
 from tests.data.box_formats import NAMES, SCENES, coco, opened, photo, put, scenes_of, voc, write, yolo
 from tests.helpers import saved
 

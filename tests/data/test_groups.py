@@ -7,10 +7,11 @@ from sklearn.datasets import load_digits
 
 import keras_resnet as kr
 from keras_resnet.config.data import SplitOptions
-from keras_resnet.data import name_groups, similarity
+from keras_resnet.data import similarity
+from keras_resnet.data.cache import with_signatures
 from keras_resnet.data.copies import SIGNATURE, TrainingImages, signature_of
 from keras_resnet.data.dataset import Dataset, Split
-from keras_resnet.data.decoded import signed
+from keras_resnet.data.groups import frame_number, originals_of, sources_of
 from keras_resnet.data.sources import open_data
 from keras_resnet.data.splitting import split_for_training, with_groups
 from tests.helpers import picture
@@ -137,13 +138,13 @@ def test_names_that_only_count_a_classs_images_make_no_group(pattern):
 
 
 def test_a_few_years_or_cameras_are_no_sources():
-    assert set(name_groups.sources([f"{2007 + n % 5}_{n:06}.jpg" for n in range(500)])) == {""}
+    assert set(sources_of([f"{2007 + n % 5}_{n:06}.jpg" for n in range(500)])) == {""}
 
 
 def test_a_class_that_is_one_clip_is_held_out_in_stretches():
     rows = [(image, s, f"{s}/frame_{n}.jpg") for s in range(2) for n, image in enumerate(fixed_camera(s)[:21])]
     data = prepared(train=rows)
-    held_out = sorted(name_groups.frame_number(name)[0] for name in data.splits["val"].names if name[0] == "0")
+    held_out = sorted(frame_number(name)[0] for name in data.splits["val"].names if name[0] == "0")
     assert np.diff(held_out).tolist() == [1, 1] and "show one scene" in data.notes[1]
 
 
@@ -193,7 +194,7 @@ def test_mirrored_and_turned_small_arrays_are_grouped_and_digits_are_not():
     data = open_data(
         (np.concatenate([images, images[:50, :, ::-1], np.rot90(images[:50], 1, (1, 2))]), np.arange(1897) % 2)
     )
-    groups = with_groups(data.with_splits(train=signed(data.splits["train"]))).splits["train"].groups
+    groups = with_groups(data.with_splits(train=with_signatures(data.splits["train"]))).splits["train"].groups
     assert (groups[:50] == groups[1797:].reshape(2, 50)).all() and len(set(groups)) == 51 and not any(groups[50:1797])
 
 
@@ -222,4 +223,4 @@ def test_a_word_that_counts_a_kind_of_photo_names_no_original():
     names = [f"{fruit}_rot_{n}.jpg" for fruit in ("apple", "pear") for n in range(30)] + [
         "x" + "_rot11111111" * 9 + "z.jpg"
     ]
-    assert set(name_groups.originals(names, [0] * len(names))) == {""}
+    assert set(originals_of(names, [0] * len(names))) == {""}

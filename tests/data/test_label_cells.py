@@ -5,8 +5,7 @@ import pytest
 
 from keras_resnet import UserError
 from keras_resnet.config.data import DataOptions
-from keras_resnet.data.labels import unsure_of
-from keras_resnet.data.readers import label_cells
+from keras_resnet.data.readers import columns
 from keras_resnet.data.sources import open_data
 from tests.data.published import write
 
@@ -35,32 +34,32 @@ def test_several_labels_in_a_cell_never_become_a_class(tmp_path, cells, several)
 
 def test_spaces_separate_labels_only_on_strong_evidence():
     planet = [" ".join([sky, *land]) for sky in ("clear", "haze") for n in range(4) for land in combinations("abcd", n)]
-    assert label_cells.find_separator(planet, "label") == "space"
-    assert label_cells.find_separator(["cat", "dog", "owl", "cat dog", "owl cat"], "label") == "space"
+    assert columns.find_separator(planet, "label") == "space"
+    assert columns.find_separator(["cat", "dog", "owl", "cat dog", "owl cat"], "label") == "space"
     with pytest.raises(UserError, match="--label-separator space"):
-        label_cells.find_separator(["red", "pepper", "red pepper"], "label")
+        columns.find_separator(["red", "pepper", "red pepper"], "label")
 
 
 def test_blank_cells_mean_no_label_only_among_several():
-    assert label_cells.from_names(["a b", "", "NA"], "space") == [("a", "b"), (), None]
-    assert label_cells.from_names(["1.0", "1", "", "NA"], "none") == [("1",), ("1",), None, None]
-    assert label_cells.from_names(["EU", "NA"], "none") == [("EU",), ("NA",)]
-    assert label_cells.from_marks("ab", [["x", ""], ["", ""]])[0] == [("a",), ()]
-    assert label_cells.from_marks("ab", [["1", ""], ["0", ""]])[0] == [("a",), None]
-    assert label_cells.from_marks("abc", [["1", ""], ["0", ""], ["", ""]])[0] == [("a",), ()]
+    assert columns.from_names(["a b", "", "NA"], "space") == [("a", "b"), (), None]
+    assert columns.from_names(["1.0", "1", "", "NA"], "none") == [("1",), ("1",), None, None]
+    assert columns.from_names(["EU", "NA"], "none") == [("EU",), ("NA",)]
+    assert columns.from_marks("ab", [["x", ""], ["", ""]])[0] == [("a",), ()]
+    assert columns.from_marks("ab", [["1", ""], ["0", ""]])[0] == [("a",), None]
+    assert columns.from_marks("abc", [["1", ""], ["0", ""], ["", ""]])[0] == [("a",), ()]
 
 
 def test_minus_one_is_unsure_unless_it_is_the_only_way_to_say_no(tmp_path):
     write(tmp_path, "{id}.jpg")
     (tmp_path / "a.csv").write_text("Path,a,b\n0.jpg,1.0,-1.0\n1.jpg,-1.0,\n2.jpg,0.0,1.0\n3.jpg,,\n")
     data = open_data(tmp_path / "a.csv")
-    rows = [(tuple(row), unsure_of(row)) for row in data.splits["train"].labels]
+    rows = [(tuple(row), row.unsure) for row in data.splits["train"].labels]
     assert (data.task, rows) == ("multilabel", [((0,), (1,)), ((), (0,)), ((1,), ()), ((), ())])
-    assert label_cells.from_marks("ab", [["1", "-1"], ["-1", "-1"]]) == ([("a",), ()], [(), ()])
-    assert label_cells.from_names(["0", "1", "-1"], "none") == [("0",), ("1",), None]
-    assert label_cells.from_names(["1", "-1"], "none") == [("1",), ("-1",)]
+    assert columns.from_marks("ab", [["1", "-1"], ["-1", "-1"]]) == ([("a",), ()], [(), ()])
+    assert columns.from_names(["0", "1", "-1"], "none") == [("0",), ("1",), None]
+    assert columns.from_names(["1", "-1"], "none") == [("1",), ("-1",)]
     arrays = open_data((np.zeros((2, 4, 4), np.uint8), np.array([[1, -1], [0, 1]])))
-    assert (arrays.task, unsure_of(arrays.splits["train"].labels[0])) == ("multilabel", (1,))
+    assert (arrays.task, arrays.splits["train"].labels[0].unsure) == ("multilabel", (1,))
 
 
 def test_classes_keep_the_order_of_their_columns(tmp_path):

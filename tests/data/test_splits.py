@@ -9,11 +9,11 @@ from sklearn.datasets import load_digits, load_sample_images
 
 from keras_resnet import UserError
 from keras_resnet.config.data import SplitOptions
-from keras_resnet.data.copies import SIGNATURE, TrainingImages, picture_ids, read_signed
+from keras_resnet.data.copies import SIGNATURE, TrainingImages, picture_ids, read_with_signature
 from keras_resnet.data.dataset import Dataset, Split
-from keras_resnet.data.mirroring import may_mirror
 from keras_resnet.data.sources import open_data
 from keras_resnet.data.splitting import split_for_training, usual_val_fraction
+from keras_resnet.data.statistics import may_mirror
 from tests.helpers import first_labels, picture, saved
 
 RNG = np.random.default_rng(0)
@@ -133,7 +133,7 @@ def test_a_lists_groups_are_read(tmp_path, title, option):
 
 
 def ids(files):
-    return picture_ids(np.array([read_signed(file)[1] for file in files], SIGNATURE))
+    return picture_ids(np.array([read_with_signature(file)[1] for file in files], SIGNATURE))
 
 
 @pytest.mark.parametrize(

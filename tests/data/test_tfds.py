@@ -45,7 +45,7 @@ def test_training_on_a_builder(tmp_path):
 
 def test_the_size_of_a_set_changes_neither_network_nor_recipe(tmp_path, monkeypatch):
     in_memory = kr.train("tfds:local_stripes", tmp_path / "memory", epochs=1, **TINY)
-    monkeypatch.setattr("keras_resnet.data.readers.tfds.MAX_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr("keras_resnet.data.readers.streams.MAX_BYTES_IN_MEMORY", 0)
     on_disk = kr.train("tfds:local_stripes", tmp_path / "disk", epochs=1, **TINY)
     assert (
         on_disk.record.settings.replace(normalisation=in_memory.record.settings.normalisation)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from keras_resnet.data.dataset import Dataset, Split, digest
-from keras_resnet.data.readers.names import SPLIT_WORDS
+from keras_resnet.data.readers.paths import SPLIT_WORDS
 from keras_resnet.data.targets import Labels
 from keras_resnet.errors import UserError
 
@@ -30,16 +30,17 @@ def digits() -> Dataset:
     return replace(data.with_splits(train=everything.take(~test), test=everything.take(test)), named=True)
 
 
-def read_npz(path: Path) -> Dataset:
+def read_npz(path: Path, task: str | None) -> Dataset:
     try:
         with np.lib.npyio.NpzFile(path.open("rb"), own_fid=True) as archive:
             arrays = dict(archive)
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise UserError(f"{path} can't be read ({error}). Write it with numpy.savez, with no object arrays.") from None
-    return from_arrays(arrays, str(path.resolve()))
+    return from_arrays(arrays, str(path.resolve()), task)
 
 
-def from_arrays(given: Mapping[str, Any], source: str = "arrays") -> Dataset:
+def from_arrays(given: Mapping[str, Any], source: str, task: str | None = None) -> Dataset:
+    """`task` is that of the user or of a model, if either has one."""
     arrays = {key.lower(): np.asarray(value) for key, value in given.items()}
     images, labels = {}, {}
     for suffix, part in SPLIT_WORDS.items():
@@ -49,7 +50,7 @@ def from_arrays(given: Mapping[str, Any], source: str = "arrays") -> Dataset:
         if x in arrays and part in images:
             raise UserError(f"{source} has two arrays of {part} images, one of them {x}. Keep one.")
         if x in arrays:
-            images[part], labels[part] = as_pixels(arrays[x], x), as_label_array(arrays[y], y)
+            images[part], labels[part] = as_pixels(arrays[x], x), as_label_array(arrays[y], y, task)
             if len(images[part]) != len(labels[part]):
                 raise UserError(f"{x} has {len(images[part])} images but {y} has {len(labels[part])} labels.")
     if not images:
@@ -75,15 +76,8 @@ def labelled(
         part: Split.whole(x, indices[part], (f"x_{part}[{i}]" for i in range(len(x))), (digest(i.tobytes()) for i in x))
         for part, x in images.items()
     }
-    return Dataset(
-        source,
-        class_names,
-        splits,
-        shapes[:, :2],
-        int(shapes[:, 2].max()),
-        "multilabel" if several else "classify",
-        named=named,
-    )
+    task = "multilabel" if several else "classify"
+    return Dataset(source, class_names, splits, shapes[:, :2], int(shapes[:, 2].max()), task, named=named)
 
 
 def as_pixels(x: np.ndarray, name: str) -> np.ndarray:
@@ -111,7 +105,7 @@ def check_pixel_range(low: float, high: float, name: str) -> None:
         raise UserError(f"{name} is scaled to 0..1. Multiply it by 255: the model normalises pixels itself.")
 
 
-def as_label_array(y: np.ndarray, name: str) -> np.ndarray:
+def as_label_array(y: np.ndarray, name: str, task: str | None) -> np.ndarray:
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
     if y.ndim == 2 and y.dtype.kind in "buif" and np.isin(y, (0, 1, -1)).all():
@@ -121,8 +115,9 @@ def as_label_array(y: np.ndarray, name: str) -> np.ndarray:
         raise UserError(f"{name} has shape {y.shape}; it needs one label, or one row of 0 and 1, per image.")
     if y.dtype.kind in "USO":
         return y.astype(str)
-    if np.isfinite(y).all() and (y != np.floor(y)).any():
-        raise UserError(f"{name} holds decimals. Predicting numbers is regression, which can't be trained yet.")
+    if task == "regress" or (np.isfinite(y).all() and (y != np.floor(y)).any()):
+        held = "numbers" if task == "regress" else "decimals"
+        raise UserError(f"{name} holds {held}. Predicting numbers is regression, which can't be trained yet.")
     if not (np.isfinite(y) & (y == np.floor(y)) & (y >= 0)).all():
         raise UserError(f"{name} must hold class names, or whole numbers from 0 up.")
     return y.astype(np.int64)

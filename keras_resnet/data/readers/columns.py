@@ -1,13 +1,13 @@
-"""Which columns of a table hold its labels, splits and groups."""
+"""Which columns of a table hold its labels, splits and groups, and the labels in their cells."""
 
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from keras_resnet.config.data import DataOptions
 from keras_resnet.data.dataset import PARTS
-from keras_resnet.data.readers import label_cells
-from keras_resnet.data.readers.names import SOURCES, mentioned_split, split_of, splits_of, words
-from keras_resnet.data.readers.tables import INDEX_TITLES, PATH_TITLES, Table, is_file_name, is_number, plain
+from keras_resnet.data.readers.paths import SOURCES, is_file_name, mentioned_split, split_of, splits_of, words
+from keras_resnet.data.readers.tables import INDEX_TITLES, PATH_TITLES, Table, is_number, plain
 from keras_resnet.errors import UserError
 
 LABEL_TITLE = re.compile(r"label|class|categor|target|species|breed|diagnos|^tags$")
@@ -17,6 +17,15 @@ SPLIT_NUMBERS = {str(number): part for number, part in enumerate(PARTS)}
 FEW_ROWS = 4
 # An id with fewer values is a site or a camera, which a split can't hold out. More whole numbers may be measurements.
 LEAST_GROUPS, FEW_NUMBERS = 5, 10
+UNSURE = {"-1", "-1.0", "-1,0"}
+MARKS = {
+    **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "x"), True),
+    **dict.fromkeys(("0", "0.0", "0,0", "false", "no", "", *UNSURE), False),
+}
+MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"}
+# Cells that are compared in search of combinations.
+MAX_COMBINATIONS = 500
+Names = tuple[str, ...]
 
 
 def is_none(title: str | None) -> bool:
@@ -33,11 +42,13 @@ def are_equivalent(one: Iterable[object], other: Iterable[object]) -> bool:
     return len(pairs) == len(dict(pairs)) == len({second for _, second in pairs})
 
 
-def group_column(table: Table, options: DataOptions, labels: Sequence[int]) -> int | None:
+def group_column(table: Table) -> int | None:
     """By default a patient's column, or else any id that rows share, such as `sender_id`. The coarsest is safest."""
-    if options.group_column:
-        return None if is_none(options.group_column) else table.named(options.group_column, "--group-column")
-    found = []
+    if table.options.group_column:
+        return (
+            None if is_none(table.options.group_column) else table.named(table.options.group_column, "--group-column")
+        )
+    found, labels = [], table.label_columns
     for index, (title, cells) in enumerate(zip(table.titles, table.columns, strict=True)):
         is_source, count = bool(SOURCE_TITLE.fullmatch(plain(title))), len(set(cells))
         is_id = words(title)[1:][-1:] == ["id"] and LEAST_GROUPS <= count < len(cells) and not is_label_title(title)
@@ -49,10 +60,12 @@ def group_column(table: Table, options: DataOptions, labels: Sequence[int]) -> i
     return min(found)[2] if found else None
 
 
-def split_column(table: Table, options: DataOptions) -> int | None:
-    if options.split_column:
-        return None if is_none(options.split_column) else table.named(options.split_column, "--split-column")
-    labels = {table.find(title) for title in options.label_columns or filter(is_label_title, table.titles)}
+def split_column(table: Table) -> int | None:
+    if table.options.split_column:
+        return (
+            None if is_none(table.options.split_column) else table.named(table.options.split_column, "--split-column")
+        )
+    labels = {table.find(title) for title in table.options.label_columns or filter(is_label_title, table.titles)}
     if (titled := table.find("split", "subset", "set")) not in labels | {None}:
         return titled
     for index, title in enumerate(table.titles):
@@ -68,21 +81,21 @@ def _is_split_mark(table: Table, index: int) -> bool:
     """A column such as `is_valid`. Beside `is_bus`, `is_train` is a class."""
     asked = [mentioned_split(title) if words(title)[:1] == ["is"] else "" for title in table.titles]
     is_class = asked[index] == "train" and None in asked
-    return bool(asked[index]) and not is_class and label_cells.is_marks(table.columns[index])
+    return bool(asked[index]) and not is_class and is_marks(table.columns[index])
 
 
-def parts(table: Table, options: DataOptions, usual: str | None) -> list[str | None]:
-    """Each row's split, which is the `usual` one where no column gives it."""
-    if (index := split_column(table, options)) is None:
-        return [usual] * len(table.lines)
+def parts(table: Table) -> list[str | None]:
+    """Each row's split, which is the table's own where no column gives it."""
+    if (index := split_column(table)) is None:
+        return [table.part] * len(table.lines)
     title, cells = table.titles[index], table.columns[index]
     values = set(cells)
     found = splits_of(values)
-    if (marked := mentioned_split(title)) and label_cells.is_marks(cells):
+    if (marked := mentioned_split(title)) and is_marks(cells):
         other = "test" if marked == "train" else "train"
-        found = {cell: marked if label_cells.MARKS[cell.lower()] else other for cell in values}
+        found = {cell: marked if MARKS[cell.lower()] else other for cell in values}
     elif values <= SPLIT_NUMBERS.keys():
-        if not options.split_column:
+        if not table.options.split_column:
             raise UserError(
                 f"The column {title!r} of {table.path} could number splits or folds. Give --split-column {title} if "
                 "0, 1 and 2 are train, val and test, or --split-column none to ignore it."
@@ -97,9 +110,9 @@ def parts(table: Table, options: DataOptions, usual: str | None) -> list[str | N
     return [found[cell] for cell in cells]
 
 
-def possible_labels(table: Table, options: DataOptions, taken: Collection[int] = ()) -> list[int]:
+def possible_labels(table: Table, taken: Collection[int] = ()) -> list[int]:
     """The columns that could be labels, those with a label's title first. Ids and captions can't."""
-    others = {*taken, table.image, split_column(table, options), table.find(options.group_column or "\0")}
+    others = {*taken, table.image, split_column(table), table.find(table.options.group_column or "\0")}
     likely, unlikely = list[int](), list[int]()
     for index, (title, cells) in enumerate(zip(table.titles, table.columns, strict=True)):
         if index in others or not any(cells) or plain(title) in INDEX_TITLES + PATH_TITLES:
@@ -124,17 +137,15 @@ def naming(table: Table, possible: Sequence[int], classes: Collection[str]) -> l
     return [n for n in possible if 2 * sum(cell in classes for cell in table.columns[n]) > len(table.lines)][:1]
 
 
-def label_columns(
-    table: Table, options: DataOptions, classes: Collection[str], taken: Collection[int] = ()
-) -> list[int]:
+def label_columns(table: Table, classes: Collection[str], taken: Collection[int] = ()) -> list[int]:
     """`classes` are those of a model, which settle a choice that the table leaves open."""
-    if options.label_columns:
-        return [table.named(title, "--label-columns") for title in options.label_columns if not is_none(title)]
-    possible = possible_labels(table, options, taken)
+    if table.options.label_columns:
+        return [table.named(title, "--label-columns") for title in table.options.label_columns if not is_none(title)]
+    possible = possible_labels(table, taken)
     if not possible:
         return []
     first, titled = possible[0], [n for n in possible if is_label_title(table.titles[n])]
-    marks = [n for n in possible if label_cells.is_marks(table.columns[n])]
+    marks = [n for n in possible if is_marks(table.columns[n])]
     # `label` beside other 0/1 columns is not one of several, but `class_a` beside `class_b` is.
     if marks == possible and len(titled) != 1 and plain(table.titles[first]) not in ("label", "labels"):
         return sorted(marks)
@@ -153,21 +164,20 @@ def label_columns(
 
 
 def has_decimals(cells: Iterable[str]) -> bool:
-    values = set(cells) - label_cells.MISSING - {""}
+    values = filled(cells)
     return all(map(is_number, values)) and any(not float(cell.replace(",", ".")).is_integer() for cell in values)
 
 
-def check_are_classes(table: Table, chosen: Sequence[int], options: DataOptions, classes: Collection[str]) -> None:
+def check_are_classes(table: Table, classes: Collection[str]) -> None:
     """Refuse labels that are masks or measurements, unless the user or a model says that they are classes."""
-    for index in chosen:
+    for index in table.label_columns:
         title, cells = table.titles[index], table.columns[index]
-        values, where = set(cells) - label_cells.MISSING - {""}, f"The column {title!r} of {table.path}"
+        values, where = filled(cells), f"The column {title!r} of {table.path}"
         if values and all(map(is_file_name, values)):
             raise UserError(f"{where} names masks, such as {min(values)}. Segmentation can't be trained yet.")
         numeric = bool(values) and all(map(is_number, values))
-        if numeric and not (
-            label_cells.is_marks(cells) or options.task or options.label_separator or values <= {*classes}
-        ):
+        are_classes = table.options.task or table.options.label_separator or values <= {*classes}
+        if numeric and not (are_classes or is_marks(cells)):
             numbers = sorted(float(cell.replace(",", ".")) for cell in values)
             # Class numbers leave few gaps, and stand under a label's title or none.
             are_ids = numbers[-1] - numbers[0] < 2 * len(numbers) and (is_label_title(title) or not table.has_header)
@@ -176,5 +186,123 @@ def check_are_classes(table: Table, chosen: Sequence[int], options: DataOptions,
                     f"{where} holds numbers from {numbers[0]:g} to {numbers[-1]:g}. Predicting numbers is regression, "
                     f"which can't be trained yet. If they are {len(numbers)} classes, give --task classify."
                 )
-        if len(chosen) > 1 and any(cells) and not label_cells.is_marks(cells):
+        if len(table.label_columns) > 1 and any(cells) and not is_marks(cells):
             raise UserError(f"Several --label-columns must each hold 0 or 1, and {title!r} does not.")
+
+
+# A cell holds one name, several names, or a mark such as 0 or 1.
+
+
+def filled(cells: Iterable[str]) -> set[str]:
+    return set(cells) - MISSING - {""}
+
+
+def is_marks(column: Sequence[str]) -> bool:
+    return any(column) and all(cell.lower() in MARKS for cell in set(column))
+
+
+def from_marks(names: Sequence[str], columns: Sequence[Sequence[str]]) -> tuple[list[Names | None], list[Names]]:
+    """Each row's labels, and those that it is unsure of.
+
+    A blank row is None, for not filled in, where all other rows write their zeros. -1 is unsure, unless the cells
+    have no other way to say no.
+    """
+    rows = [[cell.lower() for cell in row] for row in zip(*columns, strict=True)]
+    filled = {cell for row in rows if any(row) for cell in row}
+    unsure = UNSURE if any(MARKS[cell] is False for cell in filled - UNSURE) else set()
+    labels = [
+        tuple(name for name, cell in zip(names, row, strict=True) if MARKS[cell]) if any(row) or "" in filled else None
+        for row in rows
+    ]
+    return labels, [tuple(name for name, cell in zip(names, row, strict=True) if cell in unsure) for row in rows]
+
+
+def from_names(cells: Sequence[str], separator: str) -> list[Names | None]:
+    """`separator` is a character, "space" or "none".
+
+    None for a cell that says NA, or -1 beside other classes. An empty cell is None too, unless cells hold several
+    labels: then it has none.
+    """
+    missing = _missing_values(cells) | ({""} if separator == "none" or not any(cells) else set())
+    others = set(cells) - missing - UNSURE
+    missing |= UNSURE if len(others) > 1 and not any(cell.startswith("-") for cell in others) else set()
+    if _are_python_lists(cells) and separator != "none":
+        cells = [re.sub(r"[\[\]'\"]", "", cell) for cell in cells]
+    rows = [None if cell in missing else _parts(cell, separator) for cell in cells]
+    spelling = spellings([name for row in rows for name in row or ()])
+    return [None if row is None else tuple(dict.fromkeys(map(spelling.__getitem__, row))) for row in rows]
+
+
+def without_missing(cells: Sequence[str]) -> list[str]:
+    missing = _missing_values(cells)
+    return ["" if cell in missing else cell for cell in cells]
+
+
+def _missing_values(cells: Iterable[str]) -> set[str]:
+    """Among codes such as EU and SA, NA is one more."""
+    others = filled(cells)
+    return MISSING - {"NA"} if others and all(re.fullmatch("[A-Z]{2}", cell) for cell in others) else MISSING
+
+
+def _are_python_lists(cells: Iterable[str]) -> bool:
+    values = filled(cells)
+    return bool(values) and all(re.fullmatch(r"\[.*\]", cell) for cell in values)
+
+
+def _parts(cell: str, separator: str) -> list[str]:
+    parts = [cell] if separator == "none" else cell.split(None if separator == "space" else separator)
+    return [part.strip() for part in parts if part.strip()]
+
+
+def find_separator(cells: Iterable[str], title: str) -> str:
+    """What stands between several labels in the cells of the column with this title, or "none"."""
+    values = sorted(filled(cells))
+    if _are_python_lists(values):
+        return ","
+    for separator in ";", "|", ",", "+", "/", "space":
+        rows = {value: _parts(value.casefold(), separator) for value in values}
+        several = [value for value, names in rows.items() if len(set(names)) > 1]
+        if not several:
+            continue
+        verdict = separator in (";", "|") or _are_combinations(list(rows.values()), separator, title)
+        if verdict is None:
+            raise UserError(
+                f"The label {several[0]!r} could be one class, or several labels. "
+                f"Give --label-separator none for one class, or --label-separator {separator} for several."
+            )
+        if verdict:
+            return separator
+    return "none"
+
+
+def _are_combinations(rows: list[list[str]], separator: str, title: str) -> bool | None:
+    """Tell `daisy roses` from `tomato late blight`. None where the evidence is weak."""
+    sets = set(map(frozenset, rows))
+    several = sorted((names for names in sets if len(names) > 1), key=sorted)[:MAX_COMBINATIONS]
+    uses = Counter(name for names in sets for name in names)
+    of_classes = sum(all(frozenset([name]) in sets for name in names) for names in several)
+    # Made of names that other cells use too, and adding to another cell.
+    extended = sum(all(uses[name] > 1 for name in names) and any(other < names for other in sets) for names in several)
+    if (of_classes > 1 and 2 * of_classes > len(several)) or (extended and separator == ","):
+        return True
+    if 2 * extended >= len(several):
+        # Class names share words too. Tags combine in far more ways than there are tags, and are often sorted.
+        if title.lower() == "tags" or (len(sets) >= 2 * len(uses) and len(set(map(len, sets))) > 3):
+            return True
+        if len(sets) > len(uses) or len(sets) < len(set(map(tuple, rows))) or all(row == sorted(row) for row in rows):
+            return None
+    return None if of_classes else False
+
+
+def spellings(labels: list[str]) -> dict[str, str]:
+    """Map each label to its commonest spelling. Single letters keep their case, which may be the class."""
+    commonest: dict[str, str] = {}
+    spelling = {}
+    counts = Counter(labels)
+    for label in sorted(counts, key=lambda label: (-counts[label], not label.isprintable())):
+        # pandas writes 1 as 1.0 in a column with gaps.
+        whole = re.fullmatch(r"(-?\d+)\.0", label)
+        name = whole[1] if whole and whole[1] in counts else unicodedata.normalize("NFC", label)
+        plain = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", name))).casefold().rstrip(".")
+        spelling[label] = commonest.setdefault(name if len(name) == 1 else plain or name, name)
+    return spelling

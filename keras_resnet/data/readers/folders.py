@@ -1,24 +1,23 @@
-"""The splits, classes and groups that images' paths give. Where a tree can be read in two ways, it is not guessed."""
+"""The splits and classes that images' paths give. Where a tree can be read in two ways, it is not guessed."""
 
 import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
-from keras_resnet.config.data import DataOptions
 from keras_resnet.data.dataset import as_text, match_name
-from keras_resnet.data.readers import names
-from keras_resnet.data.readers.label_cells import spellings
-from keras_resnet.data.readers.names import is_batch, is_generic, is_serial, split_of, words
-from keras_resnet.data.readers.reading import Entry, Evidence, Reading
+from keras_resnet.data.readers import paths
+from keras_resnet.data.readers.columns import spellings
+from keras_resnet.data.readers.paths import folded, is_batch, is_generic, is_serial, split_of, splits_of, words
+from keras_resnet.data.readers.reading import Entry, Evidence, Hints, Reading
 from keras_resnet.errors import UserError
 
 # A folder, as the names that lead to it from the data's root.
 Folder = tuple[str, ...]
 
+DATE_OR_CAMERA_FOLDER = re.compile(r"(19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d[\W\d_]*|DCIM|[1-9]\d\d[A-Z_]{5}")
 UNLABELLED = {"unlabeled", "unlabelled", "unsorted"}
 # A class, what follows it, and a counter: `cat.7`, `Maine_Coon_12`, `cat (3)`, or the other way round, `0007_cat`.
 FILE_NAMES = (
@@ -29,9 +28,9 @@ FILE_NAMES = (
 MACHINE_NAMED = re.compile(r"(?:[A-Z]{3,4}_?\d{4}.*|(?i:.*(image|img|photo|download|frame|screenshot)s?[\W\d_]*))")
 
 
-def read_paths(given: Path, images: list[Path], options: DataOptions, known: Sequence[str]) -> Reading:
-    """An entry for every image, labelled by its folder or else by its name. `known` holds a model's classes."""
-    root = _unwrapped(given, images)
+def read_paths(given: Path, images: list[Path], hints: Hints) -> Reading:
+    """An entry for every image, labelled by its folder or else by its name."""
+    root, levels, known = _unwrapped(given, images), hints.options.class_level, hints.classes
     folders = {parent: tuple(map(as_text, parent.relative_to(root).parts)) for parent in {p.parent for p in images}}
     reading = Reading("the names of the folders", Evidence.FOLDERS, root)
     places = _splits(set(folders.values()), reading)
@@ -45,17 +44,17 @@ def read_paths(given: Path, images: list[Path], options: DataOptions, known: Seq
         return [Entry(path, (name,) if name else None, places[folders[path.parent]][0]) for path, name in found]
 
     try:
-        chosen = _at_levels(counts, options.class_level or _known_level(counts, known))
-        reading.entries = label(chosen) if chosen or options.class_level else _named(label(_classes(counts)), known)
+        chosen = _at_levels(counts, levels or _known_level(counts, known))
+        reading.entries = label(chosen) if chosen or levels else _named(label(_classes(counts)), known)
     except UserError as error:
         reading.entries, reading.problem = label(_at_levels(counts, [1])), str(error)
     if reading.problem or chosen or len(reading.classes) > 1:
         return replace(reading, entries=_flat_splits_by_name(reading.entries, reading.classes))
-    if by_name := _by_file_names(reading, given, options, known):
+    if by_name := _by_file_names(reading, given, hints):
         return by_name
     # Folders such as `person1` are the classes where nothing else is.
     tops = _at_levels(counts, [1])
-    if not reading.classes and len(set(tops.values())) > 1 and all(is_batch(n, names.SOURCES) for n in tops.values()):
+    if not reading.classes and len(set(tops.values())) > 1 and all(is_batch(n, paths.SOURCES) for n in tops.values()):
         return replace(reading, evidence=Evidence.FILE_NAMES, entries=label(tops))
     return reading
 
@@ -99,13 +98,13 @@ def _splits_among(parent: Folder, children: dict[Folder, set[str]], with_images:
     if parent[-1:] == tuple(own):
         is_split = split_of(parent[-1]) or parent[-1] in _splits_among(parent[:-1], children, with_images)
         return dict.fromkeys(own, "train") if is_split else {}
-    found = names.splits_of(own)
+    found = splits_of(own)
     # `train` may also be a class, beside `bus` and `car`. A split holds class folders, or stands among splits.
     others = [name for name in own if name not in found and not is_generic(name)]
     inside = [child for name in found for child in children.get((*parent, name), ()) if not is_generic(child)]
     if len(found) == 1 and others:
         (name,) = found
-        if names.is_evaluation(name) or ((*parent, name) in with_images and len(others) > len(inside)):
+        if paths.is_evaluation(name) or ((*parent, name) in with_images and len(others) > len(inside)):
             return {}
     if others and not inside and len(set(found.values())) <= len(others):
         return {}
@@ -128,15 +127,15 @@ def _known_level(folders: Collection[Folder], known: Sequence[str]) -> list[int]
 
 def _classes(images: Counter[Folder]) -> dict[Folder, str]:
     """The deepest folders are the classes, after those that only hold or count images have been passed over."""
-    paths = {folder: _class_names(folder) for folder in images}
+    named = {folder: _class_names(folder) for folder in images}
     own, total = Counter[Folder](), Counter[Folder]()
-    for folder, path in paths.items():
+    for folder, path in named.items():
         own[path] += images[folder]
         total.update({path[:depth]: images[folder] for depth in range(1, len(path) + 1)})
     children = _children(own)
     # A folder with images of its own is a class, and its subfolders are part of it. A stray image doesn't count.
     holders = {p for p, count in own.items() if p and (count > 2 or count >= 0.1 * total[p] or len(children[p]) == 1)}
-    cut = {f: next((p[:n] for n in range(1, len(p) + 1) if p[:n] in holders), ()) for f, p in paths.items()}
+    cut = {f: next((p[:n] for n in range(1, len(p) + 1) if p[:n] in holders), ()) for f, p in named.items()}
     leaves = {folder: path for folder, path in cut.items() if path and path[-1].lower() not in UNLABELLED}
     # An only child adds nothing to its parent's name, unless that parent wraps everything.
     while (nested := {p for p in leaves.values() if len(p) > 1}) and 1 < len(nested) == len({p[:-1] for p in nested}):
@@ -148,7 +147,7 @@ def _classes(images: Counter[Folder]) -> dict[Folder, str]:
 def _class_names(folder: Folder) -> Folder:
     kept: list[str] = []
     for name in folder:
-        holds_images = set(words(name) or [""]) <= names.IMAGES or names.DATE_OR_CAMERA_FOLDER.fullmatch(name)
+        holds_images = set(words(name) or [""]) <= paths.IMAGES or DATE_OR_CAMERA_FOLDER.fullmatch(name)
         if not (holds_images or is_batch(name) or (kept and is_serial(name))):
             kept.append(name)
     return tuple(kept)
@@ -193,13 +192,13 @@ def _flat_splits_by_name(entries: list[Entry], classes: Collection[str]) -> list
     return [entry if entry.part in done else named(entry) for entry in entries]
 
 
-def _by_file_names(folders: Reading, given: Path, options: DataOptions, known: Sequence[str]) -> Reading | None:
+def _by_file_names(folders: Reading, given: Path, hints: Hints) -> Reading | None:
     training = [entry for entry in folders.entries if entry.part in (None, "train")] or folders.entries
     for pattern in FILE_NAMES:
         matches = [re.fullmatch(pattern, as_text(entry.path.stem)) for entry in training]
         spelling = spellings([match["label"] for match in matches if match])
         counts = Counter(spelling[match["label"]] for match in matches if match)
-        are_known = bool(counts) and all(match_name(name, known) for name in counts)
+        are_known = bool(counts) and all(match_name(name, hints.classes) for name in counts)
         if are_known or (len(counts) > 1 and sum(n for n in counts.values() if n > 1) >= 0.9 * len(training)):
             break
     else:
@@ -211,38 +210,13 @@ def _by_file_names(folders: Reading, given: Path, options: DataOptions, known: S
     reading = Reading(what, Evidence.FILE_NAMES, folders.root, _flat_splits_by_name(entries, counts))
     # One class's folder holds files from many sources, each with names of its own.
     in_one_class = folders.classes - {given.stem} or (split_of(given.parent.name) and not is_generic(given.name))
-    in_one_class = in_one_class or names.folded(given.name).rstrip("s") in {names.folded(n).rstrip("s") for n in counts}
+    in_one_class = in_one_class or folded(given.name).rstrip("s") in {folded(n).rstrip("s") for n in counts}
     by_machine = 100 * sum(bool(MACHINE_NAMED.fullmatch(path.stem)) for path in labels) > len(labels)
-    if (in_one_class or by_machine or len({m["gap"] for m in matches if m}) > 1) and not (are_known or options.task):
+    doubtful = in_one_class or by_machine or len({m["gap"] for m in matches if m}) > 1
+    if doubtful and not (are_known or hints.options.task):
         reading.problem = (
             f"Only the file names could give classes to the images in {example.parent}, such as "
             f"{' and '.join(repr(name) for name, _ in counts.most_common(2))}, and they may all be of one class. "
             "Give --task classify if those are classes. Otherwise give a folder that has a folder for each class."
         )
     return reading
-
-
-def grouped_by_folders(reading: Reading, options: DataOptions) -> list[Entry]:
-    """Where no list gives groups, patients' folders do, and so do serial-numbered folders inside a class folder."""
-    entries = reading.labelled
-    if options.group_column or any(entry.group for entry in entries):
-        return entries
-
-    @cache
-    def group_of(folder: Path, labels: tuple[str, ...]) -> str:
-        classes, in_class = {name for label in labels for name in label.split("/")}, False
-        for name in reading.name(folder).split("/") if reading.root in folder.parents else ():
-            if name in classes:
-                in_class = True
-            elif is_batch(name, names.SOURCES) or (in_class and is_serial(name)):
-                return name
-        return ""
-
-    found = [replace(entry, group=group_of(entry.path.parent, entry.labels)) for entry in entries]
-    if not (example := next((entry.group for entry in found if entry.group), None)):
-        return entries
-    if len({(entry.labels, entry.group) for entry in found}) == len({entry.labels for entry in found}):
-        reading.notes.append(f"Each class has only one folder such as {example}/, so a split has to divide it.")
-        return entries
-    reading.notes.append(f"Each folder such as {example}/ stays on one side of a split.")
-    return found

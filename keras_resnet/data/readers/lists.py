@@ -4,91 +4,26 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
 
 from keras_resnet.config.data import DataOptions
 from keras_resnet.data.dataset import as_text
-from keras_resnet.data.readers import columns, label_cells
-from keras_resnet.data.readers.index import FileIndex, Mention, parts_by_name
-from keras_resnet.data.readers.names import is_batch, is_generic, split_of, words
-from keras_resnet.data.readers.reading import Entry, Evidence, Reading
-from keras_resnet.data.readers.tables import NamesNoImage, Table, at_path, read_table, tables_among
+from keras_resnet.data.readers import columns
+from keras_resnet.data.readers.columns import Names
+from keras_resnet.data.readers.paths import FileIndex, Mention, is_batch, is_generic, split_of, words
+from keras_resnet.data.readers.reading import Entry, Evidence, Hints, Reading
+from keras_resnet.data.readers.tables import NamesNoImage, Table, at_path, name_parts, read_table, tables_among
 from keras_resnet.errors import UserError
 
 
-@dataclass(eq=False)
-class ImageList:
-    table: Table
-    index: FileIndex
-    options: DataOptions
-    # The split that the list's own name or folder stands for.
-    part: str | None = None
-    label_columns: Sequence[int] = ()
-
-    @cached_property
-    def images(self) -> set[Path]:
-        """Every file that its rows may mean."""
-        return {path for cell in set(self.table.cells) for path in self.table.candidates(cell, self.index)}
-
-    @property
-    def titles(self) -> list[str]:
-        return [self.table.titles[index] for index in self.label_columns]
-
-    def paths(self, labels: Sequence[str] = ()) -> list[Path]:
-        """Each row's file. One that is missing gets the path where it should be."""
-        table, home = self.table, self.table.path.parent
-        found = [at_path(home, cell) for cell in table.cells]
-        if not all(found):
-            rows = zip(table.cells, columns.parts(table, self.options, self.part), labels or table.cells, strict=True)
-            by_name = self.index.find([Mention(cell, table.path, part, label) for cell, part, label in rows], ids=True)
-            found = [own or other for own, other in zip(found, by_name, strict=True)]
-        return [Path(os.path.normpath(path or home / cell)) for path, cell in zip(found, table.cells, strict=True)]
-
-    def entries(self, separator: str, reading: Reading) -> list[Entry]:
-        table, cells = self.table, [self.table.columns[index] for index in self.label_columns]
-        labels: Sequence[tuple[str, ...] | None] = [None] * len(table.lines)
-        unsure: Sequence[tuple[str, ...]] = [()] * len(table.lines)
-        if len(cells) > 1:
-            labels, unsure = label_cells.from_marks(self.titles, cells)
-            reading.declared += [title for title in self.titles if title not in reading.declared]
-        elif cells:
-            labels = label_cells.from_names(cells[0], separator)
-        group = columns.group_column(table, self.options, self.label_columns)
-        split = columns.split_column(table, self.options)
-        groups = [""] * len(labels) if group is None else label_cells.without_missing(table.columns[group])
-        paths = self.paths([own[0] if own else "" for own in labels])
-
-        found: dict[tuple[Path, str], Entry] = {}
-        rows = map(Entry, paths, labels, columns.parts(table, self.options, self.part), groups, unsure, table.cells)
-        for line, entry in zip(table.lines, rows, strict=True):
-            earlier = found.setdefault(key := (entry.path, entry.part or ""), entry)
-            if earlier.labels != entry.labels and self.options.task != "multilabel":
-                now, before = (" ".join(each.labels or ()) for each in (entry, earlier))
-                raise UserError(
-                    f"Line {line} of {table.path} labels {entry.name} {now!r}, after {before!r}. "
-                    "If each row adds a label to its image, give --task multilabel."
-                )
-            if entry.labels and earlier.labels != entry.labels:
-                found[key] = replace(earlier, labels=tuple(dict.fromkeys((*(earlier.labels or ()), *entry.labels))))
-        roles: dict[str, Sequence[int | None]]
-        roles = {"images": [table.image], "labels": self.label_columns[:8], "splits": [split], "groups": [group]}
-        titles = {role: ", ".join(table.titles[n] for n in own if n is not None) for role, own in roles.items()}
-        used = "; ".join(f"{role} in {own}" for role, own in titles.items() if own)
-        reading.notes.append(f"Columns of {table.path.name}: {used}.")
-        reading.files.add(table.path)
-        reading.left_out |= {f"line {line} of {table.path.name}": "no path" for line in table.without_image}
-        return [found[key] for key in sorted(found)]
-
-
-def read_list(path: Path, index: FileIndex, options: DataOptions, known: Sequence[str]) -> Reading:
+def read_list(path: Path, index: FileIndex, hints: Hints) -> Reading:
     """A list as DATA. Without labels of its own, it takes those of the images' folders."""
-    own, home = ImageList(read_table(path, index, options), index, options), path.parent
-    own.label_columns = columns.label_columns(own.table, options, known)
-    columns.check_are_classes(own.table, own.label_columns, options, known)
+    own, home = read_table(path, index, hints.options), path.parent
+    own.label_columns = columns.label_columns(own, hints.classes)
+    columns.check_are_classes(own, hints.classes)
     reading = Reading(f"those in {path.name}", Evidence.LIST, home)
-    for entry in own.entries(_separator([own], options), reading):
+    for entry in _entries(own, _separator([own], hints.options), reading):
         # A path stays as it was written, and a bare id gets its file's name.
         written, real = entry.name.replace("\\", "/"), os.path.relpath(entry.path, home)
         spelt_out = Path(written).suffix and len(Path(written).parts) >= len(Path(real).parts)
@@ -96,37 +31,35 @@ def read_list(path: Path, index: FileIndex, options: DataOptions, known: Sequenc
     reading.entries = _named_by_folders(reading.entries, unlabelled=not own.label_columns)
     if not reading.labelled:
         raise UserError(
-            f"{path} lists no labelled image. If one of {', '.join(own.table.titles)} holds the labels, "
+            f"{path} lists no labelled image. If one of {', '.join(own.titles)} holds the labels, "
             "name it with --label-columns."
         )
     return reading
 
 
-def read_lists(
-    index: FileIndex, files: list[Path], reading: Reading, options: DataOptions, known: Sequence[str]
-) -> None:
+def read_lists(index: FileIndex, files: list[Path], reading: Reading, hints: Hints) -> None:
     """Add what the lists among `files` say to the `reading` of the images' paths."""
     by_path = {entry.path: entry for entry in reading.entries}
-    has_folders = _has_class_folders(reading)
+    options, has_folders = hints.options, _has_class_folders(reading)
     found = _one_way_to_split(_lists(index, files, reading.root, options, has_folders), reading)
     for title in options.named_columns:
-        if not any(each.table.find(title) is not None for each in found):
-            has = "".join(f" {each.table.path.name} has {', '.join(each.table.titles)}." for each in found[:3])
+        if not any(each.find(title) is not None for each in found):
+            has = "".join(f" {each.path.name} has {', '.join(each.titles)}." for each in found[:3])
             raise UserError(f"{index.root} has no list of its images with the column {title!r}.{has}")
     if has_folders:
         found = [each for each in found if _counts_beside_folders(each, found, by_path, reading)]
-    found.sort(key=lambda each: (each.part != "train", bool(each.part), not _is_titled(each), -len(each.table.lines)))
+    found.sort(key=lambda each: (each.part != "train", bool(each.part), not _is_titled(each), -len(each.lines)))
 
-    first, classes = None, {*known, *(reading.classes if has_folders else ())}
+    first, classes = None, {*hints.classes, *(reading.classes if has_folders else ())}
     for each in found if not options.class_level else ():
         each.label_columns = _label_columns(each, first, classes, reading)
         if each.label_columns and not first:
-            columns.check_are_classes(each.table, each.label_columns, options, classes)
+            columns.check_are_classes(each, classes)
             first = each
-            classes |= set(each.titles if len(each.titles) > 1 else each.table.columns[each.label_columns[0]])
+            classes |= set(each.label_titles if len(each.label_titles) > 1 else each.columns[each.label_columns[0]])
     separator, rows = _separator(found, options), defaultdict(list)
     for each in found:
-        entries = each.entries(separator, reading)
+        entries = _entries(each, separator, reading)
         in_test = (e.part == "test" or (e.path in by_path and by_path[e.path].part == "test") for e in entries)
         # A sample submission gives every test image the same label.
         placeholder = each is not first and len(entries) > 1 and len({e.labels for e in entries}) == 1 and all(in_test)
@@ -139,8 +72,54 @@ def read_lists(
     overrules = first and (options.label_columns or reading.problem or not has_folders)
     reading.entries = _merged(by_path, rows, None if overrules else _folder_names(by_path, rows, first), reading)
     if first:
-        reading.what, reading.evidence, reading.problem = f"those in {first.table.path.name}", Evidence.LIST, None
+        reading.what, reading.evidence, reading.problem = f"those in {first.path.name}", Evidence.LIST, None
         reading.entries = _named_by_folders(reading.entries, unlabelled=False)
+
+
+def _paths(table: Table, labels: Sequence[str] = ()) -> list[Path]:
+    """Each row's file. One that is missing gets the path where it should be."""
+    home = table.path.parent
+    found = [at_path(home, cell) for cell in table.cells]
+    if not all(found):
+        rows = zip(table.cells, columns.parts(table), labels or table.cells, strict=True)
+        by_name = table.index.find([Mention(cell, table.path, part, label) for cell, part, label in rows], ids=True)
+        found = [own or other for own, other in zip(found, by_name, strict=True)]
+    return [Path(os.path.normpath(path or home / cell)) for path, cell in zip(found, table.cells, strict=True)]
+
+
+def _entries(table: Table, separator: str, reading: Reading) -> list[Entry]:
+    cells = [table.columns[index] for index in table.label_columns]
+    labels: Sequence[Names | None] = [None] * len(table.lines)
+    unsure: Sequence[Names] = [()] * len(table.lines)
+    if len(cells) > 1:
+        labels, unsure = columns.from_marks(table.label_titles, cells)
+        reading.declared += [title for title in table.label_titles if title not in reading.declared]
+    elif cells:
+        labels = columns.from_names(cells[0], separator)
+    group, split = columns.group_column(table), columns.split_column(table)
+    groups = [""] * len(labels) if group is None else columns.without_missing(table.columns[group])
+    paths = _paths(table, [own[0] if own else "" for own in labels])
+
+    found: dict[tuple[Path, str], Entry] = {}
+    rows = map(Entry, paths, labels, columns.parts(table), groups, unsure, table.cells)
+    for line, entry in zip(table.lines, rows, strict=True):
+        earlier = found.setdefault(key := (entry.path, entry.part or ""), entry)
+        if earlier.labels != entry.labels and table.options.task != "multilabel":
+            now, before = (" ".join(each.labels or ()) for each in (entry, earlier))
+            raise UserError(
+                f"Line {line} of {table.path} labels {entry.name} {now!r}, after {before!r}. "
+                "If each row adds a label to its image, give --task multilabel."
+            )
+        if entry.labels and earlier.labels != entry.labels:
+            found[key] = replace(earlier, labels=tuple(dict.fromkeys((*(earlier.labels or ()), *entry.labels))))
+    roles: dict[str, Sequence[int | None]]
+    roles = {"images": [table.image], "labels": table.label_columns[:8], "splits": [split], "groups": [group]}
+    titles = {role: ", ".join(table.titles[n] for n in own if n is not None) for role, own in roles.items()}
+    used = "; ".join(f"{role} in {own}" for role, own in titles.items() if own)
+    reading.notes.append(f"Columns of {table.path.name}: {used}.")
+    reading.files.add(table.path)
+    reading.left_out |= {f"line {line} of {table.path.name}": "no path" for line in table.without_image}
+    return [found[key] for key in sorted(found)]
 
 
 def _has_class_folders(paths: Reading) -> bool:
@@ -149,7 +128,7 @@ def _has_class_folders(paths: Reading) -> bool:
     return paths.evidence == Evidence.FOLDERS and most and len(paths.classes) > 1
 
 
-def _lists(index: FileIndex, files: list[Path], root: Path, options: DataOptions, has_folders: bool) -> list[ImageList]:
+def _lists(index: FileIndex, files: list[Path], root: Path, options: DataOptions, has_folders: bool) -> list[Table]:
     tables = []
     for path in tables_among(files, index, root):
         try:
@@ -158,88 +137,83 @@ def _lists(index: FileIndex, files: list[Path], root: Path, options: DataOptions
             # Any other table may lie there too.
             if not has_folders and (split_of(path.stem) or "labels" in words(path.stem)):
                 raise
-    parts, found = parts_by_name(table.path for table in tables), []
-    for table in (table for table in tables if not table.matches_by_chance):
+    name_parts(tables)
+    for table in tables:
         # A column that the user named need not be in every list.
         named = {"group_column": options.group_column, "split_column": options.split_column}
-        own = options.replace(**{key: "none" for key, title in named.items() if title and table.find(title) is None})
-        found.append(ImageList(table, index, own, parts[table.path] or index.part(table.path)))
-    return found
+        lacking = [key for key, title in named.items() if title and table.find(title) is None]
+        table.options = options.replace(**dict.fromkeys(lacking, "none"))
+    return [table for table in tables if not table.matches_by_chance]
 
 
-def _is_titled(each: ImageList) -> bool:
-    return any(map(columns.is_label_title, each.table.titles))
+def _is_titled(each: Table) -> bool:
+    return any(map(columns.is_label_title, each.titles))
 
 
-def _one_way_to_split(found: list[ImageList], reading: Reading) -> list[ImageList]:
+def _one_way_to_split(found: list[Table], reading: Reading) -> list[Table]:
     """`trainval` only repeats `train` and `val`, and `train2` and `test2` may deal the same images out again."""
-    reading.files.update(each.table.path for each in found)
-    if any(words(each.table.path.stem) == ["train"] for each in found):
-        found = [each for each in found if "trainval" not in words(each.table.path.stem)]
+    reading.files.update(each.path for each in found)
+    if any(words(each.path.stem) == ["train"] for each in found):
+        found = [each for each in found if "trainval" not in words(each.path.stem)]
     numbered = defaultdict(list)
     for each in found:
-        if each.part and (numbers := re.findall(r"\d+", "/".join(each.table.path.parts[-2:]))):
+        if each.part and (numbers := re.findall(r"\d+", "/".join(each.path.parts[-2:]))):
             numbered[tuple(map(int, numbers))].append(each)
     first, *later = [lists for _, lists in sorted(numbered.items()) if len({each.part for each in lists}) > 1] or [[]]
     others = [each for lists in later for each in lists]
     if not any(one.part != other.part and one.images & other.images for one in first for other in others):
         return found
-    names = " and ".join(each.table.path.name for each in first)
+    names = " and ".join(each.path.name for each in first)
     reading.notes.append(f"The lists split the images in {len(later) + 1} ways. {names} are used.")
     return [each for each in found if each not in others]
 
 
-def _counts_beside_folders(
-    each: ImageList, lists: list[ImageList], images: dict[Path, Entry], reading: Reading
-) -> bool:
+def _counts_beside_folders(each: Table, lists: list[Table], images: dict[Path, Entry], reading: Reading) -> bool:
     """A list counts if it has labels, holds images out, or helps to name most images of the splits that it reaches."""
     listed = set().union(*(other.images for other in lists if other is each or (each.part and other.part)))
     reached = {images[path].part for path in each.images if path in images}
     covered = [path in listed for path, entry in images.items() if entry.part in reached]
-    if _is_titled(each) or split_of(each.table.path.stem) in ("val", "test") or 2 * sum(covered) > len(covered):
+    if _is_titled(each) or split_of(each.path.stem) in ("val", "test") or 2 * sum(covered) > len(covered):
         return True
-    reading.notes.append(f"{each.table.path.name} is ignored: it names few of the images, and has no labels.")
+    reading.notes.append(f"{each.path.name} is ignored: it names few of the images, and has no labels.")
     return False
 
 
-def _label_columns(each: ImageList, first: ImageList | None, classes: Collection[str], paths: Reading) -> list[int]:
+def _label_columns(table: Table, first: Table | None, classes: Collection[str], paths: Reading) -> list[int]:
     """The first list that has labels decides, so that a test list's other columns are never taken for some."""
-    table, titles = each.table, each.options.label_columns or (first.titles if first else ())
-    same_form = not first or table.has_header or len(table.titles) == len(first.table.titles)
+    titles = table.options.label_columns or (first.label_titles if first else ())
+    same_form = not first or table.has_header or len(table.titles) == len(first.titles)
     if same := [n for title in titles if same_form and (n := table.find(title)) is not None]:
         return same
-    possible = columns.possible_labels(table, each.options)
-    if each.options.label_columns or not possible:
+    possible = columns.possible_labels(table)
+    if table.options.label_columns or not possible:
         return []
     titled = [n for n in possible if columns.is_label_title(table.titles[n])]
-    if first and (each.part or (_is_titled(first) and not titled)):
-        new = [n for n in possible if not table.has_header or first.table.find(table.titles[n]) is None]
+    if first and (table.part or (_is_titled(first) and not titled)):
+        new = [n for n in possible if not table.has_header or first.find(table.titles[n]) is None]
         return columns.naming(table, new, classes) or [n for n in titled if n in new][:1]
     if paths.classes and not paths.problem and len(possible) > 1:
         by_path = {entry.path: entry.labels for entry in paths.entries}
-        named = list(map(by_path.get, each.paths()))
+        named = list(map(by_path.get, _paths(table)))
         for n in titled[:1] if table.find("label") is not None else possible:
             pairs = [pair for pair in zip(table.columns[n], named, strict=True) if all(pair)]
             if pairs and columns.are_equivalent(*zip(*pairs, strict=True)):
                 return [n]
-    if _has_class_folders(paths) and (paths.problem or each.part in ("val", "test")):
+    if _has_class_folders(paths) and (paths.problem or table.part in ("val", "test")):
         return columns.naming(table, possible, classes) or titled[:1]
-    return columns.label_columns(table, each.options, classes)
+    return columns.label_columns(table, classes)
 
 
-def _separator(lists: Sequence[ImageList], options: DataOptions) -> str:
+def _separator(lists: Sequence[Table], options: DataOptions) -> str:
     """One separator for all the lists of a data set."""
     single = [each for each in lists if len(each.label_columns) == 1]
     if options.label_separator or options.task == "classify" or not single:
         return options.label_separator or "none"
-    cells = (cell for each in single for cell in each.table.columns[each.label_columns[0]])
-    return label_cells.find_separator(cells, single[0].titles[0])
+    cells = (cell for each in single for cell in each.columns[each.label_columns[0]])
+    return columns.find_separator(cells, single[0].label_titles[0])
 
 
-Names = dict[tuple[str, ...], tuple[str, ...]]
-
-
-def _folder_names(images: dict[Path, Entry], rows: dict[Path, list[Entry]], first: ImageList | None) -> Names:
+def _folder_names(images: dict[Path, Entry], rows: dict[Path, list[Entry]], first: Table | None) -> dict[Names, Names]:
     """The class folder that each listed label stands for, as numbers do."""
     own = ((row.labels, images[path].labels) for path in rows.keys() & images for row in rows[path])
     pairs = {(listed, folder) for listed, folder in own if listed is not None and folder}
@@ -249,14 +223,15 @@ def _folder_names(images: dict[Path, Entry], rows: dict[Path, list[Entry]], firs
     )
     if first and pairs and (renames_a_class or not columns.are_equivalent(*zip(*pairs, strict=True))):
         raise UserError(
-            f"The folders and the column {first.titles[0]!r} of {first.table.path} give the images different classes. "
-            f"Give --label-columns {','.join(first.titles)} to use the list, or --class-level 1 to use the folders."
+            f"The folders and the column {first.label_titles[0]!r} of {first.path} give the images different classes. "
+            f"Give --label-columns {','.join(first.label_titles)} to use the list, "
+            "or --class-level 1 to use the folders."
         )
     return dict(pairs)
 
 
 def _merged(
-    images: dict[Path, Entry], rows: dict[Path, list[Entry]], names: Names | None, reading: Reading
+    images: dict[Path, Entry], rows: dict[Path, list[Entry]], names: dict[Names, Names] | None, reading: Reading
 ) -> list[Entry]:
     """A list's word counts before a folder's. Without `names`, the folders give no classes."""
     listed_parts = {row.part for own in rows.values() for row in own}

@@ -1,19 +1,26 @@
-"""Images that arrive as a `tf.data.Dataset` or a `keras.utils.PyDataset`. Each is read once, into a file."""
+"""Images that arrive as a `tf.data.Dataset` or a `keras.utils.PyDataset`, or from TFDS. Each is read once."""
 
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import redirect_stdout
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from keras_resnet.config.architecture import SMALL_IMAGE
-from keras_resnet.console import progress
+from keras_resnet.console import progress, tracked
 from keras_resnet.data.cache import ArrayStore, cache_budget
 from keras_resnet.data.dataset import Dataset, Split, digest
-from keras_resnet.data.readers.arrays import as_label_array, check_pixel_range, check_pixel_shape, labelled
-from keras_resnet.data.readers.names import SPLIT_WORDS, splits_of
+from keras_resnet.data.decoding import opened, upright_size
+from keras_resnet.data.parallel import each_image
+from keras_resnet.data.readers.arrays import as_label_array, check_pixel_range, check_pixel_shape, from_arrays, labelled
+from keras_resnet.data.readers.paths import SPLIT_WORDS, splits_of
 from keras_resnet.errors import UserError
+
+MAX_BYTES_IN_MEMORY = 2**30
+SIZED_IMAGES = 1000
 
 
 def is_stream(data: object) -> bool:
@@ -36,34 +43,25 @@ def streams_in(data: Any) -> Mapping[str, Any] | None:
     return data if isinstance(data, Mapping) and any(map(is_stream, data.values())) else None
 
 
-def read_streams(given: Mapping[str, Any]) -> Dataset:
-    streams = {SPLIT_WORDS.get(str(key).lower()): each for key, each in given.items() if key != "class_names"}
-    if (
-        None in streams
-        or len(streams) < len(given.keys() - {"class_names"})
-        or not all(map(is_stream, streams.values()))
-    ):
-        raise UserError(
-            f"Give one data set each as train, val and test, and optionally class_names, not {list(given)}."
-        )
+def read_streams(given: Mapping[str, Any], task: str | None) -> Dataset:
+    keys = [key for key in given if key != "class_names"]
+    streams = {SPLIT_WORDS.get(str(key).lower(), ""): given[key] for key in keys}
+    if "" in streams or len(streams) < len(keys) or not all(map(is_stream, streams.values())):
+        wanted = "one data set each as train, val and test, and optionally class_names"
+        raise UserError(f"Give {wanted}, not {list(given)}.")
     own = {tuple(each.class_names) for each in streams.values() if getattr(each, "class_names", None) is not None}
     if len(own) > 1:
         raise UserError("The data sets differ in their class_names, so their labels mean different classes.")
     names = given.get("class_names", own.pop() if own else None)
     if names is not None and "class_names" not in given:
         _check_not_splits(list(map(str, names)))
-    stores, labels, shapes = {}, {}, []
+    stores, labels = {}, {}
     for part, stream in streams.items():
-        stored, labels[str(part)] = _read(stream, f"The {part} data set")
-        stores[str(part)] = stored
-        shapes += [shape for _, shape in stored.places]
-    data = labelled(
-        {part: _mapped(stored) if len(set(shapes)) == 1 else stored for part, stored in stores.items()},
-        labels,
-        None if names is None else np.asarray(names),
-        "tf.data.Dataset" if any(map(_is_tf_data, streams.values())) else "PyDataset",
-        np.array(shapes),
-    )
+        stores[part], labels[part] = _read(stream, f"The {part} data set", task)
+    shapes = [shape for store in stores.values() for _, shape in store.places]
+    images = {part: _mapped(store) for part, store in stores.items()} if len(set(shapes)) == 1 else stores
+    source = "tf.data.Dataset" if any(map(_is_tf_data, streams.values())) else "PyDataset"
+    data = labelled(images, labels, None if names is None else np.asarray(names), source, np.array(shapes))
     splits = {part: _in_fixed_order(split) for part, split in data.splits.items()}
     return replace(data, splits=splits, photos=bool(data.sizes.max() > SMALL_IMAGE))
 
@@ -78,7 +76,7 @@ def _check_not_splits(names: list[str]) -> None:
         )
 
 
-def _read(stream: Any, name: str) -> tuple[ArrayStore, np.ndarray]:
+def _read(stream: Any, name: str, task: str | None) -> tuple[ArrayStore, np.ndarray]:
     arrays, labels, low, high = ArrayStore(), [], np.inf, -np.inf
     budget = cache_budget(arrays.path.parent)
     count = _length(stream, name)
@@ -102,7 +100,7 @@ def _read(stream: Any, name: str) -> tuple[ArrayStore, np.ndarray]:
     if not labels:
         raise UserError(f"{name} is empty.")
     check_pixel_range(low, high, name)
-    return arrays, as_label_array(np.concatenate(labels), f"{name}'s labels")
+    return arrays, as_label_array(np.concatenate(labels), f"{name}'s labels", task)
 
 
 def _length(stream: Any, name: str) -> Any:
@@ -138,3 +136,73 @@ def _in_fixed_order(split: Split) -> Split:
     """A shuffled data set comes in another order each time, and a run must know it again to resume."""
     keys = [digest(ascii(pair).encode()) for pair in zip(split.digests, split.labels, strict=True)]
     return replace(split.take(np.argsort(keys)), names=split.names)
+
+
+def read_tfds(name: str) -> Dataset:
+    if not (find_spec("tensorflow") and find_spec("tensorflow_datasets")):
+        raise UserError("tfds: data needs tensorflow and tensorflow-datasets. Install them, or use an .npz file.")
+    import tensorflow_datasets as tfds
+
+    source = f"tfds:{name}"
+    try:
+        builder = tfds.builder(name)
+        with redirect_stdout(sys.stderr):
+            builder.download_and_prepare()
+    except Exception as error:  # TFDS passes on whatever its builders and their downloads raise
+        raise UserError(f"{source} can't be loaded: {str(error).strip().splitlines()[0]}") from None
+    info = builder.info
+    keys = info.supervised_keys or ("image", "label")
+    image, label = (info.features[key] if isinstance(key, str) and key in info.features else None for key in keys[:2])
+    if not (isinstance(image, tfds.features.Image) and isinstance(label, tfds.features.ClassLabel)):
+        raise UserError(f"{source} is not a data set of images with one class each.")
+
+    names = tuple(label.names)
+    # Of two splits for one purpose, such as `train` and `trainval`, the first in our list of words is used.
+    used = {part: split for split, part in reversed(SPLIT_WORDS.items()) if split in info.splits}
+    # The images' shape decides how they are trained. Their number decides only where they are kept.
+    photos = None in image.shape or max(image.shape[:2]) > SMALL_IMAGE
+    count = sum(info.splits[split].num_examples for split in used.values())
+    in_memory = None not in image.shape and np.prod(image.shape) * count <= MAX_BYTES_IN_MEMORY
+    decoders = None if in_memory else {keys[0]: tfds.decode.SkipDecoding()}
+
+    def pairs(split: str) -> Iterator[tuple[Any, Any]]:
+        rows = builder.as_dataset(split=split, decoders=decoders).as_numpy_iterator()
+        for row in tracked(f"Reading {split}", rows, info.splits[split].num_examples):
+            # Test splits whose labels are withheld have -1 in their place.
+            if row[keys[1]] >= 0:
+                yield row[keys[0]], row[keys[1]]
+
+    if in_memory:
+        arrays: dict[str, Any] = {"class_names": names}
+        for part, split in reversed(used.items()):
+            if found := list(pairs(split)):
+                arrays[f"x_{part}"], arrays[f"y_{part}"] = zip(*found, strict=True)
+        return replace(from_arrays(arrays, source), photos=photos)
+    splits = {part: _encoded_split(part, pairs(split)) for part, split in reversed(used.items())}
+    sizes, channels = [image.shape[:2]], image.shape[2]
+    if None in image.shape:
+        sample = max(splits.values(), key=len).sample(SIZED_IMAGES)
+        measured = each_image(_size, map(sample.source, range(len(sample))))
+        sizes, channels = [size for size in measured if isinstance(size, tuple)], 3
+    return Dataset(source, names, splits, np.array(sizes), channels, photos=photos).with_splits()
+
+
+class _EncodedImages(ArrayStore):
+    """Image files in one temporary file, because TFRecords have no random access."""
+
+    def __getitem__(self, index: int) -> Any:
+        return super().__getitem__(index).tobytes()
+
+
+def _size(content: Any) -> tuple[int, int]:
+    with opened(content) as image:
+        return upright_size(image)
+
+
+def _encoded_split(part: str, rows: Any) -> Split:
+    images, labels, digests = _EncodedImages(), [], []
+    for content, label in rows:
+        images.append(np.frombuffer(content, np.uint8))
+        labels.append(label)
+        digests.append(digest(content))
+    return Split.whole(images, labels, (f"{part}[{index}]" for index in range(len(labels))), digests)

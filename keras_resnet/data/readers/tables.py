@@ -4,14 +4,20 @@ import csv
 import io
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from keras_resnet.config.data import DataOptions
-from keras_resnet.data.readers.index import FileIndex
-from keras_resnet.data.readers.names import split_of
-from keras_resnet.data.readers.walking import IMAGE_SUFFIXES, LIST_SUFFIXES
+from keras_resnet.data.readers.paths import (
+    IMAGE_SUFFIXES,
+    LIST_SUFFIXES,
+    FileIndex,
+    is_file_name,
+    parts_by_name,
+    split_of,
+)
 from keras_resnet.errors import UserError
 
 # Titles are compared in lower case and without separators. The best comes first.
@@ -28,11 +34,13 @@ class NamesNoImage(UserError):
     """The file is no list of these images."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Table:
     """Without a header, the columns are called 1, 2 and so on."""
 
     path: Path
+    index: FileIndex
+    options: DataOptions
     titles: list[str]
     lines: list[int]
     columns: list[list[str]]
@@ -40,6 +48,9 @@ class Table:
     has_header: bool
     # The lines that name no image, which are not among the rows.
     without_image: list[int]
+    # The split that the file's own name or folder stands for.
+    part: str | None = None
+    label_columns: Sequence[int] = ()
 
     @property
     def cells(self) -> list[str]:
@@ -51,8 +62,17 @@ class Table:
         of_images = plain(self.titles[self.image]).endswith((*PATH_TITLES, "id", "name"))
         return self.has_header and not of_images and all(map(is_number, self.cells))
 
-    def candidates(self, cell: str, index: FileIndex) -> list[Path]:
-        return _candidates(self.path, index, cell)
+    @property
+    def label_titles(self) -> list[str]:
+        return [self.titles[n] for n in self.label_columns]
+
+    @cached_property
+    def images(self) -> set[Path]:
+        """Every file that its rows may mean."""
+        return {path for cell in set(self.cells) for path in self.candidates(cell)}
+
+    def candidates(self, cell: str) -> list[Path]:
+        return _candidates(self.path, self.index, cell)
 
     def find(self, *titles: str) -> int | None:
         """The first of these titles that is there, in any letter case and spacing."""
@@ -94,6 +114,12 @@ def tables_among(files: list[Path], index: FileIndex, root: Path) -> list[Path]:
     return [path for path in tables if len(tables) <= FEW_TABLES or not index.candidates(path.stem)[0]]
 
 
+def name_parts(tables: list[Table]) -> None:
+    parts = parts_by_name(table.path for table in tables)
+    for table in tables:
+        table.part = parts[table.path] or table.index.part(table.path)
+
+
 def read_table(path: Path, index: FileIndex, options: DataOptions) -> Table:
     try:
         text = path.read_text(encoding="utf-8-sig")
@@ -122,11 +148,11 @@ def read_table(path: Path, index: FileIndex, options: DataOptions) -> Table:
     last = len(header) - 1 if header else image + 1
     if is_spaced and (header or _is_one_name(path, [cells[last:] for _, cells in rows], options)):
         rows = [(line, [*cells[:last], " ".join(cells[last:])]) for line, cells in rows]
-    table = _table(path, header, rows, image)
+    table = _table(path, index, options, header, rows, image)
     if options.image_column and table.find(options.image_column) is None:
         raise NamesNoImage(f"{path} has no --image-column {options.image_column!r}, only {', '.join(table.titles)}.")
-    better = table.find(options.image_column) if options.image_column else _image_column(table, index)
-    return table if better in (None, image) else _table(path, header, rows, better or 0)
+    better = table.find(options.image_column) if options.image_column else _image_column(table)
+    return table if better in (None, image) else _table(path, index, options, header, rows, better or 0)
 
 
 def _count(source: Path, index: FileIndex, cells: Iterable[str]) -> int:
@@ -140,11 +166,11 @@ def _has_image_title(cells: list[str]) -> bool:
     return any(plain(cell) in PATH_TITLES + ID_TITLES for cell in cells)
 
 
-def _image_column(table: Table, index: FileIndex) -> int:
+def _image_column(table: Table) -> int:
     """Where images are numbered, any column of numbers seems to name them."""
     heads, titles = [column[:HEAD_ROWS] for column in table.columns], list(map(plain, table.titles))
     possible = (n for n, title in enumerate(titles) if not (title in INDEX_TITLES and is_counter(table.columns[n])))
-    counts = {n: _count(table.path, index, heads[n]) for n in possible}
+    counts = {n: _count(table.path, table.index, heads[n]) for n in possible}
     found = [n for n, count in counts.items() if 2 * count > max(counts.values())]
     for is_better in (lambda n: any(map(is_file_name, heads[n])), lambda n: titles[n] in (*PATH_TITLES, "imageid")):
         found = list(filter(is_better, found)) or found
@@ -155,7 +181,7 @@ def _image_column(table: Table, index: FileIndex) -> int:
     for other in others:
         rivals = len(set(table.columns[other])) == len(set(table.columns[best])) and counts[other] >= counts[best]
         pairs = zip(heads[best], heads[other], strict=True)
-        if rivals and any(table.candidates(one, index) != table.candidates(two, index) for one, two in pairs):
+        if rivals and any(table.candidates(one) != table.candidates(two) for one, two in pairs):
             raise UserError(
                 f"The columns {table.titles[best]!r} and {table.titles[other]!r} of {table.path} name different "
                 "images. Give --image-column with one of them. Pairs of photos and masks can't be trained on yet."
@@ -195,11 +221,9 @@ def _alike(rows: Rows, position: int) -> bool:
     return (len(above) == len(own) or _has_image_title(above)) and sum(map(bool, above)) >= min(2, len(own))
 
 
-def is_file_name(cell: str) -> bool:
-    return Path(cell).suffix.lower() in IMAGE_SUFFIXES
-
-
-def _table(path: Path, header: list[str] | None, rows: Rows, image: int) -> Table:
+def _table(
+    path: Path, index: FileIndex, options: DataOptions, header: list[str] | None, rows: Rows, image: int
+) -> Table:
     titles = header or [str(number) for number in range(1, len(rows[0][1]) + 1)]
     rows = [row for row in rows if row[1] != header]
     for line, cells in rows:
@@ -207,8 +231,9 @@ def _table(path: Path, header: list[str] | None, rows: Rows, image: int) -> Tabl
             raise UserError(f"Line {line} of {path} has more cells than the first. Quote a cell that has a separator.")
     without_image = [line for (line, _), cell in zip(rows, _column(rows, image), strict=True) if not cell]
     rows = [row for row in rows if any(row[1][image : image + 1])]
-    columns = [_column(rows, index) for index in range(len(titles))]
-    return Table(path, titles, [line for line, _ in rows], columns, image, header is not None, without_image)
+    columns = [_column(rows, n) for n in range(len(titles))]
+    lines = [line for line, _ in rows]
+    return Table(path, index, options, titles, lines, columns, image, header is not None, without_image)
 
 
 def _column(rows: Rows, index: int) -> list[str]:

@@ -1,27 +1,25 @@
-"""YOLO: a text file for each image, with a row for each box."""
+"""YOLO: a text file for each image with a row for each box, and a YAML file with the class names and the splits."""
 
 import os
 import re
 from collections import defaultdict
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path, PureWindowsPath
+from typing import Any
 
-from keras_resnet.config.data import DataOptions
-from keras_resnet.data.readers.boxes.annotations import (
-    MAX_IMAGE_FILE,
-    MAX_NAMES_FILE,
-    MAX_SPLIT_FILE,
-    box_reading,
-    enclosing,
-    lines_of,
-    number,
-)
-from keras_resnet.data.readers.boxes.yolo_yaml import Description, find_description
-from keras_resnet.data.readers.index import FileIndex, Mention, parts_by_name
-from keras_resnet.data.readers.names import folded
-from keras_resnet.data.readers.reading import MISSING, Box, Entry, Reading
-from keras_resnet.data.readers.walking import IMAGE_SUFFIXES, start_of
+import yaml
+
+from keras_resnet.data.readers import annotations, paths
+from keras_resnet.data.readers.annotations import MAX_IMAGE_FILE, MAX_SPLIT_FILE, centred, enclosing, lines_of, number
+from keras_resnet.data.readers.paths import FileIndex, Mention, folded, is_file_name, parts_by_name, start_of
+from keras_resnet.data.readers.reading import Box, Entry, Reading
 from keras_resnet.errors import UserError
 
+MAX_NAMES_FILE = 10**6
+YAML_SUFFIXES = (".yaml", ".yml")
+SPLIT_KEYS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 ROW = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*\d+(\.0*)?([ \t,]+-?[\d.]+(e[-+]?\d+)?){4}", re.IGNORECASE)
 NAMES_FILES = ("classes.txt", "labels.txt", "names.txt", "_classes.txt", "_darknet.labels")
 # No box that is meant as fractions of its picture has a value this large.
@@ -30,14 +28,106 @@ MAX_FRACTION = 2
 Members = list[tuple[Path, str | None]]
 
 
-def read_yolo(index: FileIndex, files: list[Path], options: DataOptions, *, chosen: bool = False) -> Reading | None:
+@dataclass(frozen=True)
+class Description:
+    file: Path
+    # Empty where the classes are only counted.
+    names: dict[int, str]
+    count: int | None
+    base: str
+    # Each split, with a folder or list as it is written.
+    entries: tuple[tuple[str, str], ...]
+    has_keypoints: bool
+
+    def as_written(self, entry: str) -> list[Path]:
+        base, entry = (each.replace("\\", "/") for each in (self.base, entry))
+        return [Path(os.path.normpath(self.file.parent / start / entry)) for start in (base, "")]
+
+    def endings(self, entry: str) -> Iterator[tuple[str, ...]]:
+        """For a path from another machine, or Roboflow's `../train/images`. The longest comes first."""
+        whole = PureWindowsPath(self.base, entry)
+        parts = [name for name in whole.parts if name not in (whole.anchor, "..")]
+        # `images` alone doesn't stand for `test/images`.
+        splits = [n for n, name in enumerate(parts) if n >= len(parts) - 2 and paths.mentioned_split(name)]
+        return (tuple(parts[start:]) for start in range(splits[-1] + 1 if splits else len(parts)))
+
+    def folders(self) -> list[Path]:
+        """Those with the images and their labels, for a file that is DATA. Its paths may then lead elsewhere."""
+        home, found = self.file.parent, set()
+        for _, entry in self.entries:
+            written = self.as_written(entry)
+            # A copy of a set still has the original's `path`, so what lies beside the file comes first.
+            near = [path for path in written if path.is_relative_to(home)]
+            near += [home.joinpath(*ending) for ending in self.endings(entry)]
+            if place := next(filter(os.path.exists, [*near, *written]), None):
+                above = (each.parent for each in [place, *place.parents][:3] if each.name.lower() == "images")
+                found.add(home if place in near else next(above, place if place.is_dir() else place.parent))
+        return sorted(folder for folder in found if not found.intersection(folder.parents)) or [home]
+
+
+def _find_description(files: list[Path]) -> Description | None:
+    """Two downloads each number their classes from 0, so one file never speaks for the other's labels."""
+    found = [each for path in files if path.suffix.lower() in YAML_SUFFIXES and (each := read_description(path))]
+    found.sort(key=lambda each: (not each.entries, len(each.file.parts), each.file.stem != "data"))
+    for other in found[1:]:
+        first = found[0]
+        is_variant = other.file.parent == first.file.parent and (
+            first.file.stem == "data" or other.entries == first.entries
+        )
+        if (other.names and other.names != first.names) or (other.entries and not is_variant):
+            raise UserError(f"{first.file} and {other.file} each describe a set of YOLO data. Give one as DATA.")
+    return found[0] if found else None
+
+
+def read_description(path: Path) -> Description | None:
+    if not re.search(rb"\b(names|nc)[\"']?\s*:", start_of(path, MAX_NAMES_FILE)):
+        return None
+    try:
+        # This loader builds only text, lists and dicts, so the classes `no` and `007` keep their names.
+        found = yaml.load(annotations.content(path, MAX_NAMES_FILE), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}.") from None
+    if not isinstance(found, dict) or not ("names" in found or ("nc" in found and "train" in found)):
+        return None
+    names = _names(found.get("names") or [], path)
+    count = "".join(_texts(found, "nc", path))
+    entries = tuple((part, entry) for key, part in SPLIT_KEYS.items() for entry in _texts(found, key, path))
+    base = "".join(_texts(found, "path", path))
+    return Description(path, names, _whole(count), base, entries, "kpt_shape" in found)
+
+
+def _names(written: Any, path: Path) -> dict[int, str]:
+    pairs = enumerate(written) if isinstance(written, list) else written.items() if isinstance(written, dict) else None
+    names = {}
+    for key, name in [("", "")] if pairs is None else pairs:
+        if (index := _whole(str(key))) is None or not isinstance(name, str) or not name.strip():
+            raise UserError(f"In {path}, `names` should list the classes, or give each one's number, as in `0: cat`.")
+        names[index] = name.strip()
+    return names
+
+
+def _whole(text: str) -> int | None:
+    return int(text) if re.fullmatch(r"\d{1,9}", text.strip()) else None
+
+
+def _texts(found: dict[str, Any], key: str, path: Path) -> list[str]:
+    values = found[key] if isinstance(found.get(key), list) else [found.get(key, "")]
+    if not all(isinstance(value, str) and "\0" not in value for value in values):
+        raise UserError(f"In {path}, `{key}` should be one plain value, or a list of them.")
+    return [value.strip() for value in values if value.strip() not in ("", "null", "~", "None")]
+
+
+def read_yolo(index: FileIndex, files: list[Path], *, chosen: bool = False) -> Reading | None:
     """`chosen` says that the YAML file is DATA, so that the user has asked for its images alone."""
     texts = [path for path in files if path.suffix.lower() == ".txt"]
     labels = _label_files(index, texts)
     if not any(ROW.match(start_of(path)) for path in labels.values()):
         return None
-    description, used = find_description(files), set(labels.values())
-    reading, rest = box_reading("YOLO", index.root, list(used)), [path for path in texts if path not in used]
+    description, used = _find_description(files), set(labels.values())
+    reading, rest = (
+        annotations.box_reading("YOLO", index.root, list(used)),
+        [path for path in texts if path not in used],
+    )
     if description and description.entries:
         members = _described_members(description, index, rest, reading)
     else:
@@ -65,7 +155,7 @@ def read_yolo(index: FileIndex, files: list[Path], options: DataOptions, *, chos
         elif image.parent in labelled or re.search("background|negative", folded(image.parent.name)):
             reading.entries.append(Entry(image, part=part, fractions=True))
             reading.remarks["Images without a label file count as background"].append(reading.name(image))
-    reading.left_out |= {reading.name(path): MISSING for path in rest if ROW.match(start_of(path))}
+    reading.left_out |= {reading.name(path): annotations.MISSING for path in rest if ROW.match(start_of(path))}
     return reading
 
 
@@ -131,16 +221,13 @@ def _listed_members(index: FileIndex, texts: list[Path], reading: Reading) -> Me
 
 def _lists_images(path: Path) -> bool:
     first = start_of(path).decode(errors="replace").strip().splitlines()[:1]
-    return any(Path(line.strip()).suffix.lower() in IMAGE_SUFFIXES for line in first)
+    return any(is_file_name(line.strip()) for line in first)
 
 
 def _listed(path: Path, index: FileIndex, reading: Reading) -> list[Path]:
-    lines = list(filter(None, lines_of(path, MAX_SPLIT_FILE)))
-    found = index.find([Mention(line, path) for line in lines])
     reading.files.add(path)
-    missing = (line for line, image in zip(lines, found, strict=True) if not image)
-    reading.left_out |= {f"{line} in {reading.name(path)}": MISSING for line in missing}
-    return list(filter(None, found))
+    mentions = [Mention(line, path) for line in lines_of(path, MAX_SPLIT_FILE) if line]
+    return list(annotations.mentioned_images(reading, index, mentions).values())
 
 
 class _Namer:
@@ -149,12 +236,10 @@ class _Namer:
     def __init__(self, description: Description | None, files: list[Path], reading: Reading) -> None:
         self.description, self.reading = description, reading
         self.lists = [path for path in files if folded(path.name) in NAMES_FILES or path.suffix.lower() == ".names"]
-        self._by_folder: dict[Path, tuple[Path | None, dict[int, str]]] = {}
+        self._names_in = cache(self._names)
 
     def name(self, written: str, path: Path, where: str) -> str:
-        if path.parent not in self._by_folder:
-            self._by_folder[path.parent] = self._names(path.parent)
-        source, names = self._by_folder[path.parent]
+        source, names = self._names_in(path.parent)
         value = number(written, f"The class in {where}")
         count = self.description.count if self.description else None
         if value in names:
@@ -186,8 +271,8 @@ def _boxes(path: Path, namer: _Namer, has_keypoints: bool) -> list[Box]:
         values = [number(cell, f"Each value in {where}") for cell in cells]
         # A fifth value is a prediction's confidence, or a track's number.
         if len(values) in (4, 5) or (has_keypoints and len(values) > 4):
-            x, y, width, height = values = values[:4]
-            corners: tuple[float, ...] = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+            values = values[:4]
+            corners = centred(*values)
         elif len(values) >= 6 and len(values) % 2 == 0:
             corners = enclosing(values)
         else:
