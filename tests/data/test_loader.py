@@ -5,8 +5,8 @@ import keras_resnet as kr
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.data.loader import Loader
 from keras_resnet.data.sources import open_data
-from keras_resnet.training import checkpoint, resident
-from keras_resnet.training.job import make_job, starting_weights
+from keras_resnet.training import checkpoint, steps
+from keras_resnet.training.plan import make_job, starting_weights
 from tests.helpers import TINY, picture, stripes, weights_of
 
 
@@ -23,9 +23,9 @@ def copies(count, side):
 def test_the_papers_crops_are_drawn_per_image_and_padded_with_the_mean():
     images, labels = copies(128, 32)
     source = batches(images, labels, recipe="paper")
-    padded = np.pad(images[0] - np.float32(source.plan.normalisation.mean), [(4, 4), (4, 4), (0, 0)])
+    padded = np.pad(images[0] - np.float32(source.plan.model.normalisation.mean), [(4, 4), (4, 4), (0, 0)])
     windows = np.stack([padded[top : top + 32, left : left + 32] for top in range(9) for left in range(9)])
-    possible = np.concatenate([windows, windows[:, :, ::-1]]) + source.plan.normalisation.mean
+    possible = np.concatenate([windows, windows[:, :, ::-1]]) + source.plan.model.normalisation.mean
     gaps = np.stack([np.abs(possible - image).max((1, 2, 3)) for image in source.at(0)[0]])
     assert gaps.min(1).max() < 1e-3
     assert len(set(gaps.argmin(1))) > 70 and 40 < (gaps.argmin(1) >= 81).sum() < 88
@@ -73,10 +73,10 @@ def test_balancing_gives_each_class_the_same_total_weight():
 def test_images_kept_on_the_device_give_the_same_views(recipe):
     images = np.random.default_rng(0).integers(0, 256, (24, 20, 16, 3), np.uint8)
     source = batches(images, np.arange(24) % 2, recipe=recipe, batch_size=8, epochs=50)
-    indices = resident.CropIndices.of(source)
+    indices = steps.CropIndices.of(source)
     for step in 0, 4:
-        np.testing.assert_array_equal(resident.ResidentImages(indices)(indices.at(step)[0]), source.at(step)[0])
-    assert resident.fits_on_device(source) and not resident.fits_on_device(batches(images, np.arange(24) % 2, mixup=1))
+        np.testing.assert_array_equal(steps.ResidentImages(indices)(indices.at(step)[0]), source.at(step)[0])
+    assert steps.fits_on_device(source) and not steps.fits_on_device(batches(images, np.arange(24) % 2, mixup=1))
 
 
 def test_a_run_begun_with_images_on_the_device_ends_the_same_without(tmp_path, monkeypatch):
@@ -89,7 +89,7 @@ def test_a_run_begun_with_images_on_the_device_ends_the_same_without(tmp_path, m
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(resident, "is_faster", lambda runtime: True)
+        patch.setattr(steps, "residence_pays", lambda runtime: True)
         patch.setattr(checkpoint, "save", save_and_stop)
         kr.train(stripes(), tmp_path / "moved", **settings)
     for name in "moved", "unbroken":
