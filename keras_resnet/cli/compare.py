@@ -4,18 +4,8 @@ import argparse
 import json
 from typing import Any
 
-from keras_resnet.cli.evaluate import counted, print_weakest, scored_part
-from keras_resnet.cli.options import (
-    DATA_HELP,
-    MODEL_HELP,
-    add_json,
-    add_own_model,
-    add_settings,
-    given,
-    own_model_options,
-    print_table,
-    say,
-)
+from keras_resnet.cli.evaluate import add_models_and_data, counted, print_weakest, scored_part
+from keras_resnet.cli.options import MODEL_HELP, given, own_model_options, print_table, say
 from keras_resnet.config.data import DataOptions
 from keras_resnet.config.settings import METRIC_HELP
 from keras_resnet.runtime.processes import load_backend_quietly
@@ -26,12 +16,8 @@ NAMED_CLASSES = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("models", metavar="MODEL", nargs="+", help=f"two or more, each {MODEL_HELP}")
-    parser.add_argument("--data", required=True, metavar="DATA", help=DATA_HELP)
+    add_models_and_data(parser, f"two or more, each {MODEL_HELP}")
     parser.add_argument("--metric", metavar="NAME", help=METRIC_HELP)
-    add_own_model(parser)
-    add_settings(parser, DataOptions)
-    add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -40,13 +26,9 @@ def run(arguments: argparse.Namespace) -> None:
     from keras_resnet.search.compare import compare
 
     # The flags for a .keras file don't concern a run beside it.
-    opened = [
-        load(name) if (own := own_model(name)) is None else load(own, **own_model_options(arguments))
-        for name in arguments.models
-    ]
-    result = compare(
-        opened, arguments.data, names=arguments.models, metric=arguments.metric, **given(arguments, DataOptions)
-    )
+    names, flags = arguments.models, own_model_options(arguments)
+    opened = [load(name) if (own := own_model(name)) is None else load(own, **flags) for name in names]
+    result = compare(opened, arguments.data, names=names, metric=arguments.metric, **given(arguments, DataOptions))
     if arguments.json:
         print(json.dumps(result))
         return

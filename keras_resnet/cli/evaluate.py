@@ -2,32 +2,16 @@
 
 import argparse
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from keras_resnet.cli.options import (
-    DATA_HELP,
-    MODEL_HELP,
-    add_json,
-    add_own_model,
-    add_precision,
-    add_settings,
-    given,
-    own_model_options,
-    print_table,
-    say,
-)
+from keras_resnet.cli import options
+from keras_resnet.cli.options import print_table, say
 from keras_resnet.config.data import DataOptions
 from keras_resnet.runtime.processes import load_backend_quietly
-
-if TYPE_CHECKING:
-    from keras_resnet.tasks import Task
+from keras_resnet.tasks import TASKS, Task
 
 SHOWN_CLASSES = 10
-SPLITS = {
-    "test": "the test split",
-    "val": "the validation split",
-    "all": "all images, as the data has no splits",
-}
+SPLITS = {"test": "the test split", "val": "the validation split", "all": "all images, as the data has no splits"}
 
 
 def scored_part(result: dict[str, Any]) -> str:
@@ -41,7 +25,7 @@ def counted(scores: dict[str, Any]) -> str:
     return f"{images} images" + (f" in {groups} group{'s' * (groups > 1)}" if groups < images else "")
 
 
-def print_weakest(title: str, task: "type[Task]", scores: dict[str, Any]) -> None:
+def print_weakest(title: str, task: type[Task], scores: dict[str, Any]) -> None:
     from keras_resnet.reports.page import weakest_first
 
     classes = weakest_first(scores["classes"], task)
@@ -49,26 +33,29 @@ def print_weakest(title: str, task: "type[Task]", scores: dict[str, Any]) -> Non
     print_table(*task.class_table(scores | {"classes": classes[:SHOWN_CLASSES]}))
 
 
+def add_models_and_data(parser: argparse.ArgumentParser, models_help: str) -> None:
+    parser.add_argument("models", metavar="MODEL", nargs="+", help=models_help)
+    parser.add_argument("--data", required=True, metavar="DATA", help=options.DATA_HELP)
+    options.add_own_model(parser)
+    options.add_settings(parser, DataOptions)
+    options.add_json(parser)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("models", metavar="MODEL", nargs="+", help=MODEL_HELP)
-    parser.add_argument("--data", required=True, metavar="DATA", help=DATA_HELP)
+    add_models_and_data(parser, options.MODEL_HELP)
     parser.add_argument("--crops", type=int, choices=(1, 10), default=1, help="the centre crop, or the paper's ten")
     parser.add_argument("--multi-scale", action="store_true", help="whole images at the paper's five scales")
-    add_precision(parser)
-    add_own_model(parser)
-    add_settings(parser, DataOptions)
-    add_json(parser)
+    options.add_precision(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     load_backend_quietly()
     from keras_resnet.inference.evaluate import evaluate
     from keras_resnet.inference.load import load
-    from keras_resnet.tasks import TASKS
 
-    views = {"crops": arguments.crops, "multi_scale": arguments.multi_scale, "precision": arguments.precision}
-    models = [load(each, precision=arguments.precision, **own_model_options(arguments)) for each in arguments.models]
-    result = evaluate(models, arguments.data, **views, **given(arguments, DataOptions))
+    own, views = options.own_model_options(arguments), {"crops": arguments.crops, "multi_scale": arguments.multi_scale}
+    models = [load(each, precision=arguments.precision, **own) for each in arguments.models]
+    result = evaluate(models, arguments.data, **views, **options.given(arguments, DataOptions))
     if arguments.json:
         print(json.dumps(result))
         return

@@ -100,8 +100,9 @@ class KerasRuntime(Runtime):
     @cached_property
     def _with_features(self) -> keras.Model:
         try:
-            both = keras.Model(self.model.inputs[0], [self.model.outputs[0], last_dense(self.model).inputs[0]])
-        except (UserError, AttributeError):
+            (features,) = last_dense(self.model).inputs
+            both = keras.Model(self.model.inputs[0], [self.model.outputs[0], features])
+        except UserError:
             both = _RecordingFeatures(self.model)
             # Outside a traced function, whose errors Keras would bury in its own.
             both.call(keras.ops.zeros((1, *self.preprocessing.shape)))

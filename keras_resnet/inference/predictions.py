@@ -18,7 +18,7 @@ from keras_resnet.errors import UnreadableImage, UserError
 from keras_resnet.files import PREDICTION_COLUMNS, replacing, write_csv, write_text
 from keras_resnet.inference.runtimes import FEATURES, OK
 from keras_resnet.runs import Run
-from keras_resnet.tasks import TASKS, Classify
+from keras_resnet.tasks import TASKS, Classify, Detect
 from keras_resnet.tasks.base import UNFAMILIAR, Prediction, Task
 
 # An image's outputs, by name.
@@ -32,8 +32,8 @@ class Result(NamedTuple):
     # The image's line of `predict --json`. That of a file that failed has an "error", and no task.
     line: Prediction
     task: type[Task] | None = None
-    # All that the model said, of which the line has only the best. A server's is not kept.
-    answer: Any = None
+    # All of a local detector's boxes, of which the line has only the confident ones.
+    boxes: Boxes | None = None
 
     @classmethod
     def failed(cls, file: Path, reason: object) -> "Result":
@@ -45,14 +45,16 @@ class Result(NamedTuple):
         line = {"file": file and str(file), **prediction}
         if issubclass(task, Classify):
             line[UNFAMILIAR] = bool(row[UNFAMILIAR]) if UNFAMILIAR in row else None
-        return cls(line, task, row.get(task.output))
+        return cls(line, task)
 
 
 def result_of(task: Task, file: Any, row: Row | UnreadableImage, top: int) -> Result:
     """From what `Predictor.stream` gave for a file."""
     if isinstance(row, UnreadableImage) or not row[OK]:
         return Result.failed(file, row if isinstance(row, UnreadableImage) else NOT_FINITE)
-    return Result.of(type(task), file, task.prediction(row[task.output], top), row)
+    return Result.of(type(task), file, task.prediction(row[task.output], top), row)._replace(
+        boxes=row.get(Detect.output)
+    )
 
 
 def image_files(paths: Sequence[Path]) -> list[Path]:
@@ -73,8 +75,15 @@ def check_targets(csv: Path | None, embeddings: Path | None, coco: Path | None) 
         (embeddings, "--embeddings", "a file of embeddings", lambda content: content.endswith(EMBEDDINGS_MARK)),
         (coco, "--coco", "a list of COCO results", lambda content: content.startswith(COCO_BEGINNINGS)),
     ):
-        if path and path.exists() and (path.is_dir() or (path.stat().st_size and not is_ours(path.read_bytes()))):
+        if path and path.exists() and (path.is_dir() or (path.stat().st_size and not is_ours(_start_and_end(path)))):
             raise UserError(f"{path} exists and is not {what}. Give {flag} another name.")
+
+
+def _start_and_end(path: Path) -> bytes:
+    with path.open("rb") as file:
+        start = file.read(200)
+        file.seek(max(0, path.stat().st_size - 200))
+        return start + file.read()
 
 
 def write_predictions(path: Path, results: Sequence[Result]) -> None:
@@ -130,7 +139,7 @@ class CocoResults:
         )
 
     def write(self, path: Path, results: Iterable[Result]) -> None:
-        found = {Path(each.line["file"]): each.answer for each in results if each.task}
+        found = {Path(each.line["file"]): each.boxes for each in results if each.boxes is not None}
         # A file that was given twice counts once.
         rows = {file.resolve(): self._rows(file, boxes) for file, boxes in found.items()}
         write_text(path, json.dumps([row for own in rows.values() for row in own]))

@@ -91,3 +91,17 @@ def test_grad_cam_equals_its_definition(digits_run):
     np.testing.assert_allclose(
         grad_cam(model, views, np.array([0, 1])), heat / heat.max((1, 2), keepdims=True), atol=1e-4
     )
+
+
+def test_compare_scores_the_images_and_groups_that_evaluate_does(photo_run, photos, tmp_path):
+    """Four new photos of each class, two of them twice, and one that the run was trained on."""
+    write_photos(tmp_path, 4, seed=7)
+    for file in sorted(tmp_path.glob("*/[01].jpg")):
+        shutil.copy(file, file.with_name(f"again-{file.name}"))
+    trained_on = photos / photo_run.split["train"][0]
+    shutil.copy(trained_on, tmp_path / trained_on.parent.name / "old.jpg")
+    alone, result = kr.evaluate(photo_run, tmp_path), kr.compare([photo_run, photo_run], tmp_path)
+    assert (alone["count"], alone["fitted_left_out"]) == (result["count"], result["fitted_left_out"]) == (18, 1)
+    assert alone["groups"] == result["shared_groups"] <= 12
+    for key in "groups", "top1", "top1_interval", "macro_f1_interval", "classes":
+        assert result["models"][0][key] == alone[key]
