@@ -52,9 +52,8 @@ def result_of(task: Task, file: Any, row: Row | UnreadableImage, top: int) -> Re
     """From what `Predictor.stream` gave for a file."""
     if isinstance(row, UnreadableImage) or not row[OK]:
         return Result.failed(file, row if isinstance(row, UnreadableImage) else NOT_FINITE)
-    return Result.of(type(task), file, task.prediction(row[task.output], top), row)._replace(
-        boxes=row.get(Detect.output)
-    )
+    result = Result.of(type(task), file, task.prediction(row[task.output], top), row)
+    return result._replace(boxes=row.get(Detect.output))
 
 
 def image_files(paths: Sequence[Path]) -> list[Path]:
