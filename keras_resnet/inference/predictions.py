@@ -11,8 +11,8 @@ import numpy as np
 
 from keras_resnet.console import note, tracked
 from keras_resnet.data.dataset import as_text, match_name
-from keras_resnet.data.readers.boxes.coco import coco_ids
-from keras_resnet.data.readers.walking import files_under, is_image
+from keras_resnet.data.readers.coco import coco_ids
+from keras_resnet.data.readers.paths import files_under, is_image
 from keras_resnet.data.targets import Boxes
 from keras_resnet.errors import UnreadableImage, UserError
 from keras_resnet.files import PREDICTION_COLUMNS, replacing, write_csv, write_text

@@ -19,8 +19,8 @@ from keras_resnet.data.dataset import Split
 from keras_resnet.data.decoding import ImageSource, from_pillow, full_size, load_pixels
 from keras_resnet.data.parallel import each_image, in_batches
 from keras_resnet.data.readers.arrays import as_pixels
+from keras_resnet.data.readers.paths import files_under, is_image
 from keras_resnet.data.readers.streams import is_stream
-from keras_resnet.data.readers.walking import files_under, is_image
 from keras_resnet.data.views import to_8_bit
 from keras_resnet.errors import UnreadableImage, UserError
 from keras_resnet.inference.activation import Activation

@@ -15,7 +15,7 @@ from keras_resnet.inference.keras_runtime import KerasRuntime
 from keras_resnet.inference.load import ModelLike, load
 from keras_resnet.inference.predictor import Predictor
 from keras_resnet.runtime.processes import own_random_state
-from keras_resnet.search import comparison
+from keras_resnet.search import ranking
 from keras_resnet.serving.latency import median_ms, serving_latency_ms
 from keras_resnet.tasks import Classify, MultiLabel, Task
 
@@ -50,9 +50,9 @@ def compare(
         raise UserError(f"{names[columns.index({})]} has none of the classes of {dataset.source}.")
     if not (shared := sorted(present.intersection(*columns))):
         raise UserError(f"No class of {dataset.source} is known to all these models, so they can't be compared.")
-    ranking = predictors[0].task.ranking_metric(metric and metric.strip().lower(), only(split.labels, shared))
+    key = predictors[0].task.ranking_metric(metric and metric.strip().lower(), only(split.labels, shared))
 
-    rows, evidence, hits = list[dict[str, Any]](), list[comparison.Evidence](), list[np.ndarray]()
+    rows, evidence, hits = list[dict[str, Any]](), list[ranking.Evidence](), list[np.ndarray]()
     for predictor, own, answers, fitted in zip(predictors, columns, found.answers, found.fitted, strict=True):
         task = predictor.task
         scored, targets = _targets(task, split, own)
@@ -64,20 +64,20 @@ def compare(
         answers, kept = answers[scored], [own[label] for label in shared]
         if isinstance(task, MultiLabel):
             task, answers, targets = task.limited_to(kept), answers[:, kept], targets[:, kept]
-        rows.append(row | {"shared": {key: task.measure(answers, targets, key) for key in task.metrics}})
-        evidence.append({len(targets): [comparison.resample(task, ranking, answers, targets, split.groups[scored])]})
+        rows.append(row | {"shared": {each: task.measure(answers, targets, each) for each in task.metrics}})
+        evidence.append({len(targets): [ranking.resample(task, key, answers, targets, split.groups[scored])]})
         hits += [task.hits(answers, targets)] if isinstance(task, Classify) else []
 
-    best = int(np.argmax([task.metrics[ranking].sign * row["shared"][ranking] for row in rows]))
+    best = int(np.argmax([task.metrics[key].sign * row["shared"][key] for row in rows]))
     for index, name in enumerate(names):
-        test = comparison.paired_test(evidence[best], evidence[index], len(rows) - 1)
+        test = ranking.paired_test(evidence[best], evidence[index], len(rows) - 1)
         # Two-sided, since either model might have come out best.
         verdict = {"difference": test["difference"], "p_value": min(1.0, 2 * test["p_value"]), "tied": test["tied"]}
         if hits:
-            verdict["only_best_right"], verdict["only_this_right"] = comparison.only_right(hits[best], hits[index])
+            verdict["only_best_right"], verdict["only_this_right"] = ranking.only_right(hits[best], hits[index])
         rows[index] = {"model": name, **rows[index], "against_best": None if index == best else verdict}
     counts = {"count": len(split), "shared_count": test["images"], "shared_groups": test["groups"]}
-    return {"models": rows, "best": names[best], "task": task.name, "metric": ranking} | counts | found.summary
+    return {"models": rows, "best": names[best], "task": task.name, "metric": key} | counts | found.summary
 
 
 def _targets(task: Task, split: Split, columns: dict[int, int]) -> tuple[np.ndarray, np.ndarray]:

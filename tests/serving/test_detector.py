@@ -173,7 +173,7 @@ def test_a_wrong_graph_is_refused_though_it_finds_nothing(tmp_path, monkeypatch)
     options = {"class_names": ["a"], "weights": None, "input_shape": (32, 32, 1), "stages": (1, 1, 1), "width": 0.125}
     model, other = kr.Detector(**options), kr.Detector(**options)
     other.get_layer("level1_box").bias.assign(np.ones(4))
-    assert not len(kr.load(other).predict(np.zeros((1, 32, 32, 1), np.uint8))[0])
+    assert not len(kr.load(other).predict(np.zeros((1, 32, 32, 1), np.uint8))[0].scores)
     monkeypatch.setattr(writers, "freeze", lambda _, shape: freeze(other, shape))
     with pytest.raises(UserError, match="dense differs from the trained model"):
         kr.export(model, tmp_path / "out")

@@ -25,5 +25,5 @@ def test_other_formats_answer_as_the_run_does(digits_run, tmp_path, kind, int8):
 @pytest.mark.parametrize("kind", ["onnx", "litert"])
 def test_int8_leaves_a_head_on_square_roots_finite(photos, backbone_run, trained, tmp_path, kind):
     run = trained("square roots", photos, weights=backbone_run)
-    assert run.record.settings.head_sqrt
+    assert run.record.model.head_sqrt
     assert kr.evaluate(kr.export(run, tmp_path / "export", format=kind, int8=True), photos)["top1"] > 0.8
