@@ -51,9 +51,21 @@ def frozen_heap():
     gc.freeze()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def replay_in_new_process():
+    """A new process for each export's check would spend seconds on importing TensorFlow. Gives what starts one."""
+    from keras_resnet.serving import session
+
+    real = session.replay_in_new_process
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(session, "replay_in_new_process", session.replay)
+        yield real
+
+
 @pytest.fixture
-def fresh_process():
+def fresh_process(replay_in_new_process, monkeypatch):
     """An export is checked in a new process, as a user's is."""
+    monkeypatch.setattr("keras_resnet.serving.session.replay_in_new_process", replay_in_new_process)
 
 
 @pytest.fixture(scope="session")
