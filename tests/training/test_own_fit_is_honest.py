@@ -15,7 +15,7 @@ import yaml
 import keras_resnet as kr
 from keras_resnet.config.sketch import Sketch
 from keras_resnet.data.sources import open_data
-from keras_resnet.data.targets import PartlyKnown, as_labels
+from keras_resnet.data.targets import Labels, as_targets
 from keras_resnet.inference.unseen import _sketched
 from keras_resnet.models.introspection import classifier_record
 from keras_resnet.models.losses import MaskedBinaryCrossentropy
@@ -213,8 +213,8 @@ def test_keras_never_trains_on_an_unsure_label():
     x, y = stripes()
     read = open_data((x, np.c_[y, np.arange(len(y)) % 3 == 0]))
     split = read.splits["train"]
-    rows = [PartlyKnown(set(row) - {1}, (1,)) if n % 4 == 0 else row for n, row in enumerate(split.labels)]
-    unsure = SimpleNamespace(originals=read.with_splits(train=replace(split, labels=as_labels(rows))))
+    rows = [Labels(set(row) - {1}, (1,)) if n % 4 == 0 else row for n, row in enumerate(split.labels)]
+    unsure = SimpleNamespace(originals=read.with_splits(train=replace(split, labels=as_targets(rows))))
     plain, masked = (kr.dataset(unsure, label_mode=mode, batch_size=8) for mode in ("int", "masked"))
     assert (sum(plain.counts.values()), sum(masked.counts.values())) == (72, 96)
     for data, least in (plain, 0), (masked, -1):

@@ -1,2 +1,0 @@
-# SHIM
-from keras_resnet.training.dataset import dataset as dataset

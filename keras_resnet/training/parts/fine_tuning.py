@@ -1,2 +1,0 @@
-# SHIM
-from keras_resnet.training.own_fit import FineTuning as FineTuning

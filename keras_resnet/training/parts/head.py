@@ -1,2 +1,0 @@
-# SHIM
-from keras_resnet.training.own_fit import fit_head as fit_head

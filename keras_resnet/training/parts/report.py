@@ -1,2 +1,0 @@
-# SHIM
-from keras_resnet.training.report import Report as Report
