@@ -21,12 +21,12 @@ def input_rates(folder: Path, cache: Path) -> str:
     from keras_resnet.data.loader import Loader
     from keras_resnet.data.parallel import ahead
     from keras_resnet.data.sources import open_data
-    from keras_resnet.training.job import make_job, starting_weights
-    from keras_resnet.training.preparation import prepare_data
+    from keras_resnet.training.dataset import prepare_data
+    from keras_resnet.training.plan import make_job, starting_weights
 
     settings, data = TrainSettings(weights="none"), open_data(folder)
     weights, start = starting_weights(settings, data), time.process_time()
-    data = prepare_data(data, weights, settings, cache, cache)
+    data = prepare_data(data, weights, settings, cache)
     decoding = sum(map(len, data.splits.values())) / (time.process_time() - start)
     job = make_job(weights, data, settings)
     batches = Loader(data.splits["train"], job.task.targets, job.plan)
@@ -35,7 +35,7 @@ def input_rates(folder: Path, cache: Path) -> str:
     # With images of a few pixels, all that is left of the work is Python's own, which threads can't share.
     tiny = job.plan.preprocessing.replace(height=4, width=4)
     split = decode_once(open_data(folder), tiny, cache).splits["train"]
-    batches = Loader(split, job.task.targets, job.plan.replace(preprocessing=tiny))
+    batches = Loader(split, job.task.targets, job.plan.replace(model=job.plan.model.replace(preprocessing=tiny)))
     start = time.perf_counter()
     serial = sum(len(batches.at(step).inputs) for step in range(200)) / (time.perf_counter() - start)
     return (

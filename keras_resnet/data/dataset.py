@@ -3,7 +3,7 @@
 import hashlib
 import os
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -148,7 +148,7 @@ class Dataset:
     inherited: TrainingImages = field(default_factory=TrainingImages)
     # Whether the earlier run's head is carried over to these other classes. `inherited` then has its images too.
     carries_head: bool = False
-    # Scored images that training has seen, and pictures filed under two classes.
+    # Test images that an earlier run trained on, and pictures filed under two classes.
     copies: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()
 
@@ -170,15 +170,19 @@ class Dataset:
         aspects = self.sizes[:, 0] * width / (self.sizes[:, 1] * height)
         return bool((np.minimum(aspects, 1 / aspects) < 1 - CROP_LOSS).mean() > ELONGATED_SHARE)
 
-    is_elongated = needs_whole_pictures  # SHIM
     deep = property(lambda self: self.has_16_bit)  # SHIM
 
     def with_splits(self, **splits: Split) -> "Dataset":
         return replace(self, splits={name: split for name, split in (self.splits | splits).items() if len(split)})
 
-    def with_recorded_split(self, names: dict[str, list[str]]) -> "Dataset":
-        """Validation images are the data's own, or were held out from its training images."""
+    def with_recorded_split(self, names: dict[str, list[str]], left_out: Mapping[str, str] | None = None) -> "Dataset":
+        """Validation images are the data's own, or were held out from its training images.
+
+        The test split loses the images that the run `left_out` for being related to its training images.
+        """
         recorded = {part: split.take(split.rows[:0]) for part, split in self.splits.items() if part != "test"}
+        if left_out and (test := self.splits.get("test")):
+            recorded["test"] = test.take(np.array([not left_out.get(n, "").endswith("(train)") for n in test.names]))
         for part, wanted in names.items():
             found = [self.splits[pool].named(wanted) for pool in (part, "train") if pool in self.splits]
             recorded |= {part: max(found, key=len)} if found else {}

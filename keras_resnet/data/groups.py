@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -23,6 +23,7 @@ BY_CHANCE = 0.1
 LEAKING_SHARE = 0.03
 # A clip that is a whole class is cut into this many stretches, so that only their ends are shared.
 STRETCHES = 7
+NO_PAIRS = np.zeros((0, 2), int)
 
 _GAP = r"[-_. ]+"
 _CHANGE = (
@@ -45,12 +46,12 @@ MOST_VERSIONS = 10
 
 @dataclass
 class Groups:
-    # For each split, the group of each image's name, or "" where it stands alone.
-    of: dict[str, dict[str, str]] = field(default_factory=dict)
+    # For each split, each image's group, or "" where it stands alone.
+    of: dict[str, np.ndarray] = field(default_factory=dict)
     # The groups with an image that overlaps one that an earlier run trained on.
     inherited: set[str] = field(default_factory=set)
-    # The training images that show the same scene as one in the data's own validation or test split, with that one.
-    leaks: dict[str, str] = field(default_factory=dict)
+    # Pairs of pictures that join training groups with the scored groups that show the same scene.
+    overlaps: np.ndarray = field(default_factory=NO_PAIRS.copy)
     notes: list[str] = field(default_factory=list)
 
 
@@ -61,7 +62,7 @@ def find_groups(data: Dataset, pictures: np.ndarray) -> Groups:
     _, first = np.unique(pictures, return_index=True)
     # Pairs of pictures that show one scene, and whether each is clear.
     links, clear = overlapping(signatures[first if guesses else first[:0]])
-    links, found = pictures[first[links]], Groups()
+    links, found, overlaps = pictures[first[links]], Groups(), [NO_PAIRS]
     *by_split, inherited = np.split(pictures, np.cumsum(list(map(len, splits.values()))))
     own = dict(zip(splits, by_split, strict=True))
     both_ways, clear_both_ways = np.concatenate([links, links[:, ::-1]]), np.tile(clear, 2)
@@ -74,17 +75,23 @@ def find_groups(data: Dataset, pictures: np.ndarray) -> Groups:
             joiner.join_by_names_and_overlap(row_of[links[inside]], clear[inside])
         for later in filter(splits.__contains__, ("val", "test") if part == "train" else ()):
             scored = dict(zip(own[later].tolist(), splits[later].names, strict=True))
-            overlaps = zip(row_of[both_ways[:, 0]], both_ways[:, 1].tolist(), clear_both_ways, strict=True)
-            shared = [(row, scored[other], sure) for row, other, sure in overlaps if row >= 0 and other in scored]
-            found.leaks |= joiner.leaks(shared, later, len(splits[later]))
+            across = (row_of[both_ways[:, 0]] >= 0) & np.isin(both_ways[:, 1], own[later])
+            met = zip(row_of[both_ways[across, 0]], both_ways[across, 1], clear_both_ways[across], strict=True)
+            # An overlap counts if it is clear, or if both images are named as frames of one clip.
+            pairs = [(row, other) for row, other, sure in met if sure or _one_clip(split.names[row], scored[other])]
+            if len({other for _, other in pairs}) >= LEAKING_SHARE * len(splits[later]):
+                rows, others = np.transpose(pairs)
+                members = _same(joiner.ids)[np.isin(joiner.ids, joiner.ids[rows])]
+                overlaps += [np.column_stack([own[part][rows], others]), own[part][members]]
+        if part != "train":
+            overlaps.append(own[part][_same(joiner.ids)])
         if guesses:
             joiner.join_by_palette()
         seen = row_of[np.setdiff1d(near_inherited, inherited)]
-        names = joiner.names(seen[seen >= 0])
-        found.of[part] = dict(zip(split.names, names, strict=True))
+        found.of[part] = names = joiner.names(seen[seen >= 0])
         if part == "train":
             found.inherited, found.notes = set(names[seen[seen >= 0]]), joiner.describe()
-    return found
+    return replace(found, overlaps=np.concatenate(overlaps))
 
 
 def group_links(groups: np.ndarray) -> np.ndarray:
@@ -161,18 +168,6 @@ class _Joiner:
         self.ids = ids
         return refused & np.isin(joined, joined[pairs])
 
-    def leaks(self, overlaps: list[tuple[int, str, bool]], part: str, scored: int) -> dict[str, str]:
-        """The images whose group overlaps one of a later split, either clearly or under the name of one clip."""
-        found, affected = {}, set()
-        for row, other, is_clear in overlaps:
-            own, its = clips_of([name.rpartition("/")[2] for name in (self.split.names[row], other)])
-            if is_clear or own == its not in ("", "/"):
-                found[self.ids[row]] = f"in one group with {other} ({part})"
-                affected.add(other)
-        if len(affected) < LEAKING_SHARE * scored:
-            return {}
-        return {name: found[group] for name, group in zip(self.split.names, self.ids, strict=True) if group in found}
-
     def names(self, also: np.ndarray) -> np.ndarray:
         """The data's own names for a group, or else one from its content, which no other data set can have."""
         members = defaultdict(list)
@@ -220,6 +215,11 @@ def clips_of(names: Sequence[str]) -> list[str]:
     """The clip of which each is a frame, as with walk_frame_0012.jpg, walk_mp4-12.jpg or video3_0012.jpg."""
     found = [_FRAME.fullmatch(_original(name)) for name in names]
     return _by_folder(names, [each and (each["clip"] or each["video"] or "") for each in found])
+
+
+def _one_clip(*names: str) -> bool:
+    one, other = clips_of([name.rpartition("/")[2] for name in names])
+    return one == other not in ("", "/")
 
 
 def frame_number(name: str) -> list[int]:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -11,14 +11,14 @@ from threadpoolctl import threadpool_limits
 from keras_resnet.config.data import SplitOptions
 from keras_resnet.console import note, working
 from keras_resnet.data.copies import TrainingImages, connected, picture_ids
-from keras_resnet.data.dataset import PARTS, Dataset, Split
-from keras_resnet.data.groups import Groups, find_groups, group_links, in_groups_of
+from keras_resnet.data.dataset import Dataset, Split
+from keras_resnet.data.groups import NO_PAIRS, Groups, find_groups, group_links, in_groups_of
 from keras_resnet.data.targets import Target, classes_in
 from keras_resnet.errors import UserError
 
 FEW_IMAGES = 2000
 ENOUGH_TO_FOLLOW, ENOUGH_PER_CLASS = 2000, 20
-# The share of the training images that may go for overlapping the data's own validation or test images.
+# The share of the training images that may be left out for leaking into the data's own validation or test split.
 MOST_LEFT_OUT = 0.5
 NO_GROUPS = "If the groups are not patients, clips or other sources, give --group-column none."
 
@@ -48,11 +48,10 @@ def split_for_training(data: Dataset, seed: int, options: SplitOptions, *, ranks
     check_classes(data)
     ids, found = _find_groups(data)
     pictures, groups, inherited = _related(data.splits, data.inherited, ids)
-    data = replace(data, conflicts=_conflicts(data, pictures))
-    # Only the data's own groups and copies take images out of its own validation split.
-    data, kept = _without_leaks(data, pictures, groups, inherited)
-    seen = data.splits["train"].names[np.isin(groups["train"][kept], inherited)]
-    data = _without_overlaps(_grouped(data, found), found.leaks)
+    scenes = _related(data.splits, data.inherited, ids, found.overlaps)[1]
+    seen = data.splits["train"].names[np.isin(groups["train"], inherited)]
+    data = replace(_grouped(data, found), conflicts=_conflicts(data, pictures))
+    data = _without_leaks(data, pictures, groups, scenes, inherited)
     train = data.splits["train"]
     own = connected(len(train), *group_links(train.groups).T)
 
@@ -82,26 +81,13 @@ def _find_groups(data: Dataset) -> tuple[np.ndarray, Groups]:
 
 
 def _grouped(data: Dataset, groups: Groups) -> Dataset:
-    splits = {
-        part: replace(split, groups=np.array([groups.of[part][name] for name in split.names], object))
-        for part, split in data.splits.items()
-    }
+    splits = {part: replace(split, groups=groups.of[part]) for part, split in data.splits.items()}
     inherited = replace(data.inherited, groups=data.inherited.groups | groups.inherited)
     return replace(data, splits=splits, inherited=inherited, notes=(*data.notes, *groups.notes))
 
 
 def _among(names: np.ndarray, wanted: Container[str]) -> np.ndarray:
     return np.array([name in wanted for name in names], bool)
-
-
-def _without_overlaps(data: Dataset, leaks: dict[str, str]) -> Dataset:
-    """Leave out the training images that show a scored scene, unless training would then lose too much."""
-    train = data.splits["train"]
-    leaking = _among(train.names, leaks)
-    if leaking.mean() > MOST_LEFT_OUT or classes_in(train.labels[~leaking]) != classes_in(train.labels):
-        return replace(data, copies=(*data.copies, *(f"{n} (train) is {leaks[n]}" for n in train.names[leaking])))
-    left_out = data.left_out | {name: leaks[name] for name in train.names[leaking]}
-    return replace(data, left_out=left_out).with_splits(train=train.take(~leaking))
 
 
 def usual_val_fraction(images: int, classes: int, ranks: bool) -> float:
@@ -158,12 +144,14 @@ def _picture_ids(parts: dict[str, Split], inherited: TrainingImages) -> np.ndarr
     return picture_ids(np.concatenate([*(split.signatures for split in parts.values()), inherited.signatures]))
 
 
-def _related(parts: dict[str, Split], inherited: TrainingImages, ids: np.ndarray) -> tuple[Ids, Ids, np.ndarray]:
-    """Number the pictures, and the groups that copies and the readers join them into. Add those trained on before."""
+def _related(
+    parts: dict[str, Split], inherited: TrainingImages, ids: np.ndarray, links: np.ndarray = NO_PAIRS
+) -> tuple[Ids, Ids, np.ndarray]:
+    """Number the pictures, and the groups that copies, the readers and `links` make. Add those trained on before."""
     splits = list(parts.values())
     count, ends = sum(map(len, splits)), np.cumsum([len(split) for split in splits])[:-1]
     given, names = (np.concatenate([getattr(split, key) for split in splits]) for key in ("groups", "names"))
-    groups = connected(len(ids), *ids[group_links(given)].T)[ids]
+    groups = connected(len(ids), *np.concatenate([ids[group_links(given)], links]).T)[ids]
     known = in_groups_of(given, inherited) | _among(names, inherited.names)
     pictures, own = (dict(zip(parts, np.split(each[:count], ends), strict=True)) for each in (ids, groups))
     return pictures, own, np.concatenate([groups[count:], groups[:count][known]])
@@ -181,34 +169,45 @@ def _conflicts(data: Dataset, pictures: Ids) -> tuple[str, ...]:
     return tuple(found)
 
 
-def _without_leaks(data: Dataset, pictures: Ids, groups: Ids, inherited: np.ndarray) -> tuple[Dataset, np.ndarray]:
-    """Leave each group only in the last split that has it. Also give the mask of training images that stay."""
-    splits, left_out, copies = {}, dict(data.left_out), []
-    later_pictures: dict[int, str] = {}
-    later_groups: dict[int, str] = {}
-    for part in filter(data.splits.__contains__, reversed(PARTS)):
-        split, ids = data.splits[part], list(zip(pictures[part].tolist(), groups[part].tolist(), strict=True))
-        reasons = [later_pictures.get(picture) or later_groups.get(group) for picture, group in ids]
-        seen = np.isin(groups[part], inherited)
-        if part == "val":
-            reasons = ["an earlier run trained on it" if was else why for why, was in zip(reasons, seen, strict=True)]
-        if part == "test":
-            copies += [f"{name} (test) was trained on by an earlier run" for name in split.names[seen]]
-        leaks = np.array([reason is not None for reason in reasons], bool)
-        if part == "train":
-            if sum(group in later_groups and picture not in later_pictures for picture, group in ids) > len(split) / 2:
-                raise UserError(f"Most training images share a group with validation or test images. {NO_GROUPS}")
-            # Where a whole class is scored on its training images, there is nothing else to learn it from.
-            left = classes_in(split.labels[~leaks])
-            needed = np.array([not left.issuperset(target.present) for target in split.labels], bool)
-            copies += [f"{split.names[row]} (train) is {reasons[row]}" for row in np.flatnonzero(needed)]
-            leaks &= ~needed
-        left_out |= {split.names[row]: str(reasons[row]) for row in np.flatnonzero(leaks)}
-        splits[part] = split.take(~leaks)
-        for row in np.flatnonzero(~leaks) if part != "train" else ():
-            later_pictures.setdefault(ids[row][0], f"a copy of {split.names[row]} ({part})")
-            later_groups.setdefault(ids[row][1], f"in one group with {split.names[row]} ({part})")
-    return replace(data, left_out=left_out, copies=tuple(copies)).with_splits(**splits), ~leaks
+def _without_leaks(data: Dataset, pictures: Ids, groups: Ids, scenes: Ids, inherited: np.ndarray) -> Dataset:
+    """Leave related images in one split: the last that has them, or the training split if it can't do without them.
+
+    Only copies and the data's own `groups` set validation against test images. `scenes` also joins those that overlap.
+    """
+    splits, train, scored = data.splits, data.splits["train"], [part for part in ("test", "val") if part in data.splits]
+    # Why each image is left out, or "".
+    reasons = {part: np.full(len(split), "", object) for part, split in splits.items()}
+
+    def leaks(part: str, others: Iterable[str], sets: Ids) -> np.ndarray:
+        copy_of, group_of = dict[int, str](), dict[int, str]()
+        for other in filter(splits.__contains__, others):
+            for row in np.flatnonzero(reasons[other] == ""):
+                copy_of.setdefault(pictures[other][row], f"a copy of {splits[other].names[row]} ({other})")
+                group_of.setdefault(sets[other][row], f"in one group with {splits[other].names[row]} ({other})")
+        own = zip(pictures[part].tolist(), sets[part].tolist(), strict=True)
+        return np.array([copy_of.get(picture) or group_of.get(group, "") for picture, group in own], object)
+
+    if "val" in splits:
+        reasons["val"] = leaks("val", ["test"], groups)
+        reasons["val"][np.isin(groups["val"], inherited)] = "an earlier run trained on it"
+    if sum(why.startswith("in one group") for why in leaks("train", scored, groups)) > len(train) / 2:
+        raise UserError(f"Most training images share a group with validation or test images. {NO_GROUPS}")
+    reasons["train"] = leaks("train", scored, scenes)
+    leaking = reasons["train"] != ""
+    left, too_many = classes_in(train.labels[~leaking]), leaking.mean() > MOST_LEFT_OUT
+    needed = leaking & np.array([too_many or not left.issuperset(target.present) for target in train.labels])
+    reasons["train"][np.isin(scenes["train"], scenes["train"][needed])] = ""
+    for part in scored if needed.any() else ():
+        reasons[part] = np.where(reasons[part] == "", leaks(part, ["train"], scenes), reasons[part])
+
+    kept = {part: split.take(reasons[part] == "") for part, split in splits.items()}
+    pairs = (pair for part in [*scored, "train"] for pair in zip(splits[part].names, reasons[part], strict=True))
+    seen = (
+        splits["test"].names[np.isin(groups["test"], inherited) & (reasons["test"] == "")] if "test" in splits else ()
+    )
+    copies = tuple(f"{name} (test) was trained on by an earlier run" for name in seen)
+    left_out = data.left_out | {name: why for name, why in pairs if why}
+    return replace(data, left_out=left_out, copies=copies).with_splits(**kept)
 
 
 def _explain_no_validation(train: Split, inherited: bool, needed: bool) -> None:

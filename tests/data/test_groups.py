@@ -161,10 +161,12 @@ def test_own_splits_stay_whole_and_training_gives_up_what_overlaps_them():
     assert data.left_out == {f"a{'x' * n}.jpg": "in one group with v0.jpg (val)" for n in range(5)}
 
 
-def test_where_all_training_images_overlap_validation_they_stay_and_are_reported():
+def test_where_all_training_images_overlap_validation_another_one_is_held_out():
     val = [(scene(s).rotate(180), s % 2, f"v{s}.jpg") for s in range(8)]
     data = prepared(train=unnamed(versions, range(8)), val=val)
-    assert (data.record().counts, len(data.copies)) == ({"train": 40, "val": 8}, 40)
+    assert (data.record().counts, data.copies) == ({"train": 30, "val": 10}, ())
+    assert data.left_out.keys() == {name for *_, name in val}
+    assert not set(data.splits["train"].groups) & set(data.splits["val"].groups)
 
 
 def test_other_versions_of_what_an_earlier_run_trained_on_are_not_validated_on():

@@ -111,9 +111,23 @@ def test_given_splits_lose_their_leaks_and_the_test_split_stays_whole():
     assert data.conflicts == ("train0 and train11 are the same image under two classes, 'a' and 'b'",)
 
 
-def test_a_class_that_is_all_copies_keeps_its_training_images_and_is_reported():
-    data = split_for_training(made_up(train=distinct(2, 4), test=distinct(2)), 0, SplitOptions(val_fraction=0))
-    assert (data.record().counts, len(data.copies), data.left_out) == ({"train": 6, "test": 2}, 2, {})
+def test_a_class_that_is_all_copies_keeps_its_training_images_and_loses_its_scored_ones():
+    opened = made_up(train=distinct(2, 4), test=[*distinct(2, 1), (1, 77, "")])
+    data = split_for_training(opened, 0, SplitOptions(val_fraction=0))
+    assert (data.record().counts, data.copies) == ({"train": 5, "test": 2}, ())
+    assert data.left_out == {
+        "test0": "a copy of train0 (train)",
+        "test1": "a copy of train1 (train)",
+        "train2": "a copy of test2 (test)",
+    }
+    resumed = opened.with_recorded_split({"train": data.splits["train"].names.tolist()}, data.left_out)
+    assert resumed.record().fingerprint == data.record().fingerprint
+
+
+def test_a_validation_split_that_repeats_most_of_training_is_replaced():
+    data = split_for_training(made_up(train=distinct(20, 20), val=distinct(15, 15)), 0, SplitOptions())
+    assert (data.record().counts, len(data.left_out)) == ({"train": 34, "val": 6}, 30)
+    assert not set(data.splits["train"].digests) & set(data.splits["val"].digests)
 
 
 def test_a_group_column_that_only_repeats_the_classes_names_its_flag():
