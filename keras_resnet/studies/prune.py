@@ -16,7 +16,7 @@ from keras_resnet.data.sources import DataLike
 from keras_resnet.data.statistics import centre_views
 from keras_resnet.errors import UserError
 from keras_resnet.files import write_text
-from keras_resnet.inference.run_data import run_data, training_images
+from keras_resnet.inference.fitted import run_data, training_images
 from keras_resnet.models.backbone import total
 from keras_resnet.models.heads import LOGITS
 from keras_resnet.models.names import Place

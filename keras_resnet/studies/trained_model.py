@@ -18,8 +18,9 @@ from keras_resnet.data.dataset import Dataset, digest, model_labels
 from keras_resnet.data.sources import DataLike, open_data
 from keras_resnet.data.statistics import centre_views
 from keras_resnet.errors import UserError
-from keras_resnet.inference.classifier import KerasClassifier, run_batch
 from keras_resnet.inference.evaluate import scored_split
+from keras_resnet.inference.keras_runtime import run_batch
+from keras_resnet.inference.predictor import Predictor
 from keras_resnet.models.backbone import leaf_layers
 from keras_resnet.models.heads import LOGITS
 from keras_resnet.models.names import Place, layer_name, places
@@ -61,7 +62,7 @@ class Subject:
             if len(task.class_names) != 1000:
                 raise
             # Few people have ImageNet at hand, so other photos are labelled by the whole model.
-            probabilities = KerasClassifier(self.model, weights.record).predict(list(self.images))
+            probabilities = Predictor.of(self.model, weights.record).predict(list(self.images))
             self.targets, labels = task.decisions(probabilities).astype(np.float32), "the whole model's own answers"
         self.gradient_batch = self.images[:GRADIENT_IMAGES], self.targets[:GRADIENT_IMAGES]
         # What must stay the same for a study to resume.

@@ -118,3 +118,12 @@ def test_bayesian_search_homes_in_and_never_repeats(tmp_path):
 
     done, result = Simulated(tmp_path, Numbers, "mae", **space, strategy="bayesian", max_trials=16).run(valley)
     assert len(done) == len(set(done)) == 16 and result["best"]["val_mae"] < 2305
+
+
+def test_a_stock_tuner_gets_the_tasks_own_loss_and_metrics(monkeypatch):
+    monkeypatch.setattr(Classify, "compile_arguments", lambda _: {"loss": "mse", "metrics": ["mae"]})
+    hypermodel, hp = kr.ResNetHyperModel((8, 8, 1), 2, depths=[8], width=0.125), keras_tuner.HyperParameters()
+    # Two columns of numbers are no one-hot labels.
+    model, images = hypermodel.build(hp), stripes(4)[0]
+    history = hypermodel.fit(hp, model, images, np.full((4, 2), 2300.0), verbose=0).history
+    assert model.loss == "mse" and history["mae"] == [pytest.approx(2299.5)]

@@ -39,7 +39,7 @@ def test_imagenet_weights_bring_their_own_depths(hub):
     assert [each.values for each in hp.space] == [[18, 34, 50], ["B"]]
     name = "stage1_block1_conv1"
     np.testing.assert_array_equal(model.get_layer(name).get_weights()[0], pretrained.tensors[name][0])
-    with pytest.raises(kr.UserError, match=r"no ImageNet weights .* depth 20"):
+    with pytest.raises(kr.UserError, match=r"no ImageNet weights for depth 20"):
         kr.ResNetHyperModel((32, 32, 3), 2, depths=[20], weights="imagenet")
 
 
