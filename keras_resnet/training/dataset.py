@@ -26,7 +26,7 @@ from keras_resnet.data.splitting import check_classes, split_for_training, with_
 from keras_resnet.data.statistics import may_mirror, measure_pixel_range
 from keras_resnet.data.targets import class_counts
 from keras_resnet.errors import UserError
-from keras_resnet.inference.run_data import training_images
+from keras_resnet.inference.fitted import training_images
 from keras_resnet.left_out import SHOWN_NAMES, describe_left_out
 from keras_resnet.models.pretrained.weights import Weights
 from keras_resnet.runs import MANIFEST_FILE, Run, is_run, refuse

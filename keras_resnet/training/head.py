@@ -19,7 +19,7 @@ from keras_resnet.data.dataset import Dataset, Split
 from keras_resnet.data.splitting import related_images, stratified_part
 from keras_resnet.data.targets import balancing_weights
 from keras_resnet.files import replacing
-from keras_resnet.inference.features import pooled_features
+from keras_resnet.inference.predictor import pooled_features
 from keras_resnet.models.heads import pooled_maps
 from keras_resnet.models.introspection import ends_in_own_classifier, last_dense
 from keras_resnet.tasks import ImageLabels, ImageLevel, require, task_of

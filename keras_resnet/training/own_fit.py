@@ -10,7 +10,7 @@ from keras_resnet.config.recipe import PRESETS, Recipe, RecipeName, RecipeOption
 from keras_resnet.console import note
 from keras_resnet.data.dataset import digest
 from keras_resnet.errors import UserError
-from keras_resnet.inference.features import pooled_features
+from keras_resnet.inference.predictor import pooled_features
 from keras_resnet.models import introspection
 from keras_resnet.models.backbone import Stages
 from keras_resnet.models.introspection import classifier_record, last_dense, networks_in, record_of, set_record

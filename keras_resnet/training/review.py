@@ -22,7 +22,7 @@ from keras_resnet.data.sources import DataLike
 from keras_resnet.data.splitting import related_images, with_groups
 from keras_resnet.data.views import centre_view
 from keras_resnet.errors import UserError
-from keras_resnet.inference.run_data import run_data, training_images
+from keras_resnet.inference.fitted import run_data, training_images
 from keras_resnet.models.pretrained.sources import imagenet_name, open_weights
 from keras_resnet.models.pretrained.weights import Weights
 from keras_resnet.reports.drawing import Picture

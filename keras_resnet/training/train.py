@@ -27,7 +27,7 @@ from keras_resnet.data.sources import DataLike
 from keras_resnet.errors import Diverged, UserError
 from keras_resnet.files import replacing, write_text
 from keras_resnet.inference.familiarity import REFERENCE_IMAGES, Familiarity
-from keras_resnet.inference.features import pooled_features
+from keras_resnet.inference.predictor import pooled_features
 from keras_resnet.models.backbone import total
 from keras_resnet.models.introspection import set_record
 from keras_resnet.runs import MODEL_FILE, RUN_FILE, Run

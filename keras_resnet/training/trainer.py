@@ -20,7 +20,7 @@ from keras_resnet.data.dataset import Split
 from keras_resnet.data.loader import Loader
 from keras_resnet.errors import Diverged
 from keras_resnet.inference.classifier import LoadedClassifier
-from keras_resnet.inference.features import predict_quickly
+from keras_resnet.inference.predictor import predict_quickly
 from keras_resnet.models.backbone import Stages
 from keras_resnet.runtime.devices import Devices, find_devices
 from keras_resnet.tasks import ImageLevel, require

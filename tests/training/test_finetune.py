@@ -12,7 +12,7 @@ from keras_resnet.config.recipe import HEAD
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.data.sources import open_data
 from keras_resnet.inference import classifier
-from keras_resnet.inference.features import predict_quickly
+from keras_resnet.inference.predictor import predict_quickly
 from keras_resnet.models.pretrained.sources import open_weights
 from keras_resnet.tasks import Task
 from keras_resnet.tasks.base import Defaults

@@ -16,7 +16,7 @@ import keras_resnet as kr
 from keras_resnet.config.sketch import Sketch
 from keras_resnet.data.sources import open_data
 from keras_resnet.data.targets import Labels, as_targets
-from keras_resnet.inference.unseen import _sketched
+from keras_resnet.inference.fitted import _sketched
 from keras_resnet.models.introspection import classifier_record
 from keras_resnet.models.losses import MaskedBinaryCrossentropy
 from tests.helpers import TINY, picture, stripes, write_photos

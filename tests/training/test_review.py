@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 
 import keras_resnet as kr
 from keras_resnet.cli import main
-from keras_resnet.inference.run_data import training_images
+from keras_resnet.inference.fitted import training_images
 from keras_resnet.tasks.multilabel import MultiLabel
 from keras_resnet.training import review
 from keras_resnet.training.initialization import CarriedHead

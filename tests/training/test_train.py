@@ -12,7 +12,7 @@ from keras_resnet.config.recipe import resolve_recipe
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.data import augmentation
 from keras_resnet.files import locked
-from keras_resnet.inference.run_data import run_data
+from keras_resnet.inference.fitted import run_data
 from keras_resnet.runtime.hardware import find_gpus
 from keras_resnet.training import checkpoint, steps
 from keras_resnet.training.history import read_history
