@@ -31,7 +31,7 @@ def test_summary(capsys):
     [
         ("train digits --depth 21", "no depth 21"),
         ("train digits --shortcut X", "shortcut 'X'"),
-        ("train digits --epochs 0", "epochs '0'"),
+        ("train digits --epochs -1", "epochs '-1'"),
         ("train absent.npz", "no absent.npz"),
         ("train digits --config absent.yaml", "no config file"),
         ("train digits --depth 20 --weights imagenet", "not 20"),

@@ -3,6 +3,8 @@ import numpy as np
 import pytest
 
 import keras_resnet as kr
+from keras_resnet.config.model import ClassNames, ModelInterface
+from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.models import network
 from keras_resnet.models.backbone import Stages, layers_by_name
 from keras_resnet.runtime import precision
@@ -167,3 +169,13 @@ def test_frozen_batch_norm_survives_unfreezing_and_saving(tmp_path):
         each.train_on_batch(PIXELS, np.arange(3))
         moved = {w.name for w, old in zip(each.weights, before, strict=True) if not np.array_equal(w.numpy(), old)}
         assert moved == {"kernel", "bias"}
+
+
+def test_a_single_label_keeps_its_head_and_a_detector_takes_other_channels():
+    preprocessing = Preprocessing(height=32, width=32)
+    names = ClassNames(ModelInterface(task="multilabel", class_names=("cracked",), preprocessing=preprocessing))
+    model = kr.ResNet([1, 1], width=0.125, class_names=names)
+    np.testing.assert_allclose(kr.ResNet(weights=model)(PIXELS), model(PIXELS), atol=1e-6)
+    detector = kr.Detector(class_names=["crack"], weights=model, input_shape=(32, 32, 6))
+    colour, doubled = (each.get_layer("stem_conv").get_weights()[0] for each in (model, detector))
+    np.testing.assert_allclose(doubled, np.tile(colour, (1, 1, 2, 1)) / 2)

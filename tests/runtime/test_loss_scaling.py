@@ -8,7 +8,7 @@ PROGRAM = """
 import json, sys, keras_resnet as kr, keras, numpy as np, tensorflow as tf
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-from keras_resnet.runtime.mirrored import CompiledReplicas
+from keras_resnet.runtime.devices import CompiledReplicas
 strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 
 def step(kind, wrap, second_input):

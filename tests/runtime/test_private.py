@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_resnet.data.boxes import Boxes
+from keras_resnet.data.targets import Boxes
 from keras_resnet.runtime import private
 from keras_resnet.tasks.detect.coco_scores import Scored
 from tests.helpers import ROOT
@@ -99,10 +99,10 @@ def test_runs_eagerly_and_is_differentiating():
 def test_join_steps():
     model, x = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)]), np.ones((6, 1))
     model.compile("sgd", "mse")
-    undo = []
+    batches, undo = tf.data.Dataset.from_tensors((x, x)).repeat(), []
     join = keras.callbacks.LambdaCallback(on_train_begin=lambda _: undo.append(private.join_steps(model, lambda: 3)))
     for callbacks, steps in ([join], 6), ([], 8):
-        model.fit(tf.data.Dataset.from_tensors((x, x)).repeat(), steps_per_epoch=2, callbacks=callbacks, verbose=0)
+        model.fit(batches, steps_per_epoch=2, callbacks=callbacks, shuffle=False, verbose=0)
         undo[0]()
         assert int(model.optimizer.iterations) == steps
 

@@ -28,7 +28,7 @@ def repository(folder, kind, named=None):
 
 @pytest.mark.parametrize("kind", LOGITS)
 def test_logits_equal_timms_on_even_and_odd_maps_also_when_folded(kind, tmp_path):
-    from keras_resnet.inference.graph.frozen import freeze
+    from keras_resnet.inference.frozen import freeze
 
     folder = repository(tmp_path / "weights", kind)
     model = kr.ResNet(weights=folder, input_shape=(None, None, 3), classifier_activation=None)
