@@ -28,14 +28,16 @@ def repository(folder, kind, named=None):
 
 @pytest.mark.parametrize("kind", LOGITS)
 def test_logits_equal_timms_on_even_and_odd_maps_also_when_folded(kind, tmp_path):
-    from keras_resnet.inference.frozen import freeze
+    from keras_resnet.inference.frozen import OUTPUT, freeze
 
     folder = repository(tmp_path / "weights", kind)
     model = kr.ResNet(weights=folder, input_shape=(None, None, 3), classifier_activation=None)
     for side, expected in LOGITS[kind].items():
         pixels = PIXELS[:, : int(side), : int(side)]
         np.testing.assert_allclose(model(pixels)[0], expected, atol=1e-4)
-        np.testing.assert_allclose(freeze(model, pixels.shape[1:]).network()(list(pixels))[0], expected, atol=1e-4)
+        np.testing.assert_allclose(
+            freeze(model, pixels.shape[1:]).network()(list(pixels))[OUTPUT][0], expected, atol=1e-4
+        )
 
 
 def test_a_network_with_groups_gates_and_shortcut_d_exports(tmp_path):
