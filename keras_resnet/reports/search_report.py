@@ -94,9 +94,9 @@ class SearchReport:
         return [line for line in (estimate, reason, *self.result["notes"]) if line]
 
     def table(self, rows: Sequence[Row]) -> tuple[list[str], list[list[str | None]]]:
-        """The headings and the cells. A column is shown if any trial has a value for it."""
+        """The headings and the cells. A column is shown if it says something of any trial."""
         cells = [self._cells(row) for row in rows]
-        headings = [heading for heading in self._cells({}) if any(each[heading] for each in cells)]
+        headings = [heading for heading in self._cells({}) if any(each[heading] not in (None, "no") for each in cells)]
         return headings, [[each[heading] for heading in headings] for each in cells]
 
     def _cells(self, row: Row) -> dict[str, str | None]:
@@ -108,7 +108,7 @@ class SearchReport:
             "trial": cell("name"),
             "depth": cell("depth"),
             "shortcut": cell("shortcut"),
-            "pretrained": "yes" if row.get("pretrained") else None,
+            "pretrained": cell("pretrained", lambda pretrained: "yes" if pretrained else "no"),
             "status": cell("status", lambda status: status.replace("_", " ")),
             f"val {self.metric}": cell(self.key, self.metric.format),
             "95% interval": cell(f"{self.key}_interval", self.metric.span),
