@@ -75,9 +75,6 @@ def read_with_signature(source: ImageSource) -> tuple[np.ndarray, np.ndarray]:
     return pixels, signature_of(pixels, loss)
 
 
-read_signed = read_with_signature  # SHIM
-
-
 def signature_of(pixels: np.ndarray, loss: int = LOSSY) -> np.ndarray:
     signature = np.zeros((), SIGNATURE)
     signature["size"], signature["loss"] = pixels.shape[:2], loss

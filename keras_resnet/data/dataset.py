@@ -170,8 +170,6 @@ class Dataset:
         aspects = self.sizes[:, 0] * width / (self.sizes[:, 1] * height)
         return bool((np.minimum(aspects, 1 / aspects) < 1 - CROP_LOSS).mean() > ELONGATED_SHARE)
 
-    deep = property(lambda self: self.has_16_bit)  # SHIM
-
     def with_splits(self, **splits: Split) -> "Dataset":
         return replace(self, splits={name: split for name, split in (self.splits | splits).items() if len(split)})
 

@@ -1,5 +1,4 @@
 # SHIM
-from typing import Any
 
 from keras_resnet.data.targets import (
     UNSURE,
@@ -26,7 +25,3 @@ __all__ = [
     "renumbered",
     "unsure_classes_in",
 ]
-
-
-def unsure_of(row: Any) -> tuple[int, ...]:
-    return row.unsure

@@ -175,11 +175,6 @@ class Boxes(Target):
         hidden = _areas(corners.clip(0, 1)) < LEAST_VISIBLE * _areas(corners)
         return self._clipped(corners, np.where(hidden & (self.marks == PLAIN), DIFFICULT, self.marks), size)
 
-    into = moved  # SHIM
-
-    def __iter__(self) -> Any:  # SHIM
-        return iter(self.present)
-
     def out_of(self, region: Region, size: tuple[int, int]) -> Self:
         """The inverse of `moved`: from a view back to its picture, which has this size."""
         start, extent = _start_and_extent(region)

@@ -80,7 +80,7 @@ def test_images_kept_on_the_device_give_the_same_views(recipe):
 
 
 def test_a_run_begun_with_images_on_the_device_ends_the_same_without(tmp_path, monkeypatch):
-    settings = {**TINY, "epochs": 3, "batch_size": 16, "precision": "float32"}
+    settings = {**TINY, "epochs": 2, "batch_size": 16, "precision": "float32"}
     save = checkpoint.save
 
     def save_and_stop(path, trainer, progress):

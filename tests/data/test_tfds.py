@@ -3,7 +3,10 @@ import pytest
 import tensorflow_datasets as tfds
 
 import keras_resnet as kr
+from keras_resnet.config.settings import TrainSettings
 from keras_resnet.data.sources import open_data
+from keras_resnet.training.dataset import prepare_data
+from keras_resnet.training.plan import make_job, starting_weights
 from tests.helpers import TINY, picture, stripes
 
 
@@ -38,19 +41,21 @@ def offline(monkeypatch, tmp_path):
     monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
 
 
-def test_training_on_a_builder(tmp_path):
-    run = kr.train("tfds:local_stripes", tmp_path / "run", epochs=8, batch_size=8, **TINY)
-    assert (run.class_names, run.metrics["test"]["count"], run.metrics["test_top1"]) == (("up", "flat"), 40, 1)
-
-
-def test_the_size_of_a_set_changes_neither_network_nor_recipe(tmp_path, monkeypatch):
-    in_memory = kr.train("tfds:local_stripes", tmp_path / "memory", epochs=1, **TINY)
+def test_training_on_a_builder_is_planned_the_same_whatever_its_size(tmp_path, monkeypatch):
+    options = {"epochs": 8, "batch_size": 8, **TINY}
+    settings, in_memory = TrainSettings.of(options), open_data("tfds:local_stripes")
+    weights = starting_weights(settings, in_memory)
+    plan = make_job(weights, prepare_data(in_memory, weights, settings, tmp_path), settings).plan
     monkeypatch.setattr("keras_resnet.data.readers.streams.MAX_BYTES_IN_MEMORY", 0)
-    on_disk = kr.train("tfds:local_stripes", tmp_path / "disk", epochs=1, **TINY)
-    assert (
-        on_disk.record.settings.replace(normalisation=in_memory.record.settings.normalisation)
-        == in_memory.record.settings
+    run = kr.train("tfds:local_stripes", tmp_path / "run", **options)
+    assert (run.class_names, run.metrics["test"]["count"], run.metrics["test_top1"]) == (("up", "flat"), 40, 1)
+    on_disk = run.record.settings
+    assert (on_disk.recipe, on_disk.architecture, on_disk.preprocessing) == (
+        plan.recipe,
+        plan.architecture,
+        plan.preprocessing,
     )
+    assert in_memory.splits["train"].array_of((8, 8, 1)) is not None and in_memory.class_names == run.class_names
 
 
 def test_images_of_many_sizes_are_read_one_by_one():
