@@ -17,7 +17,7 @@ from keras_resnet.data.decoding import ImageSource
 from keras_resnet.data.sources import DataLike, open_data
 from keras_resnet.data.splitting import with_groups
 from keras_resnet.errors import UnreadableImage, UserError
-from keras_resnet.inference.fitted import fitted_among
+from keras_resnet.inference.fitted import fitted_among, is_data_of, without_related_tests
 from keras_resnet.inference.keras_runtime import KerasRuntime, MultiScale, TenCrops
 from keras_resnet.inference.load import ModelLike, load
 from keras_resnet.inference.own_model import with_classes_of
@@ -25,7 +25,6 @@ from keras_resnet.inference.predictions import NOT_FINITE
 from keras_resnet.inference.predictor import Predictor
 from keras_resnet.inference.runtimes import OK
 from keras_resnet.left_out import describe_left_out
-from keras_resnet.runs import Run
 from keras_resnet.runtime.processes import own_random_state
 from keras_resnet.tasks import ImageLabels, ImageLevel, require, task_of, task_of_ensemble
 
@@ -80,9 +79,12 @@ def evaluate(
     try:
         found = answer_unseen(predictors, dataset, data)
     except OnlyFittedImages:
-        if ensemble or several_views or not (scores := _out_of_fold(predictors[0].run, dataset)):
+        run = predictors[0].run
+        if ensemble or several_views or not (run and run.metrics.get("out_of_fold") and is_data_of(run, dataset)):
             raise
-        return scores | result | {"split": "val", "out_of_fold": True, "trained_on": 0, "fitted_left_out": 0}
+        # A head that was fitted on all of this very data has scored each image without that image's help.
+        result |= {"split": "val", "out_of_fold": True, "left_out": dataset.left_out}
+        return run.metrics["val"] | result | {"trained_on": 0, "fitted_left_out": 0}
     answers = found.answers[0]
     if ensemble:
         # The members may list their classes in other orders.
@@ -99,6 +101,8 @@ def open_for(predictors: list[Predictor], data: DataLike, options: dict[str, Any
     usual = next((each.run.record.data.options for each in predictors if each.run), None)
     known = list(dict.fromkeys(name for each in predictors for name in each.class_names))
     dataset = open_data(data, DataOptions.of(options), known, usual, predictors[0].task.name)
+    for run in (each.run for each in predictors if each.run):
+        dataset = without_related_tests(dataset, run)
     predictors = [with_classes_of(each, dataset) for each in predictors]
     if len(tasks := sorted({each.task.name for each in predictors})) > 1:
         raise UserError(f"The models need the same task, but have {' and '.join(tasks)}.")
@@ -178,11 +182,3 @@ def _on_several_views(predictor: Predictor, multi_scale: bool) -> Predictor:
     if not isinstance(predictor.runtime, KerasRuntime):
         raise UserError(f"{flag} needs a run or pretrained weights: an export has one crop built in.")
     return Predictor(runtime(predictor.runtime), predictor.interface, predictor.run, predictor.own)
-
-
-def _out_of_fold(run: Run | None, dataset: Dataset) -> dict[str, Any] | None:
-    """A head that was fitted on all of this very data has scored each image without that image's help."""
-    if not run or not run.metrics.get("out_of_fold"):
-        return None
-    same = dataset.with_recorded_split(run.split).record().fingerprint == run.record.data.fingerprint
-    return run.metrics["val"] | {"left_out": dataset.left_out} if same else None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from scipy import special
@@ -46,10 +47,29 @@ def _recorded(run: Run, data: DataLike | None = None) -> Dataset:
         dataset = open_data(source, None, run.class_names, record.options, run.record.task)
     except UserError as error:
         raise UserError(f"{error} Give the data of {run.folder} with --data.") from None
-    dataset = dataset.with_recorded_split(run.split)
+    dataset = dataset.with_recorded_split(run.split, record.left_out)
     for part in run.split.keys() - dataset.splits.keys():
         raise UserError(f"{dataset.source} has none of the {part} images of {run.folder}. Give those with --data.")
     return dataset
+
+
+def is_data_of(run: Run, dataset: Dataset) -> bool:
+    """Whether these are the very images and labels that the run had, wherever they lie."""
+    record = run.record.data
+    return dataset.with_recorded_split(run.split, record.left_out).record().fingerprint == record.fingerprint
+
+
+def without_related_tests(dataset: Dataset, run: Run) -> Dataset:
+    """The run's own data loses the test images that the run left out for being related to its training images."""
+    record, test = run.record.data, dataset.splits.get("test")
+    kept = dataset.with_recorded_split({}, record.left_out).splits.get("test")
+    if not test or not (related := sorted(set(test.names) - set(kept.names if kept else ()))):
+        return dataset
+    # Arrays in memory all have the same source and names, so only their content can tell.
+    if not ((dataset.source == record.source and Path(record.source).exists()) or is_data_of(run, dataset)):
+        return dataset
+    left_out = dataset.left_out | {name: record.left_out[name] for name in related}
+    return replace(dataset, left_out=left_out).with_splits(test=kept or test.sample(0))
 
 
 def fitted_among(split: Split, run: Run | None, sketches: Sequence[Sketch]) -> np.ndarray | None:

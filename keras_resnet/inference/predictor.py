@@ -86,7 +86,7 @@ class Predictor:
         if top < 1:
             raise UserError(f"top must be 1 or more, not {top}.")
         found = []
-        for name, row in self._rows(images, UNFAMILIAR if labels else OUTPUT, "Predicting" if verbose else None):
+        for name, row in self.rows(images, UNFAMILIAR if labels else OUTPUT, "Predicting" if verbose else None):
             answer, file = row[self.task.output], os.fspath(name) if isinstance(name, str | os.PathLike) else None
             # An array can show its NaN, but labels and boxes would hide it.
             if not row[OK] and (labels or not isinstance(answer, np.ndarray)):
@@ -97,7 +97,7 @@ class Predictor:
     def embed(self, images: Images) -> np.ndarray:
         """What the last dense layer reads of each image, with shape (N, features). It takes what `predict` does."""
         require(self.task, ImageLevel, "embed")
-        if not (rows := [row for _, row in self._rows(images, FEATURES, "Computing embeddings")]):
+        if not (rows := [row for _, row in self.rows(images, FEATURES, "Computing embeddings")]):
             raise UserError("There are no images to embed.")
         if not all(row[OK] for row in rows):
             raise UserError(f"An image is too large for an export's `embed` signature, or {NOT_FINITE}.")
@@ -171,7 +171,7 @@ class Predictor:
             f"Same prediction as float32 on {same:.1%} of the first batch, with outputs within {gap:.2g}."
         )
 
-    def _rows(self, images: Images, wanted: str, title: str | None) -> Iterator[tuple[Any, Row]]:
+    def rows(self, images: Images, wanted: str, title: str | None) -> Iterator[tuple[Any, Row]]:
         """Each image's name, or else the image, with its outputs. One that can't be read is an error."""
         items, read = self._readable(images)
         names, store = (items.names, items.store) if isinstance(items, Split) else (items, items)
@@ -212,7 +212,7 @@ class Predictor:
 def pooled_features(model: keras.Model, interface: ModelInterface, images: Split, *, bfloat16: bool) -> np.ndarray:
     """What a model in training gives its last Dense layer, NaN included. `bfloat16` applies where it is folded."""
     predictor = Predictor(KerasRuntime(model, interface, "bfloat16" if bfloat16 else "float32"), interface)
-    return np.array([row[FEATURES] for _, row in predictor._rows(images, FEATURES, "Computing features")])
+    return np.array([row[FEATURES] for _, row in predictor.rows(images, FEATURES, "Computing features")])
 
 
 def predict_quickly(predictor: Predictor, images: Split) -> np.ndarray:

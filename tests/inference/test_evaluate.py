@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import keras
@@ -105,3 +106,15 @@ def test_compare_scores_the_images_and_groups_that_evaluate_does(photo_run, phot
     assert alone["groups"] == result["shared_groups"] <= 12
     for key in "groups", "top1", "top1_interval", "macro_f1_interval", "classes":
         assert result["models"][0][key] == alone[key]
+
+
+def test_the_test_images_that_a_run_left_out_stay_out_on_its_own_data_alone(photo_run, photos, tmp_path):
+    file = shutil.copytree(photo_run.folder, tmp_path / "run") / "run.json"
+    record, related = json.loads(file.read_bytes()), {"test/green/0.jpg": "in one group with Train/green/0.jpg (train)"}
+    record["data"]["left_out"] |= related
+    file.write_text(json.dumps(record))
+    own = kr.evaluate(file.parent, photos)
+    assert (own["count"], own["left_out"]) == (11, related)
+    write_photos(tmp_path / "other/train", 1, seed=5)
+    write_photos(tmp_path / "other/test", 2, seed=6)
+    assert kr.evaluate(file.parent, tmp_path / "other")["count"] == 6
