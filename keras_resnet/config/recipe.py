@@ -87,10 +87,6 @@ class Phase(Record):
         default=False, validation_alias=AliasChoices("skippable", "needs_promise", "needs_clear_gain")
     )
 
-    @property  # SHIM
-    def needs_promise(self) -> bool:  # SHIM
-        return self.skippable  # SHIM
-
 
 ALL_AT_ONCE = (Phase(name="training"),)
 HEAD = Phase(name="head", method="probe")
@@ -297,7 +293,3 @@ def resolve_recipe(
     if "validations" in values:
         values["validate_every"] = math.ceil(values["epochs"] / values["validations"])
     return Recipe.of({key: value for key, value in values.items() if key in Recipe.model_fields})
-
-
-def usual_phases(name: RecipeName) -> tuple[Phase, ...]:  # SHIM
-    return PRESETS[name].phases  # SHIM

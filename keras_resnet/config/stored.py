@@ -69,11 +69,6 @@ class Plan(Record):
     def preprocessing(self) -> Preprocessing:
         return self.model.preprocessing
 
-    def replace(self, **changes: Any) -> Self:  # SHIM
-        if "architecture" in changes:  # SHIM
-            changes["model"] = self.model.replace(architecture=changes.pop("architecture"))  # SHIM
-        return super().replace(**changes)  # SHIM
-
     def as_settings(self) -> dict[str, Any]:
         """Each setting of `train` that the plan shows, with the value that it got."""
         view, recipe = self.preprocessing, self.recipe
@@ -166,11 +161,6 @@ class RunRecord(Stored):
         model["licence"] = values.pop("weights_licence", None)
         plan = {name: value for name, value in plan.items() if name not in model}
         return values | {"settings": plan | {"model": model}, "learnt": learnt}
-
-    def __getattr__(self, name: str) -> Any:  # SHIM
-        if name.startswith("_") or name in type(self).model_fields:  # SHIM
-            raise AttributeError(name)  # SHIM
-        return self.model if name == "model_record" else getattr(self.model, name.removeprefix("weights_"))  # SHIM
 
 
 class ExportRecord(ModelInterface, Stored):

@@ -81,7 +81,7 @@ def prepare_data(
         data = _with_inheritance(data, Run.open(weights.source), weights, preset.fits_head, earlier)
     if earlier:
         recorded, flip = earlier.record.data, earlier.record.settings.recipe.flip
-        data = with_groups(data).with_recorded_split(earlier.split)
+        data = with_groups(data).with_recorded_split(earlier.split, recorded.left_out)
         data = replace(data, left_out=recorded.left_out, copies=recorded.copies, conflicts=recorded.conflicts)
     else:
         # Judged before the split, so that the answer is the same for every seed.
@@ -147,7 +147,9 @@ def _describe(data: Dataset) -> None:
     if len(data.conflicts) > MAX_NOTES:
         note(f"{len(data.conflicts):,} images are under two {kind}. The report and run.json name each.")
     if data.copies:
-        note(f"{len(data.copies)} scored images were trained on, which inflates the scores. run.json lists all.")
+        note(
+            f"{len(data.copies)} test images were trained on by an earlier run, which inflates the scores. run.json lists all."
+        )
     labels = np.concatenate([split.labels for part, split in data.splits.items() if part != "test"])
     counts = class_counts(labels, len(data.class_names))
     named = [f"{name} ({counts[label]})" for label, name in enumerate(data.class_names[:MAX_CLASSES_NAMED])]
@@ -236,8 +238,8 @@ def dataset(data: DataLike, *, label_mode: Literal["int", "categorical", "masked
     sketch = Sketch.of_images(set(opened.splits["train"].digests) - set(val_digests), val_digests)
     names = ClassNames(job.plan.model.interface.replace(trained_on=(sketch,)))
     originals, in_batches = (
-        opened.with_recorded_split({part: split.names.tolist() for part, split in each.data.splits.items()})
-        for each in (job, batched)
+        opened.with_recorded_split({part: split.names.tolist() for part, split in each.splits.items()}, each.left_out)
+        for each in (job.data, batched.data)
     )
     shared = {
         part: (names, replace(originals, splits={"train": split}), cache) for part, split in in_batches.splits.items()

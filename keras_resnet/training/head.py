@@ -32,8 +32,9 @@ MAX_IMAGES = 20_000
 # The ridge penalty, for each image, of the head from which fine-tuning restarts.
 RESTART_PENALTY = 0.01
 TEMPERATURES = np.geomspace(1 / 16, 16, 65)
-# Fine-tuning is kept if it lowers the loss of this name by this much.
-DECIDING_LOSS, LEAST_GAIN = "val_calibrated_loss", 0.002
+DECIDING_LOSS = "val_calibrated_loss"
+# Fine-tuning is kept if it lowers a cross-entropy by this many nats, or any other loss by this share.
+LEAST_NATS, LEAST_SHARE = 0.002, 0.01
 
 
 @dataclass(frozen=True)
@@ -173,11 +174,13 @@ class Baseline:
         if self.metric and before[name] != after[name]:
             kept = self.task.metrics[self.metric].sign * (after[name] - before[name]) > 0
         else:
-            kept, name = before[DECIDING_LOSS] - after[DECIDING_LOSS] > LEAST_GAIN, DECIDING_LOSS
+            name = DECIDING_LOSS
+            least = LEAST_NATS if isinstance(self.task, ImageLabels) else LEAST_SHARE * before[name]
+            kept = before[name] - after[name] > least
         change = f"{name} ({before[name]:.4f} to {after[name]:.4f})"
         if not kept:
             self.model.set_weights(self.weights)
-            return False, f"Fine-tuning did not improve {change}, so it is discarded."
+            return False, f"Fine-tuning did not clearly improve {change}, so it is discarded."
         temperature = self._calibrated(answers)[1]
         set_head(self.model, self.task, *(weight / temperature for weight in get_head(self.model, self.task)))
         return True, f"Fine-tuning improved {change}."

@@ -16,6 +16,7 @@ from keras_resnet.data.dataset import Split
 from keras_resnet.errors import UserError
 from keras_resnet.inference.explain import grad_cam
 from keras_resnet.inference.load import load
+from keras_resnet.inference.predictor import Predictor
 from keras_resnet.models.introspection import networks_in
 from keras_resnet.reports.drawing import Picture
 from keras_resnet.reports.page import render, weakest_first, write_run_report
@@ -44,7 +45,9 @@ def metrics_of(task: Task, scored: Scored, metric: str, *, calibrated_on_val: bo
 
 
 @working("Writing the report")
-def write_report(log: HistoryLog, record: RunRecord, task: Task, predictor: Any, scored: Scored, **values: Any) -> None:
+def write_report(
+    log: HistoryLog, record: RunRecord, task: Task, predictor: Predictor, scored: Scored, **values: Any
+) -> None:
     """Into the log's folder. It shows the last of the scored splits. `values` are for the template."""
     assert log.folder
     if part := next(reversed(scored), None):

@@ -81,14 +81,7 @@ def train(
     return TrainedRun.open(folder)
 
 
-def run_job(
-    job: Job,
-    folder: Path,
-    cache: Any = None,  # SHIM
-    *,
-    earlier: Run | None = None,
-    callbacks: Sequence[Any] = (),
-) -> Run:
+def run_job(job: Job, folder: Path, *, earlier: Run | None = None, callbacks: Sequence[Any] = ()) -> Run:
     """Train to the end, score the test split once, and write the model and its report. The caller holds the lock."""
     job, record = _start(job, folder, earlier)
     first_host = find_devices().host == 0
@@ -108,12 +101,7 @@ def run_job(
     return TrainedRun(folder, record)
 
 
-def run_trial(
-    job: Job,
-    folder: Path,
-    cache: Any = None,  # SHIM
-    fraction: float = 1,
-) -> tuple[dict[str, Any], np.ndarray, Split]:
+def run_trial(job: Job, folder: Path, fraction: float = 1) -> tuple[dict[str, Any], np.ndarray, Split]:
     """Train a fraction of the schedule, without test data. Give the metrics, and validation's answers and images."""
     job, record = _start(job, folder)
     trainer, stop = Trainer(job, folder, record.runtime), max(1, round(fraction * job.plan.recipe.steps))

@@ -19,8 +19,7 @@ from keras_resnet.console import note, progress
 from keras_resnet.data.dataset import Split
 from keras_resnet.data.loader import Loader
 from keras_resnet.errors import Diverged
-from keras_resnet.inference.classifier import LoadedClassifier
-from keras_resnet.inference.predictor import predict_quickly
+from keras_resnet.inference.predictor import Predictor, predict_quickly
 from keras_resnet.models.backbone import Stages
 from keras_resnet.runtime.devices import Devices, find_devices
 from keras_resnet.tasks import ImageLevel, require
@@ -51,7 +50,7 @@ class Trainer:
         self.bfloat16 = runtime.precision == "mixed_bfloat16"
         self.model = job.initial_model()
         self.model.jit_compile = runtime.xla
-        self.predictor = LoadedClassifier(self.model, job.plan.model, None, "float32")
+        self.predictor = Predictor.of(self.model, job.plan.model)
         self.log = HistoryLog(folder if self.devices.host == 0 else None)
         # The head's images, and each one's logits from a fit without it, before any layer learnt its label.
         self.probe: Probe | None = None

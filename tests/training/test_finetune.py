@@ -11,7 +11,7 @@ from keras_resnet.cli import main
 from keras_resnet.config.recipe import HEAD
 from keras_resnet.config.settings import TrainSettings
 from keras_resnet.data.sources import open_data
-from keras_resnet.inference import classifier
+from keras_resnet.inference import keras_runtime
 from keras_resnet.inference.predictor import predict_quickly
 from keras_resnet.models.pretrained.sources import open_weights
 from keras_resnet.tasks import Task
@@ -145,7 +145,7 @@ def test_a_stopped_fine_tune_ends_as_an_unbroken_one(weak_parent, unbroken, tmp_
 
 
 def test_quick_predictions_have_float32s_classes(digits_run, monkeypatch):
-    monkeypatch.setattr(classifier, "FOLDING_PAYS", 0)
+    monkeypatch.setattr(keras_runtime, "FOLDING_PAYS", 0)
     loaded, images = kr.load(digits_run), open_data("digits").splits["test"]
     quick, exact = predict_quickly(loaded, images), loaded.predict(images)
     assert (quick.argmax(1) == exact.argmax(1)).all() and 0 < np.abs(quick - exact).max() < 0.05

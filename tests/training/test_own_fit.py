@@ -24,7 +24,8 @@ def data(photos):
 def assert_describes(record, data):
     """The record may also know the images that its backbone was trained on."""
     wanted = data.class_names.interface
-    assert record.interface.replace(trained_on=record.trained_on[-1:]) == wanted
+    assert record.interface.replace(trained_on=wanted.trained_on) == wanted
+    assert set(wanted.trained_on) <= set(record.trained_on)
 
 
 def test_the_split_and_the_head_are_those_of_train(photos, data, backbone_run, tmp_path):

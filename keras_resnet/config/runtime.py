@@ -1,2 +1,0 @@
-# SHIM
-from keras_resnet.config.stored import Runtime as Runtime

@@ -1,1 +1,0 @@
-# SHIM: delete this file, and its layer in pyproject.toml.

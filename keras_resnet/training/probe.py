@@ -1,2 +1,0 @@
-# SHIM
-from keras_resnet.training.head import Probe as Probe
