@@ -147,9 +147,7 @@ def _describe(data: Dataset) -> None:
     if len(data.conflicts) > MAX_NOTES:
         note(f"{len(data.conflicts):,} images are under two {kind}. The report and run.json name each.")
     if data.copies:
-        note(
-            f"{len(data.copies)} test images were trained on by an earlier run, which inflates the scores. run.json lists all."
-        )
+        note(f"{len(data.copies)} test images were trained on before, which inflates the scores. See run.json.")
     labels = np.concatenate([split.labels for part, split in data.splits.items() if part != "test"])
     counts = class_counts(labels, len(data.class_names))
     named = [f"{name} ({counts[label]})" for label, name in enumerate(data.class_names[:MAX_CLASSES_NAMED])]

@@ -111,9 +111,10 @@ def test_two_tensorflow_devices_match_one_and_train_batch_norm_under_xla(on_jax,
     """Each replica has its own batch statistics, so only frozen batch norm makes the mathematics the same."""
     data, parent = on_jax
     frozen = {"weights": str(parent), "epochs": 1, "batch_size": 64, "learning_rate": 0.003, "train_images": 400}
+    frozen |= {"xla": True, "precision": "float32"}
     live = SETTINGS | {"recipe": "fast", "epochs": 8, "xla": True}
     kr.train("digits", tmp_path / "one", **frozen)
-    jobs = job("digits", tmp_path / "two", frozen | {"xla": True}), job(data, tmp_path / "live", live, resident=True)
+    jobs = job("digits", tmp_path / "two", frozen), job(data, tmp_path / "live", live, resident=True)
     assert python(TWO_TF_DEVICES + TRAIN, *jobs) == "2\n2\n"
     for one, two in zip(read_history(tmp_path / "one"), read_history(tmp_path / "two"), strict=True):
         assert (two["loss"], two["val_loss"]) == pytest.approx((one["loss"], one["val_loss"]), rel=2e-3)
