@@ -4,16 +4,13 @@ import json
 import os
 import time
 from collections.abc import Iterable, Mapping
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import keras
 import keras_tuner
 from keras_tuner.engine.trial import Trial, TrialStatus
-from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
-from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from keras_resnet.config.search import DIMENSIONS, SearchRecord, SearchSettings
 from keras_resnet.config.stored import RunRecord
@@ -21,6 +18,7 @@ from keras_resnet.errors import UserError
 from keras_resnet.files import replacing, write_text
 from keras_resnet.models.pretrained.sources import open_weights
 from keras_resnet.runs import MODEL_FILE, RUN_FILE, SEARCH_FILE, WINNER, Run
+from keras_resnet.runtime.private import write_event
 from keras_resnet.runtime.processes import own_random_state
 from keras_resnet.search.hypermodel import default_learning_rate
 from keras_resnet.search.results import Row, SearchStore, TrialSpec
@@ -108,10 +106,9 @@ class ResultsOracle(keras_tuner.Oracle):
         for trial in self.trials.values() if trials is None else trials:
             path, state = project / f"trial_{trial.trial_id}" / "trial.json", json.dumps(trial.get_state())
             if not path.exists() or path.read_text() != state:
-                with replacing(path) as scratch:
-                    scratch.write_text(state)
-                    if trial.score is not None:
-                        _write_hparams(path.parent, trial)
+                if trial.score is not None:
+                    _write_hparams(path.parent, trial)
+                write_text(path, state)
         write_text(project / "oracle.json", json.dumps(self.get_state()))
         # A stock tuner reloads a project only if its own, empty, state is there.
         write_text(project / "tuner0.json", "{}")
@@ -120,9 +117,11 @@ class ResultsOracle(keras_tuner.Oracle):
 def _write_hparams(folder: Path, trial: Trial) -> None:
     """The trial's line in TensorBoard's HParams view."""
     last = [{"tag": name, "simple_value": trial.metrics.get_last_value(name)} for name in trial.metrics.metrics]
-    with closing(EventFileWriter(str(folder))) as events:
+    # A running TensorBoard reads each file once, so a later score needs a file whose name sorts later.
+    with replacing(folder / f"events.out.tfevents.{time.time_ns()}") as scratch, scratch.open("wb") as file:
+        write_event(file, wall_time=time.time(), file_version="brain.Event:2")
         for summary in hparams_pb(trial.hyperparameters.values, trial.trial_id), {"value": last}:
-            events.add_event(Event(wall_time=time.time(), step=trial.best_step + 1, summary=summary))
+            write_event(file, wall_time=time.time(), step=trial.best_step + 1, summary=summary)
 
 
 def recorded_oracle(folder: Path) -> ResultsOracle:
