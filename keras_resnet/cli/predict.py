@@ -95,7 +95,8 @@ def _printed(results: Iterable["Result"], count: int, as_json: bool) -> list["Re
                 print(json.dumps(line), flush=True)
             else:
                 warning = " (unlike the training images)" if line.get("unfamiliar") else ""
-                say(f"{line['file']}: {result.task.in_words(line)}{warning}" + (f" -> {picture}" if picture else ""))
+                words = result.task.in_words(line, result.class_names)
+                say(f"{line['file']}: {words}{warning}" + (f" -> {picture}" if picture else ""))
             bar.update()
     return done
 

@@ -15,10 +15,10 @@ from keras_resnet.data.readers.coco import coco_ids
 from keras_resnet.data.readers.paths import files_under, is_image
 from keras_resnet.data.targets import Boxes
 from keras_resnet.errors import UnreadableImage, UserError
-from keras_resnet.files import PREDICTION_COLUMNS, replacing, write_csv, write_text
+from keras_resnet.files import PREDICTION_COLUMNS, PREDICTION_HEADERS, replacing, write_csv, write_text
 from keras_resnet.inference.runtimes import FEATURES, OK
 from keras_resnet.runs import Run
-from keras_resnet.tasks import TASKS, Classify, Detect
+from keras_resnet.tasks import Classify, Detect
 from keras_resnet.tasks.base import UNFAMILIAR, Prediction, Task
 
 # An image's outputs, by name.
@@ -34,6 +34,8 @@ class Result(NamedTuple):
     task: type[Task] | None = None
     # All of a local detector's boxes, of which the line has only the confident ones.
     boxes: Boxes | None = None
+    # A server's reply has none.
+    class_names: Sequence[str] = ()
 
     @classmethod
     def failed(cls, file: Path, reason: object) -> "Result":
@@ -53,7 +55,7 @@ def result_of(task: Task, file: Any, row: Row | UnreadableImage, top: int) -> Re
     if isinstance(row, UnreadableImage) or not row[OK]:
         return Result.failed(file, row if isinstance(row, UnreadableImage) else NOT_FINITE)
     result = Result.of(type(task), file, task.prediction(row[task.output], top), row)
-    return result._replace(boxes=row.get(Detect.output))
+    return result._replace(boxes=row.get(Detect.output), class_names=task.class_names)
 
 
 def image_files(paths: Sequence[Path]) -> list[Path]:
@@ -65,11 +67,10 @@ def image_files(paths: Sequence[Path]) -> list[Path]:
 
 def check_targets(csv: Path | None, embeddings: Path | None, coco: Path | None) -> None:
     """Only what an earlier call wrote is replaced: a file next to the photos may well hold their labels."""
-    headers = tuple(",".join(task.csv_columns[:5]).encode() for task in TASKS.values())
     if embeddings and embeddings.suffix.lower() != ".npz":
         raise UserError(f"--embeddings writes a NumPy archive. Give a name that ends in .npz, not {embeddings}.")
     for path, flag, what, is_ours in (
-        (csv, "--csv", "a list of predictions", lambda content: content.startswith(headers)),
+        (csv, "--csv", "a list of predictions", lambda content: content.startswith(PREDICTION_HEADERS)),
         # A zip file ends in its comment.
         (embeddings, "--embeddings", "a file of embeddings", lambda content: content.endswith(EMBEDDINGS_MARK)),
         (coco, "--coco", "a list of COCO results", lambda content: content.startswith(COCO_BEGINNINGS)),
@@ -87,7 +88,9 @@ def _start_and_end(path: Path) -> bytes:
 
 def write_predictions(path: Path, results: Sequence[Result]) -> None:
     columns = next((each.task.csv_columns for each in results if each.task), PREDICTION_COLUMNS)
-    rows = (line | cells for line, task, _ in results for cells in (task.csv_rows(line) if task else [{}]))
+    rows = (
+        line | cells for line, task, _, names in results for cells in (task.csv_rows(line, names) if task else [{}])
+    )
     write_csv(path, columns, (map(row.get, columns) for row in rows))
 
 

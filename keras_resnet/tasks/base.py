@@ -60,10 +60,13 @@ class Task(ABC):
     name: ClassVar[str]
     # What the task's models do, for messages.
     purpose: ClassVar[str]
+    # What one of its `class_names` is called in reports, and several.
+    class_nouns: ClassVar = ("class", "classes")
     # The name of an answer among a predictor's outputs.
     output: ClassVar[str]
     # The keys that `serve` gives. A client tells the task by them, so each task needs a set of its own.
     served_outputs: ClassVar[frozenset[str]]
+    # They must begin as one of `files.PREDICTION_HEADERS`.
     csv_columns: ClassVar[tuple[str, ...]]
     # The scores that can rank models, by key, the key of the usual one, and that of the score that ranks classes.
     metrics: ClassVar[Mapping[str, Metric]]
@@ -196,12 +199,12 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def in_words(cls, prediction: Prediction) -> str:
-        """What `predict` prints of an image."""
+    def in_words(cls, prediction: Prediction, class_names: Sequence[str]) -> str:
+        """What `predict` prints of an image. `class_names` is empty for a server's reply."""
 
     @classmethod
     @abstractmethod
-    def csv_rows(cls, prediction: Prediction) -> list[dict[str, Any]]:
+    def csv_rows(cls, prediction: Prediction, class_names: Sequence[str]) -> list[dict[str, Any]]:
         """An image's rows in `predict --csv`, each with the `csv_columns` that the prediction itself lacks."""
 
     # Served outputs

@@ -1,7 +1,7 @@
 """One class an image."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -182,7 +182,7 @@ class Classify(ImageLabels):
         return {"labels": labels, "indices": best, "scores": probabilities[best].tolist()}
 
     @classmethod
-    def csv_rows(cls, prediction: Prediction) -> list[dict[str, Any]]:
+    def csv_rows(cls, prediction: Prediction, class_names: Sequence[str]) -> list[dict[str, Any]]:
         return [{"label": prediction["labels"][0], "index": prediction["indices"][0], "score": prediction["scores"][0]}]
 
     def serve(self, output: Any, ok: Any, sizes: Sizes) -> dict[str, Any]:

@@ -146,7 +146,7 @@ class ImageLabels(ImageLevel):
         return float(self.hits(found, self.decisions(exact)).mean()), float(gap)
 
     @classmethod
-    def in_words(cls, prediction: Prediction) -> str:
+    def in_words(cls, prediction: Prediction, class_names: Sequence[str]) -> str:
         pairs = zip(prediction["labels"], prediction["scores"], strict=True)
         return "; ".join(f"{label} {score:.1%}" for label, score in pairs) or "no label"
 

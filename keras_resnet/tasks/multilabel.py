@@ -1,6 +1,6 @@
 """Several labels an image, or none."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -179,7 +179,7 @@ class MultiLabel(ImageLabels):
         return {"labels": [self.class_names[index] for index in best], "scores": probabilities[best].tolist()}
 
     @classmethod
-    def csv_rows(cls, prediction: Prediction) -> list[dict[str, Any]]:
+    def csv_rows(cls, prediction: Prediction, class_names: Sequence[str]) -> list[dict[str, Any]]:
         scores = ";".join(f"{score:.4f}" for score in prediction["scores"])
         return [{"label": ";".join(prediction["labels"]), "score": scores}]
 

@@ -27,7 +27,7 @@ from keras_resnet.data.readers.reading import Entry, Evidence, Hints, Reading, l
 from keras_resnet.data.readers.voc_labelme import read_labelme, read_voc
 from keras_resnet.data.readers.yolo import YAML_SUFFIXES, read_description, read_yolo
 from keras_resnet.errors import UnreadableImage, UserError
-from keras_resnet.files import PREDICTION_COLUMNS
+from keras_resnet.files import PREDICTION_HEADERS
 
 BoxReader = Callable[[FileIndex, list[Path]], Reading | None]
 FLAGS = {True: "--task detect", False: "--task classify"}
@@ -138,7 +138,7 @@ def _faulty(index: FileIndex, evidence: Evidence, error: UserError) -> Reading:
 
 
 def _may_hold_labels(path: Path) -> bool:
-    ours = path.suffix.lower() == ".csv" and start_of(path).startswith(",".join(PREDICTION_COLUMNS[:5]).encode())
+    ours = path.suffix.lower() == ".csv" and start_of(path).startswith(PREDICTION_HEADERS)
     return not (ours or NO_LABELS.fullmatch(path.stem)) and path.is_file()
 
 

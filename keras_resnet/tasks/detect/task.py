@@ -179,12 +179,12 @@ class Detect(Task):
         return {"boxes": boxes.pixels.round(2).tolist(), "labels": labels, "scores": boxes.scores.tolist()}
 
     @classmethod
-    def in_words(cls, prediction: Prediction) -> str:
+    def in_words(cls, prediction: Prediction, class_names: Sequence[str]) -> str:
         rows = zip(prediction["labels"], prediction["scores"], prediction["boxes"], strict=True)
         return "; ".join(f"{label} {score:.1%} {list(map(round, box))}" for label, score, box in rows) or "no object"
 
     @classmethod
-    def csv_rows(cls, prediction: Prediction) -> list[dict[str, Any]]:
+    def csv_rows(cls, prediction: Prediction, class_names: Sequence[str]) -> list[dict[str, Any]]:
         """A row for each box. An image with none still gets one, which shows that it was read."""
         rows = zip(prediction["labels"], prediction["scores"], prediction["boxes"], strict=True)
         return [dict(zip(SIDES, box, strict=True), label=label, score=score) for label, score, box in rows] or [{}]
