@@ -1,2 +1,0 @@
-# SHIM
-from keras_resnet.inference.frozen import freeze  # noqa: F401

@@ -1,2 +1,0 @@
-# SHIM
-from keras_resnet.inference.fitted import run_data, training_images  # noqa: F401
