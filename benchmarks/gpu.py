@@ -25,7 +25,7 @@ from PIL import Image
 
 from benchmarks.contest import ours, timed_command
 from benchmarks.train_step import compare
-from keras_resnet.runtime.gpus import find_gpus
+from keras_resnet.runtime.hardware import find_gpus
 
 CIFAR_FLAGS = ["--depth", "14", "--width", "4", "--epochs", "20"]
 Rows = Iterator[tuple[str, str]]

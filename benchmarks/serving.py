@@ -76,7 +76,7 @@ def decoding_alone(files: list[bytes]) -> Callable[[], Any]:
 
 def onednn_is_slow_on_one_image() -> bool:
     """Then a model with variables convolves each single image twice, and its fair setting is oneDNN off."""
-    from keras_resnet.runtime.processor import single_images_are_slow
+    from keras_resnet.runtime.hardware import single_images_are_slow
 
     return single_images_are_slow()
 

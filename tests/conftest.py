@@ -68,6 +68,17 @@ def fresh_process(replay_in_new_process, monkeypatch):
     monkeypatch.setattr("keras_resnet.serving.session.replay_in_new_process", replay_in_new_process)
 
 
+@pytest.fixture
+def in_process(monkeypatch):
+    """Trials run in the test's own process, which has loaded the libraries, and latency is not timed."""
+    from keras_resnet.runtime.forkserver import ForkServer
+    from keras_resnet.search import trial
+
+    monkeypatch.setattr(ForkServer, "start", lambda _: None)
+    monkeypatch.setattr(ForkServer, "run", lambda _, arguments, *__, **___: trial.main(*arguments))
+    monkeypatch.setattr(trial, "serving_latency_ms", lambda model: model.count_params() / 1000)
+
+
 @pytest.fixture(scope="session")
 def shared(tmp_path_factory):
     """`shared(name, fill)` is a folder that `fill(folder)` fills once for all of xdist's workers. Only read it."""

@@ -13,7 +13,6 @@ from keras_resnet.config.architecture import Family, NetworkOptions
 from keras_resnet.config.data import SplitOptions
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.config.recipe import PRESETS, RecipeOptions
-from keras_resnet.config.recipe import RecipeName as RecipeName  # SHIM
 from keras_resnet.config.record import AnyCase
 from keras_resnet.errors import UserError
 

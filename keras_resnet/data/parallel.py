@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from keras_resnet.errors import UnreadableImage
-from keras_resnet.runtime.processor import CORES
+from keras_resnet.runtime.processes import CORES
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

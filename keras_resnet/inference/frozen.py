@@ -12,8 +12,8 @@ import tensorflow as tf
 from keras_resnet.inference.rewriting import Editor, lower_to_bfloat16
 from keras_resnet.inference.runtimes import FEATURES, OUTPUT, Network
 from keras_resnet.models.layers import tracing_for_constants
+from keras_resnet.runtime.hardware import single_images_are_slow
 from keras_resnet.runtime.private import with_constant_weights
-from keras_resnet.runtime.processor import single_images_are_slow
 
 # The names of its nodes: the input, then the output and what the last dense layer reads.
 INPUT, OUTPUTS = "images", ("network_output", "network_features")

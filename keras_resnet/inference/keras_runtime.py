@@ -17,10 +17,9 @@ from keras_resnet.inference.runtimes import CPU_BATCH, FEATURES, NO_DENSE_LAYER,
 from keras_resnet.models.backbone import Stages
 from keras_resnet.models.introspection import last_dense, networks_in
 from keras_resnet.models.network import any_size
-from keras_resnet.runtime.hardware import find_gpus
+from keras_resnet.runtime.hardware import find_gpus, instruction_sets
 from keras_resnet.runtime.precision import BFLOAT16_CAPABILITY
 from keras_resnet.runtime.private import Call, all_layers, onednn_is_on, recorded_calls
-from keras_resnet.runtime.processor import instruction_sets
 from keras_resnet.tasks.base import UNFAMILIAR
 
 # The most images and pixels in a batch.

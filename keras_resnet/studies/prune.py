@@ -18,8 +18,7 @@ from keras_resnet.errors import UserError
 from keras_resnet.files import write_text
 from keras_resnet.inference.fitted import run_data, training_images
 from keras_resnet.models.backbone import total
-from keras_resnet.models.heads import LOGITS
-from keras_resnet.models.names import Place
+from keras_resnet.models.names import LOGITS, Place
 from keras_resnet.models.pretrained.sources import open_weights
 from keras_resnet.models.pretrained.weights import Weights, removable_blocks, without_blocks
 from keras_resnet.runs import Run, claimed, is_run, refuse_changes, scratch

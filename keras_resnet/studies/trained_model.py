@@ -22,8 +22,7 @@ from keras_resnet.inference.evaluate import scored_split
 from keras_resnet.inference.keras_runtime import run_batch
 from keras_resnet.inference.predictor import Predictor
 from keras_resnet.models.backbone import leaf_layers
-from keras_resnet.models.heads import LOGITS
-from keras_resnet.models.names import Place, layer_name, places
+from keras_resnet.models.names import LOGITS, Place, layer_name, places
 from keras_resnet.models.pretrained.sources import open_weights
 from keras_resnet.models.pretrained.weights import Weights, moved, removable_blocks
 from keras_resnet.reports.charts import Panel

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from keras_resnet.config.defaults import PHOTO_NETWORK, PRETRAINED_SEARCH_DEPTHS
 from keras_resnet.config.model import ModelInterface, ModelRecord
 from keras_resnet.config.preprocessing import Preprocessing
-from keras_resnet.config.settings import RecipeName
+from keras_resnet.config.recipe import RecipeName
+from keras_resnet.config.settings import PHOTO_NETWORK, PRETRAINED_SEARCH_DEPTHS
 from keras_resnet.errors import UserError
 from keras_resnet.tasks.metrics import Groups, Metric, Scores
 

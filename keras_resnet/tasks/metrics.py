@@ -38,7 +38,7 @@ class Metric:
         return "accuracy" if self.key == "top1" else self.key
 
     def format(self, value: float, decimals: int = 2) -> str:
-        return f"{value:.{decimals}%}" if self.is_share else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+        return f"{value:.{decimals}%}" if self.is_share else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
     def span(self, interval: Sequence[float]) -> str:
         return " to ".join(self.format(end, 1) for end in interval)

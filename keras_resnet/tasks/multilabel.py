@@ -39,7 +39,7 @@ class MultiLabel(ImageLabels):
     def training_loss(self, label_smoothing: float = 0) -> dict[str, Any]:
         import keras
 
-        from keras_resnet.models.label_loss import MaskedBinaryCrossentropy
+        from keras_resnet.models.losses import MaskedBinaryCrossentropy
 
         class KnownAccuracy(keras.metrics.Mean):
             def update_state(self, targets: Any, logits: Any, sample_weight: Any = None) -> None:

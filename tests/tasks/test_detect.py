@@ -10,8 +10,8 @@ from PIL import Image
 import keras_resnet as kr
 from keras_resnet.cli import main
 from keras_resnet.config.preprocessing import Preprocessing
-from keras_resnet.data.boxes import CROWD, DIFFICULT, Boxes
 from keras_resnet.data.sources import open_data
+from keras_resnet.data.targets import CROWD, DIFFICULT, Boxes
 from keras_resnet.models.pretrained.sources import open_weights
 from keras_resnet.tasks.detect import Detect
 from keras_resnet.training import checkpoint

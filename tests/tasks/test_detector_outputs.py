@@ -13,14 +13,13 @@ from pycocotools.cocoeval import COCOeval
 
 import keras_resnet as kr
 from keras_resnet.cli import main
-from keras_resnet.config.defaults import PRETRAINED_SEARCH_SHORTCUTS
 from keras_resnet.config.search import SearchSettings
-from keras_resnet.data.boxes import DIFFICULT, PLAIN, Boxes
+from keras_resnet.config.settings import PRETRAINED_SEARCH_SHORTCUTS
 from keras_resnet.data.dataset import Split
 from keras_resnet.data.sources import open_data
-from keras_resnet.inference.drawn import draw
-from keras_resnet.reports.box_report import FALSE, FOUND, IGNORED, MISSED
-from keras_resnet.reports.drawing import PALETTE
+from keras_resnet.data.targets import DIFFICULT, PLAIN, Boxes
+from keras_resnet.inference.pictures import draw_boxes
+from keras_resnet.reports.drawing import FALSE, FOUND, IGNORED, MISSED, PALETTE
 from keras_resnet.reports.page import embedded
 from keras_resnet.search.space import _points
 from keras_resnet.tasks import TASKS
@@ -67,7 +66,7 @@ def test_a_detectors_report_and_card_have_no_classifier_parts(detector_run):
 
 def test_a_drawn_box_lies_on_its_object():
     prediction = {"boxes": [[20, 30, 140, 80]], "labels": ["b"], "scores": [0.9]}
-    picture = draw(np.zeros((100, 200, 3), np.uint8), prediction, ["a", "b"])
+    picture = draw_boxes(np.zeros((100, 200, 3), np.uint8), prediction, ["a", "b"])
     assert extent(picture, PALETTE[1])[[0, 2, 3]] == pytest.approx([0.1, 0.7, 0.8], abs=0.005)
 
 
@@ -165,6 +164,7 @@ def test_the_default_search_on_boxes_has_three_pretrained_networks(shapes):
     assert [point.name for point in points if point.pretrained] == ["d18-B", "d34-B", "d34-D"] and len(points) == 3
 
 
+@pytest.mark.usefixtures("in_process")
 def test_a_search_of_detectors_is_ranked_limited_and_compared(detector_run, shapes, tmp_path, capsys):
     small = SMALL_DETECTOR | {"epochs": 2, "width": None, "widths": (0.125, 1), "shortcuts": "A,B", "max_params": 2e6}
     search = kr.tune(write_shapes(tmp_path / "shapes", 40), tmp_path / "search", **small)

@@ -12,11 +12,11 @@ from sklearn.metrics import average_precision_score, f1_score
 import keras_resnet as kr
 from keras_resnet.cli import main
 from keras_resnet.config.data import SplitOptions
-from keras_resnet.data.decoded import signed
-from keras_resnet.data.labels import class_counts
+from keras_resnet.data.cache import with_signatures
 from keras_resnet.data.sources import open_data
 from keras_resnet.data.splitting import split_for_training
-from keras_resnet.models.record import record_of
+from keras_resnet.data.targets import class_counts
+from keras_resnet.models.introspection import record_of
 from keras_resnet.serving.session import ServedModel
 from keras_resnet.tasks import task_of_reply
 from keras_resnet.tasks.multilabel import MultiLabel
@@ -72,7 +72,9 @@ def test_a_threshold_lies_in_the_gap_with_the_best_f1():
 def test_arrays_are_split_over_every_label():
     marks = np.random.default_rng(0).random((600, 3)) < (0.5, 0.2, 0.02)
     data = open_data((squares(600, 0)[0], marks))
-    data = split_for_training(data.with_splits(train=signed(data.splits["train"])), 0, SplitOptions(val_fraction=0.25))
+    data = split_for_training(
+        data.with_splits(train=with_signatures(data.splits["train"])), 0, SplitOptions(val_fraction=0.25)
+    )
     assert data.task == "multilabel"
     np.testing.assert_allclose(class_counts(data.splits["val"].labels, 3) / marks.sum(0), 0.25, atol=0.04)
 
@@ -80,7 +82,7 @@ def test_arrays_are_split_over_every_label():
 def test_a_run_learns_and_stores_its_thresholds(run, folder, capsys):
     assert run.metrics["test_map"] > 0.98 and run.metrics["test"]["macro_f1"] > 0.95
     model = keras.saving.load_model(run.folder / "model.keras")
-    assert (record_of(model).task, record_of(model).thresholds) == ("multilabel", run.record.thresholds)
+    assert (record_of(model).task, record_of(model).thresholds) == ("multilabel", run.record.model.thresholds)
     images = squares(4, 1)[0]
     np.testing.assert_allclose(kr.ResNet(weights=run)(images), model(images), atol=1e-5)
     page = (run.folder / "report.html").read_text()
@@ -120,6 +122,7 @@ def test_exports_score_as_the_run_does(run, folder, tmp_path, kind):
         assert [name.decode() for name in served["labels"].ravel() if name] == expected
 
 
+@pytest.mark.usefixtures("in_process")
 def test_a_search_ranks_by_map(folder, tmp_path):
     search = kr.tune(folder, tmp_path, weights="none", shortcuts="A", learning_rates="1e-6,0.08", **SETTINGS)
     idle, good = search.trials

@@ -13,8 +13,8 @@ import keras_resnet as kr
 from keras_resnet.cli.train import print_run
 from keras_resnet.config.recipe import Recipe
 from keras_resnet.data.augmentation import Samples, keras_layers
-from keras_resnet.data.labels import PartlyKnown, as_labels, balancing_weights, multi_hot, only, renumbered
-from keras_resnet.search import comparison
+from keras_resnet.data.targets import Labels, as_targets, balancing_weights, multi_hot, only, renumbered
+from keras_resnet.search import ranking
 from keras_resnet.tasks.multilabel import MultiLabel
 from keras_resnet.training.ridge import fit_ridge
 from tests.helpers import TINY, classify
@@ -58,8 +58,8 @@ def test_a_lead_of_two_clips_is_a_tie_however_many_frames_they_have(metric):
 
     def test(groups):
         sides = (answers(clips % 2, right) for right in (clips >= 1, clips >= 3))
-        evidence = ({300: [comparison.resample(classify(2), metric, *side, groups)]} for side in sides)
-        return comparison.paired_test(*evidence, 1)
+        evidence = ({300: [ranking.resample(classify(2), metric, *side, groups)]} for side in sides)
+        return ranking.paired_test(*evidence, 1)
 
     grouped = test(clips.astype(str))
     assert grouped["tied"] and grouped["groups"] == 12 and not test(None)["tied"]
@@ -70,8 +70,8 @@ def test_the_test_of_balanced_accuracy_weighs_the_rare_images():
 
     def p_value(rare_images_won):
         sides = (answers(labels, right) for right in (index >= 12, index < 310 - rare_images_won))
-        evidence = ({310: [comparison.resample(classify(2), "balanced_accuracy", *side)]} for side in sides)
-        return comparison.paired_test(*evidence, 1)["p_value"]
+        evidence = ({310: [ranking.resample(classify(2), "balanced_accuracy", *side)]} for side in sides)
+        return ranking.paired_test(*evidence, 1)["p_value"]
 
     assert p_value(3) == pytest.approx(1 / 8, abs=0.01) and p_value(8) < 0.01
 
@@ -132,7 +132,7 @@ def partly_known():
 
 
 def test_labels_keep_what_is_unsure():
-    labels = pickle.loads(pickle.dumps(as_labels([PartlyKnown([0], [2]), PartlyKnown([], [0, 1]), [1]])))
+    labels = pickle.loads(pickle.dumps(as_targets([Labels([0], [2]), Labels([], [0, 1]), [1]])))
     assert multi_hot(labels, 3).tolist() == [[1, 0, -1], [-1, -1, 0], [0, 1, 0]]
     assert multi_hot(renumbered(only(labels, {0, 2}), {0: 1, 2: 0}), 2).tolist() == [[-1, 1], [0, -1], [0, 0]]
     assert balancing_weights(multi_hot(labels, 3)).tolist() == [1, 1, 1]

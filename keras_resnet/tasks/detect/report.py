@@ -6,8 +6,19 @@ import numpy as np
 
 from keras_resnet.data.dataset import Split
 from keras_resnet.data.targets import PLAIN, Boxes
-from keras_resnet.reports.box_report import FALSE, FOUND, IGNORED, LEGEND, MISSED, SIDE, Judged, precision_recall
-from keras_resnet.reports.drawing import Outline, resized, with_outlines
+from keras_resnet.reports.charts import precision_recall
+from keras_resnet.reports.drawing import (
+    FALSE,
+    FOUND,
+    IGNORED,
+    LEGEND,
+    MISSED,
+    SIDE,
+    Judged,
+    Outline,
+    resized,
+    with_outlines,
+)
 from keras_resnet.tasks.detect.coco_scores import Scored
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_resnet.config.preprocessing import Preprocessing
-from keras_resnet.models.detector import CLASSES, CORNERS
+from keras_resnet.models.heads import CLASSES, CORNERS
 from keras_resnet.tasks.base import Sizes
 
 Tensor = Any

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keras_resnet.config.defaults import DEPTH
 from keras_resnet.config.model import ModelRecord
 from keras_resnet.config.preprocessing import Preprocessing
+from keras_resnet.config.settings import DEPTH
 from keras_resnet.data.targets import PLAIN, Boxes
 from keras_resnet.data.views import opencv, placement
 from keras_resnet.errors import UserError
@@ -73,13 +73,13 @@ class Detect(Task):
         return {"preprocessing": Preprocessing(height=height, width=width, pad=True)}
 
     def head(self, record: ModelRecord) -> "Head":
-        from keras_resnet.models.detector import detection_head
+        from keras_resnet.models.heads import detection_head
 
         return detection_head(len(self.class_names))
 
     def answer(self, output: np.ndarray, size: tuple[int, int]) -> Boxes:
         """All detections in a picture of this size, best first."""
-        from keras_resnet.models.detector import CLASSES, CORNERS
+        from keras_resnet.models.heads import CLASSES, CORNERS
 
         assert self.preprocessing
         cells, classes = np.nonzero(output[:, CLASSES] > MIN_SCORE)
@@ -108,12 +108,12 @@ class Detect(Task):
         return Boxes.packer(split_labels)(self.collect(placed))
 
     def training_loss(self, label_smoothing: float = 0) -> dict[str, Any]:
-        from keras_resnet.models.detection_loss import DetectionLoss
+        from keras_resnet.models.losses import DetectionLoss
 
         return {"loss": DetectionLoss(from_logits=True)}
 
     def compile_arguments(self) -> dict[str, Any]:
-        from keras_resnet.models.detection_loss import DetectionLoss
+        from keras_resnet.models.losses import DetectionLoss
 
         return {"loss": DetectionLoss()}
 
@@ -234,7 +234,7 @@ class Detect(Task):
 
     def agreement(self, found: np.ndarray, exact: np.ndarray) -> tuple[float, float]:
         """The share of both sides' confident boxes that have a match on the other side, at IoU 0.5."""
-        from keras_resnet.models.detector import CLASSES
+        from keras_resnet.models.heads import CLASSES
 
         assert self.preprocessing
         size = self.preprocessing.shape[:2]

@@ -1,4 +1,0 @@
-# SHIM
-from keras_resnet.data.cache import TemporaryFolder
-
-__all__ = ["TemporaryFolder"]

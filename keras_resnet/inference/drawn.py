@@ -1,2 +1,0 @@
-# SHIM
-from keras_resnet.inference.pictures import draw_boxes as draw  # noqa: F401

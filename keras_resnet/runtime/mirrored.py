@@ -1,2 +1,0 @@
-# SHIM
-from keras_resnet.runtime.devices import CompiledReplicas  # noqa: F401
