@@ -16,14 +16,14 @@ from benchmarks.contest import Contestant, take_turns
 
 if TYPE_CHECKING:
     # The peer's environment imports this module too, without the package's dependencies.
-    from keras_resnet.config.stored import Runtime
+    from keras_resnet.config.stored import RuntimeRecord
 
 MULTIPLY_ADDS = {20: 40.55e6, 50: 3.858e9}
 # Steps in one timed call, by depth and GPU. No side waits for its device before the last. Ours include starting `fit`.
 STEPS = {(20, False): 50, (50, False): 6, (20, True): 400, (50, True): 40}
 
 
-def machine(variants: bool) -> tuple["Runtime", dict[bool, float]]:
+def machine(variants: bool) -> tuple["RuntimeRecord", dict[bool, float]]:
     """The runtime of `train`, and matrix multiplication's operations per second, by whether precision is mixed."""
     import keras
 
@@ -115,7 +115,7 @@ def peak_gb(peer: bool, gpu: bool) -> float:
     return tf.config.experimental.get_memory_info("GPU:0")["peak"] / 1e9
 
 
-def entries(runtime: "Runtime", rows: str) -> dict[str, tuple[Any, ...]]:
+def entries(runtime: "RuntimeRecord", rows: str) -> dict[str, tuple[Any, ...]]:
     """Each contestant's step maker with its arguments. The first is the default of `train`."""
     usual, xla, gpu = runtime.precision != "float32", runtime.xla, runtime.device != "CPU"
     found: dict[str, tuple[Any, ...]] = {}

@@ -93,7 +93,7 @@ class DataRecord(Record):
         return {**counts, "the data's fingerprint": self.fingerprint}
 
 
-class Runtime(Record):
+class RuntimeRecord(Record):
     """What a run really got from its machine."""
 
     backend: str
@@ -120,7 +120,7 @@ class RunRecord(Stored):
     given_settings: tuple[str, ...] = ()
     settings: Plan
     data: DataRecord
-    runtime: Runtime
+    runtime: RuntimeRecord
     versions: dict[str, str]
     # What training adds to the planned model's record, such as its thresholds.
     learnt: dict[str, Any] = {}

@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from keras_resnet.config.stored import Runtime
+from keras_resnet.config.stored import RuntimeRecord
 from keras_resnet.errors import UserError
 from keras_resnet.runtime.hardware import bfloat16_is_native, find_gpus, refuse_cpu_fallback
 from keras_resnet.runtime.private import onednn_is_on
@@ -15,7 +15,7 @@ from keras_resnet.runtime.private import onednn_is_on
 BFLOAT16_CAPABILITY = 8.0
 
 
-def choose_runtime(precision: str | None = None, xla: bool | None = None) -> Runtime:
+def choose_runtime(precision: str | None = None, xla: bool | None = None) -> RuntimeRecord:
     """For training, which stops here if the machine has a GPU that the backend can't use."""
     runtime = _runtime(precision, xla)
     if not find_gpus():
@@ -23,7 +23,7 @@ def choose_runtime(precision: str | None = None, xla: bool | None = None) -> Run
     return runtime
 
 
-def _runtime(precision: str | None, xla: bool | None = None) -> Runtime:
+def _runtime(precision: str | None, xla: bool | None = None) -> RuntimeRecord:
     backend = keras.backend.backend()
     if backend not in ("tensorflow", "jax"):
         raise UserError(f"KERAS_BACKEND is {backend}. Set it to tensorflow or jax.")
@@ -37,10 +37,12 @@ def _runtime(precision: str | None, xla: bool | None = None) -> Runtime:
     if precision == "mixed":
         precision = "mixed_float16" if gpu and gpu.compute_capability < BFLOAT16_CAPABILITY else "mixed_bfloat16"
     device = gpu.name if gpu else "CPU"
-    return Runtime.of({"backend": backend, "device": device, "precision": precision, "xla": xla, "onednn": onednn})
+    return RuntimeRecord.of(
+        {"backend": backend, "device": device, "precision": precision, "xla": xla, "onednn": onednn}
+    )
 
 
-def runtime_of(network: keras.Model, xla: bool) -> Runtime:
+def runtime_of(network: keras.Model, xla: bool) -> RuntimeRecord:
     """What a model that the user built and compiled runs with."""
     policy = network.dtype_policy.name
     return _runtime(policy if policy.startswith("mixed") else "float32", xla)

@@ -38,8 +38,6 @@ def task_of_ensemble(members: Sequence[Task]) -> Task:
     for other in others:
         if odd := set(first.class_names) ^ set(other.class_names):
             raise UserError(f"An ensemble's models need the same classes, but only some have {min(odd)!r}.")
-        if other.name != first.name:
-            raise UserError(f"An ensemble's models need the same task, but have {first.name} and {other.name}.")
     whole = [require(each, ImageLevel, "An ensemble") for each in members if others]
     return whole[0].averaged_with(whole[1:]) if others else first
 

@@ -26,7 +26,7 @@ UNFAMILIAR = "unfamiliar"
 
 # An image's line of `predict --json`.
 Prediction = dict[str, Any]
-Table = tuple[Sequence[str], list[Sequence[Any]]]
+ScoreTable = tuple[Sequence[str], list[Sequence[Any]]]
 Kind = TypeVar("Kind", bound="Task")
 
 
@@ -173,7 +173,7 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def class_table(cls, scores: Scores) -> Table:
+    def class_table(cls, scores: Scores) -> ScoreTable:
         """The headings and rows of the table of scores by class."""
 
     @abstractmethod

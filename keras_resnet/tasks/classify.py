@@ -9,7 +9,7 @@ from scipy import special
 
 from keras_resnet.data.targets import class_counts
 from keras_resnet.errors import UserError
-from keras_resnet.tasks.base import Prediction, Sizes, Table
+from keras_resnet.tasks.base import Prediction, ScoreTable, Sizes
 from keras_resnet.tasks.image_level import ImageLabels, Mistake, Suspect
 from keras_resnet.tasks.metrics import (
     Bootstrap,
@@ -56,7 +56,7 @@ class Classify(ImageLabels):
     def compile_arguments(self) -> dict[str, Any]:
         return {"loss": "sparse_categorical_crossentropy", "metrics": ["accuracy"]}
 
-    def calibration(self, scores: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
+    def ridge_calibration(self, scores: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
         from scipy import optimize
 
         # As Platt's, the targets allow for one mistake more, so that a faultless set gives no infinite slope.
@@ -164,7 +164,7 @@ class Classify(ImageLabels):
         return f"Majority baseline: always answering {scores['majority_class']!r} is {majority:.2%} accurate{verdict}."
 
     @classmethod
-    def class_table(cls, scores: Scores) -> Table:
+    def class_table(cls, scores: Scores) -> ScoreTable:
         rows: list[Any] = [
             (
                 row["name"],

@@ -70,7 +70,7 @@ class ImageLevel(Task):
         """What a ridge regression is fitted to, on a scale of about 1. NaN where a target is unknown."""
 
     @abstractmethod
-    def calibration(self, scores: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
+    def ridge_calibration(self, scores: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
         """The slope, and each column's offset, that make logits of a ridge regression's out-of-fold scores."""
 
     @abstractmethod

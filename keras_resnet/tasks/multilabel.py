@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from keras_resnet.data.targets import UNSURE
-from keras_resnet.tasks.base import Prediction, Sizes, Table, Task
+from keras_resnet.tasks.base import Prediction, ScoreTable, Sizes, Task
 from keras_resnet.tasks.image_level import ImageLabels, Mistake, Suspect
 from keras_resnet.tasks.metrics import (
     Bootstrap,
@@ -52,7 +52,7 @@ class MultiLabel(ImageLabels):
         loss = MaskedBinaryCrossentropy(from_logits=True, label_smoothing=smoothing)
         return {"loss": loss, "metrics": [KnownAccuracy("accuracy")]}
 
-    def calibration(self, scores: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
+    def ridge_calibration(self, scores: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
         """Platt scaling. The labels share the slope, because a rare one has too few images for its own."""
         from scipy import optimize
 
@@ -156,7 +156,7 @@ class MultiLabel(ImageLabels):
         return [counts @ each.astype(float) for each in (true, answered, true & answered)]
 
     @classmethod
-    def class_table(cls, scores: Scores) -> Table:
+    def class_table(cls, scores: Scores) -> ScoreTable:
         rows, interval = scores["classes"], "average_precision_interval"
         columns = {
             "label": [row["name"] for row in rows],

@@ -20,6 +20,7 @@ from keras_resnet.console import note, working
 from keras_resnet.data.dataset import Dataset, digest
 from keras_resnet.data.statistics import measure_normalisation
 from keras_resnet.errors import UserError
+from keras_resnet.files import replacing
 from keras_resnet.models.network import build
 from keras_resnet.models.pretrained.sources import has_imagenet_weights, open_weights, weights_for
 from keras_resnet.models.pretrained.weights import Weights
@@ -249,10 +250,7 @@ def with_weights_on_disk(settings: Mapping[str, Any], out: str | os.PathLike[str
     if not path.is_file():
         network = task_of(weights.record).build(weights.record) if weights.record.class_names else build(weights.record)
         weights.load_into(network, head=True)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # Another job may open the file as soon as it is there.
-        unfinished = path.with_name(f".{os.getpid()}-{name}")
-        network.save(unfinished)
-        unfinished.replace(path)
+        with replacing(path) as scratch:
+            network.save(scratch)
         note(f"The starting weights are saved as {path}.")
     return {**settings, "weights": str(path)}

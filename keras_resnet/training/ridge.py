@@ -63,7 +63,7 @@ def fit_ridge(
             scores[np.ix_(~rows, columns)] = x(~rows) @ solution[:, columns]
     scores += from_prior
 
-    slope, offset = task.calibration(scores, targets)
+    slope, offset = task.ridge_calibration(scores, targets)
     kernel = slope * (solution[:-1] / scale[:, None] + (0 if prior is None else prior))
     bias = slope * solution[-1] + offset - centre @ kernel
     return RidgeHead(kernel.astype(np.float32), bias.astype(np.float32), slope * scores + offset)

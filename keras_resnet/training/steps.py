@@ -11,7 +11,7 @@ import numpy as np
 from keras import ops
 
 from keras_resnet.config.recipe import Phase
-from keras_resnet.config.stored import Runtime
+from keras_resnet.config.stored import RuntimeRecord
 from keras_resnet.console import working
 from keras_resnet.data.augmentation import Samples, shift_offsets
 from keras_resnet.data.loader import Loader
@@ -30,7 +30,7 @@ STATISTICS_BATCHES = 20
 
 
 def training_model(
-    network: keras.Model, phase: Phase, loader: Loader, task: Task, runtime: Runtime
+    network: keras.Model, phase: Phase, loader: Loader, task: Task, runtime: RuntimeRecord
 ) -> tuple[keras.Model, Loader]:
     """The network from the loader's batches to its logits, compiled, and the loader that feeds that."""
     Stages(network).train_from(phase.first_stage)
@@ -59,7 +59,7 @@ def fit_steps(
     model: keras.Model,
     loader: Loader,
     steps: range,
-    runtime: Runtime,
+    runtime: RuntimeRecord,
     callback: keras.callbacks.Callback,
     steps_per_execution: Callable[[], int] = lambda: 1,
 ) -> None:
@@ -100,7 +100,7 @@ def _dataset(loader: Loader, steps: range, batches: Callable[[], Iterator[Any]])
     return tf.data.Dataset.from_generator(batches, output_signature=signature).with_options(options)
 
 
-def residence_pays(runtime: Runtime) -> bool:
+def residence_pays(runtime: RuntimeRecord) -> bool:
     """Whether to keep a small data set on the device, and crop it there. On a GPU, only XLA can gather uint8."""
     return runtime.device != "CPU" and runtime.xla
 
@@ -148,7 +148,7 @@ class ResidentImages(keras.layers.Layer):
 
 
 @working("Estimating batch-norm statistics")
-def estimate_statistics(model: keras.Model, loader: Loader, runtime: Runtime) -> None:
+def estimate_statistics(model: keras.Model, loader: Loader, runtime: RuntimeRecord) -> None:
     """Replace the moving statistics by the plain mean of those of some training batches. It resets the optimizer.
 
     The batches go through the compiled training step, past the schedule's end, where the learning rate is zero. So

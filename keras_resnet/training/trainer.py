@@ -14,7 +14,7 @@ import numpy as np
 from tqdm import tqdm
 
 from keras_resnet.config.recipe import Phase
-from keras_resnet.config.stored import Runtime
+from keras_resnet.config.stored import RuntimeRecord
 from keras_resnet.console import note, progress
 from keras_resnet.data.dataset import Split
 from keras_resnet.data.loader import Loader
@@ -43,7 +43,7 @@ BRIEF_SECONDS = 10
 class Trainer:
     """`model` is the float32 network on one device. Each phase trains a copy in the run's precision, and updates it."""
 
-    def __init__(self, job: Job, folder: Path, runtime: Runtime, callbacks: Sequence[Any] = ()) -> None:
+    def __init__(self, job: Job, folder: Path, runtime: RuntimeRecord, callbacks: Sequence[Any] = ()) -> None:
         self.job, self.folder, self.runtime, self.callbacks = job, folder, runtime, callbacks
         self.task, self.recipe, self.splits = job.task, job.plan.recipe, job.data.splits
         self.devices = find_devices() if runtime.devices > 1 else Devices()

@@ -23,7 +23,7 @@ def test_out_of_fold_logits_are_those_of_refitting_without_the_unit(width):
         return Ridge(0.3, fit_intercept=False).fit(x[rows], targets[rows], weights[rows]).predict(x)
 
     expected = np.array([scores(units != unit)[row] for row, unit in enumerate(units)])
-    slope = task.calibration(expected, targets)[0]
+    slope = task.ridge_calibration(expected, targets)[0]
     np.testing.assert_allclose(head.out_of_fold, slope * expected, atol=1e-3)
     np.testing.assert_allclose(head.logits(features), slope * scores(units >= 0), atol=1e-3)
 

@@ -208,10 +208,10 @@ def from_marks(names: Sequence[str], columns: Sequence[Sequence[str]]) -> tuple[
     have no other way to say no.
     """
     rows = [[cell.lower() for cell in row] for row in zip(*columns, strict=True)]
-    filled = {cell for row in rows if any(row) for cell in row}
-    unsure = UNSURE if any(MARKS[cell] is False for cell in filled - UNSURE) else set()
+    written = {cell for row in rows if any(row) for cell in row}
+    unsure = UNSURE if any(MARKS[cell] is False for cell in written - UNSURE) else set()
     labels = [
-        tuple(name for name, cell in zip(names, row, strict=True) if MARKS[cell]) if any(row) or "" in filled else None
+        tuple(name for name, cell in zip(names, row, strict=True) if MARKS[cell]) if any(row) or "" in written else None
         for row in rows
     ]
     return labels, [tuple(name for name, cell in zip(names, row, strict=True) if cell in unsure) for row in rows]

@@ -14,7 +14,7 @@ from keras_resnet.data.targets import PLAIN, Boxes
 from keras_resnet.data.views import opencv, placement
 from keras_resnet.errors import UserError
 from keras_resnet.files import PREDICTION_COLUMNS
-from keras_resnet.tasks.base import Defaults, Prediction, Sizes, Table, Task
+from keras_resnet.tasks.base import Defaults, Prediction, ScoreTable, Sizes, Task
 from keras_resnet.tasks.detect.coco_scores import Scored, mean_of
 from keras_resnet.tasks.metrics import (
     Bootstrap,
@@ -159,7 +159,7 @@ class Detect(Task):
         return Scored(list(answers), list(targets), len(self.class_names))
 
     @classmethod
-    def class_table(cls, scores: Scores) -> Table:
+    def class_table(cls, scores: Scores) -> ScoreTable:
         rows: list[Any] = [
             (row["name"], percent(row["map"]), span(row.get("map_interval")), percent(row["map50"]), row["count"])
             for row in scores["classes"]
