@@ -16,7 +16,6 @@ from keras_resnet.config.sketch import joined
 from keras_resnet.errors import UserError
 from keras_resnet.models.backbone import Stages
 from keras_resnet.models.heads import Head, dense_head, pooling_head
-from keras_resnet.models.layers import DirectConv2D
 from keras_resnet.models.names import NORMALISE
 from keras_resnet.models.network import any_size, build
 from keras_resnet.models.own_fit import kernel_sample
@@ -123,7 +122,7 @@ def ResNet(
         start.load_into(own, head=keeps_head)
     if weights is NOT_GIVEN and runs_eagerly():
         # Freezing that reaches the last stage leaves too little to learn from random weights.
-        first = next(layer for layer in Stages(own)[-1].layers if isinstance(layer, DirectConv2D))
+        first = next(layer for layer in Stages(own)[-1].layers if isinstance(layer, keras.layers.Conv2D))
         first.random_start = kernel_sample(first)
     if frozen_batch_norm:
         Stages(own).freeze_batch_norm()

@@ -29,7 +29,8 @@ def print_weakest(title: str, task: type[Task], scores: dict[str, Any]) -> None:
     from keras_resnet.reports.page import weakest_first
 
     classes = weakest_first(scores["classes"], task)
-    say(f"{title} by class, {f'the {SHOWN_CLASSES} weakest' if classes[SHOWN_CLASSES:] else 'weakest first'}:")
+    shown = f"the {SHOWN_CLASSES} weakest" if classes[SHOWN_CLASSES:] else "weakest first"
+    say(f"{title} by {task.class_nouns[0]}, {shown}:")
     print_table(*task.class_table(scores | {"classes": classes[:SHOWN_CLASSES]}))
 
 

@@ -141,7 +141,7 @@ def test_small_boxes_get_a_larger_input(shapes, box, shape):
 
 @pytest.mark.parametrize("settings", [{"mixup": 0.2}, {"recipe": "paper"}, {"resize": "crop"}])
 def test_settings_for_labels_are_refused(shapes, tmp_path, settings):
-    with pytest.raises(kr.UserError, match="finds objects|detect recipe"):
+    with pytest.raises(kr.UserError, match=r"finds objects|detect recipe"):
         kr.train(shapes, tmp_path, **SMALL_DETECTOR | settings)
 
 
