@@ -21,7 +21,7 @@ PARTIAL = ".keras-resnet-partial-"
 REPLACE_PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 2) if sys.platform == "win32" else ()
 PREDICTION_COLUMNS = ("file", "label", "index", "score", "error", "unfamiliar")
 # How a file from `predict --csv` begins. Only such a file is replaced, and it is never read as labels.
-PREDICTION_HEADERS = (b"file,label,index,score,error",)
+PREDICTION_HEADERS = (b"file,label,index,score,error", b"file,target,value,low,high,error")
 
 
 def flush(path: Path) -> None:

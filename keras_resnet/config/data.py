@@ -17,7 +17,7 @@ class DataOptions(Record):
     )
     image_column: Column | None = Field(default=None, description="a list's column of image paths or ids")
     label_columns: Annotated[tuple[Column, ...], CommaList] | None = Field(
-        default=None, description="a list's column of labels, or its 0/1 columns such as cat,dog"
+        default=None, description="a list's column of labels, or its columns of 0/1 or of numbers, as in cat,dog"
     )
     label_separator: Annotated[str, Field(pattern="^(none|space|.)$")] | None = Field(
         default=None, description="what stands between several labels in a cell: a character, space or none"

@@ -17,6 +17,15 @@ def transfer_head(architecture: Architecture) -> dict[str, Any]:
     return {"head_stages": 3, "head_sqrt": True} if len(architecture.stages) > 3 else {}
 
 
+class TargetScale(Record):
+    """Of one number that a model predicts, in the user's units."""
+
+    mean: float = 0
+    std: float = 1
+    # Half the width of its 90% interval.
+    margin: float = 0
+
+
 class ModelInterface(Record):
     """What a model takes and what its outputs mean. Networks and exports store this."""
 
@@ -25,6 +34,8 @@ class ModelInterface(Record):
     class_names: tuple[str, ...] = ()
     # The least score at which each class is predicted, for tasks that use one.
     thresholds: tuple[float, ...] | None = None
+    # One for each of `class_names`, where those are numbers to predict.
+    target_scales: tuple[TargetScale, ...] = ()
     preprocessing: Preprocessing
     # The images that it and its ancestors were fitted on, as far as known, so that `evaluate` can leave them out.
     trained_on: tuple[Sketch, ...] = ()

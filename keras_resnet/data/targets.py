@@ -1,6 +1,7 @@
 """What an image is labelled with. Splits, groups, the cache and the loader ask only what `Target` has."""
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 
 # In a row of 0 and 1, a label of which nobody could tell whether it applies. It is neither learnt nor scored.
 UNSURE = -1
-MAX_BOXES = 500
+MAX_BOXES, MOST_QUANTILES = 500, 5
 # A marked box is neither a hit nor a miss. A crowd's excuses any number of predictions inside it.
 PLAIN, DIFFICULT, CROWD = 0, 1, 2
 # A box that a crop leaves less of is marked as difficult.
@@ -121,6 +122,49 @@ class Labels(tuple[int, ...], Target):
     @property
     def only_class(self) -> int | None:
         return self[0] if len(self) == 1 else None
+
+
+@dataclass(frozen=True, repr=False)
+class Numbers(Target):
+    """Measurements of a whole image. Its classes are the columns that hold them."""
+
+    # A mirror changes an angle, and a crop a count.
+    survives_mirror = survives_crop = False
+    plural = "values"
+
+    columns: tuple[int, ...]
+    values: tuple[float, ...]
+    unsure: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, row: Sequence[float]) -> Self:
+        """NaN is unknown."""
+        known = {column: float(value) for column, value in enumerate(row) if not math.isnan(value)}
+        return cls(tuple(known), tuple(known.values()), tuple(n for n in range(len(row)) if n not in known))
+
+    @property
+    def present(self) -> tuple[int, ...]:
+        return self.columns
+
+    def renumbered(self, position: Mapping[int, int]) -> Self:
+        kept = {position[n]: value for n, value in zip(self.columns, self.values, strict=True) if n in position}
+        return type(self)(tuple(kept), tuple(kept.values()), tuple(position[n] for n in self.unsure if n in position))
+
+    def __repr__(self) -> str:
+        return f"Numbers({self.columns}, {self.values})"
+
+    @classmethod
+    def strata(cls, targets: np.ndarray) -> list[int]:
+        """The quantiles of the first value."""
+        first = [each.values[0] for each in targets]
+        shares = np.linspace(0, 1, min(MOST_QUANTILES, len(first) // 10) + 1)[1:-1]
+        return np.digitize(first, np.quantile(first, shares)).tolist()
+
+    def agrees_with(self, other: Self) -> bool:
+        return self == other
+
+    def describe(self, class_names: Sequence[str]) -> str:
+        return ", ".join(f"{class_names[n]} {value:g}" for n, value in zip(self.columns, self.values, strict=True))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,10 +10,11 @@ from keras_resnet.tasks.classify import Classify
 from keras_resnet.tasks.detect import Detect
 from keras_resnet.tasks.image_level import ImageLabels, ImageLevel
 from keras_resnet.tasks.multilabel import MultiLabel
+from keras_resnet.tasks.regress import Regress
 
 __all__ = ["TASKS", "Classify", "Detect", "ImageLabels", "ImageLevel", "MultiLabel", "Task", "require", "task_of"]
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, MultiLabel, Detect)}
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, MultiLabel, Regress, Detect)}
 
 
 def task_of(interface: ModelInterface) -> Task:

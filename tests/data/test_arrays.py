@@ -40,7 +40,6 @@ def test_other_forms_of_the_same_arrays(arrays, tmp_path):
         ({"x_train": X.reshape(20, -1)}, r"shape \(20, 64\)"),
         ({"x_train": X.transpose(0, 3, 1, 2)}, "channels last"),
         ({"y_train": Y[:5]}, "20 images but y_train has 5"),
-        ({"y_train": Y / 2}, "holds decimals"),
         ({"y_train": Y * 0}, "one class"),
         ({"class_names": ["only"]}, "go up to 1"),
         ({"x_test": X}, "only one of x_test and y_test"),

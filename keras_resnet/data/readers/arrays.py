@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from keras_resnet.data.dataset import Dataset, Split, digest
+from keras_resnet.data.readers.numbers import FEW_NUMBERS, which_task
 from keras_resnet.data.readers.paths import SPLIT_WORDS
-from keras_resnet.data.targets import Labels
+from keras_resnet.data.targets import Labels, Numbers
 from keras_resnet.errors import UserError
 
 EXPECTED = "x_train and y_train, and optionally x_val, y_val, x_test, y_test and class_names"
@@ -42,7 +43,12 @@ def read_npz(path: Path, task: str | None) -> Dataset:
 def from_arrays(given: Mapping[str, Any], source: str, task: str | None = None) -> Dataset:
     """`task` is that of the user or of a model, if either has one."""
     arrays = {key.lower(): np.asarray(value) for key, value in given.items()}
+    # A column of a data frame with mixed types holds its numbers as objects.
+    arrays |= {key: np.array(y.tolist()) for key, y in arrays.items() if key.startswith("y_") and y.dtype == object}
     images, labels = {}, {}
+    task = task or task_of_labels(
+        [y for key, y in arrays.items() if key.startswith("y_")], "class_names" in arrays, source
+    )
     for suffix, part in SPLIT_WORDS.items():
         x, y = f"x_{suffix}", f"y_{suffix}"
         if (x in arrays) != (y in arrays):
@@ -66,8 +72,9 @@ def labelled(
 ) -> Dataset:
     """From each split's pixels and checked labels. `shapes` has the images' shapes as rows."""
     several = any(y.ndim == 2 and ((y.sum(1) != 1).any() or y.min() < 0) for y in labels.values())
-    if several:
-        class_names, indices = _label_columns(labels, names)
+    task = "regress" if any(y.dtype.kind == "f" for y in labels.values()) else "multilabel" if several else "classify"
+    if task != "classify":
+        class_names, indices = _label_columns(labels, names, task)
     else:
         single = {part: y.argmax(1) if y.ndim == 2 else y for part, y in labels.items()}
         class_names, indices = _classes(single, names)
@@ -76,7 +83,6 @@ def labelled(
         part: Split.whole(x, indices[part], (f"x_{part}[{i}]" for i in range(len(x))), (digest(i.tobytes()) for i in x))
         for part, x in images.items()
     }
-    task = "multilabel" if several else "classify"
     return Dataset(source, class_names, splits, shapes[:, :2], int(shapes[:, 2].max()), task, named=named)
 
 
@@ -105,7 +111,29 @@ def check_pixel_range(low: float, high: float, name: str) -> None:
         raise UserError(f"{name} is scaled to 0..1. Multiply it by 255: the model normalises pixels itself.")
 
 
+def _has_decimals(y: np.ndarray) -> bool:
+    return y.dtype.kind == "f" and bool((np.floor(y) < y).any())
+
+
+def task_of_labels(labels: list[np.ndarray], named: bool, source: str) -> str | None:
+    """Decimals in any split mean regression. Class numbers leave few gaps."""
+    if any(map(_has_decimals, labels)):
+        if any(y.ndim == 2 and y.shape[1] > 1 and np.allclose(y.sum(1), 1) for y in labels):
+            raise UserError(f"{source} has labels that add up to 1. Give one class an image, or --task regress.")
+        return "regress"
+    seen = np.unique(np.concatenate([[], *(y.ravel() for y in labels if y.dtype.kind in "uif")]))
+    if not named and len(seen) > FEW_NUMBERS and np.ptp(seen) >= 2 * len(seen):
+        raise UserError(which_task(f"{source} labels its images with", seen.tolist()))
+    return None
+
+
 def as_label_array(y: np.ndarray, name: str, task: str | None) -> np.ndarray:
+    """Only numbers to predict are floats, in a column for each target."""
+    if y.dtype.kind in "buif" and y.ndim in (1, 2) and task == "regress":
+        y = y.reshape(len(y), -1).astype(float)
+        if np.isinf(y).any() or np.isnan(y).all(1).any():
+            raise UserError(f"{name} has an infinite value, or an image with only NaN. Leave those images out.")
+        return y
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
     if y.ndim == 2 and y.dtype.kind in "buif" and np.isin(y, (0, 1, -1)).all():
@@ -115,22 +143,23 @@ def as_label_array(y: np.ndarray, name: str, task: str | None) -> np.ndarray:
         raise UserError(f"{name} has shape {y.shape}; it needs one label, or one row of 0 and 1, per image.")
     if y.dtype.kind in "USO":
         return y.astype(str)
-    if task == "regress" or (np.isfinite(y).all() and (y != np.floor(y)).any()):
-        held = "numbers" if task == "regress" else "decimals"
-        raise UserError(f"{name} holds {held}. Predicting numbers is regression, which can't be trained yet.")
     if not (np.isfinite(y) & (y == np.floor(y)) & (y >= 0)).all():
         raise UserError(f"{name} must hold class names, or whole numbers from 0 up.")
     return y.astype(np.int64)
 
 
-def _label_columns(labels: dict[str, np.ndarray], given: np.ndarray | None) -> tuple[tuple[str, ...], dict[str, Any]]:
+def _label_columns(
+    labels: dict[str, np.ndarray], given: np.ndarray | None, task: str
+) -> tuple[tuple[str, ...], dict[str, Any]]:
     shapes = {y.shape[1:] for y in labels.values()} | (set() if given is None else {(given.size,)})
     if len(shapes) > 1:
-        raise UserError("With several labels an image, each split needs one 0/1 column for each of class_names.")
+        raise UserError("With several labels an image, or numbers, each split needs a column for each of class_names.")
     names = _classes({"columns": np.arange(shapes.pop()[0])}, given)[0]
-    return names, {
-        part: [Labels(np.flatnonzero(row > 0), np.flatnonzero(row < 0)) for row in y] for part, y in labels.items()
-    }
+
+    def target(row: Any) -> Numbers | Labels:
+        return Numbers.of(row) if task == "regress" else Labels(np.flatnonzero(row > 0), np.flatnonzero(row < 0))
+
+    return names, {part: list(map(target, y)) for part, y in labels.items()}
 
 
 def _classes(labels: dict[str, np.ndarray], given: np.ndarray | None) -> tuple[tuple[str, ...], dict[str, Any]]:

@@ -1,13 +1,16 @@
 """Which columns of a table hold its labels, splits and groups, and the labels in their cells."""
 
+import math
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from keras_resnet.data.dataset import PARTS
+from keras_resnet.data.readers.numbers import FEW_NUMBERS, are_decimals, are_numbers, parse_numbers, which_task
 from keras_resnet.data.readers.paths import SOURCES, is_file_name, mentioned_split, split_of, splits_of, words
 from keras_resnet.data.readers.tables import INDEX_TITLES, PATH_TITLES, Table, is_number, plain
+from keras_resnet.data.targets import Numbers
 from keras_resnet.errors import UserError
 
 LABEL_TITLE = re.compile(r"label|class|categor|target|species|breed|diagnos|^tags$")
@@ -15,8 +18,8 @@ SOURCE_TITLE = re.compile(rf"({'|'.join(SOURCES - {'case', 'person'})}|group)(id
 SPLIT_NUMBERS = {str(number): part for number, part in enumerate(PARTS)}
 # In a list this short, every image may well have a class of its own.
 FEW_ROWS = 4
-# An id with fewer values is a site or a camera, which a split can't hold out. More whole numbers may be measurements.
-LEAST_GROUPS, FEW_NUMBERS = 5, 10
+# An id with fewer values is a site or a camera, which a split can't hold out.
+LEAST_GROUPS = 5
 UNSURE = {"-1", "-1.0", "-1,0"}
 MARKS = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "x"), True),
@@ -42,7 +45,7 @@ def are_equivalent(one: Iterable[object], other: Iterable[object]) -> bool:
     return len(pairs) == len(dict(pairs)) == len({second for _, second in pairs})
 
 
-def group_column(table: Table) -> int | None:
+def group_column(table: Table, *, of_classes: bool = True) -> int | None:
     """By default a patient's column, or else any id that rows share, such as `sender_id`. The coarsest is safest."""
     if table.options.group_column:
         return (
@@ -52,9 +55,9 @@ def group_column(table: Table) -> int | None:
     for index, (title, cells) in enumerate(zip(table.titles, table.columns, strict=True)):
         is_source, count = bool(SOURCE_TITLE.fullmatch(plain(title))), len(set(cells))
         is_id = words(title)[1:][-1:] == ["id"] and LEAST_GROUPS <= count < len(cells) and not is_label_title(title)
-        # A column that the labels determine is only a coarser class.
+        # A column that the classes determine is only a coarser class. A weight may well determine its animal.
         rows = list(zip(cells, *(table.columns[n] for n in labels), strict=True))
-        follows_labels = len(set(rows)) == len({row[1:] for row in rows})
+        follows_labels = of_classes and len(set(rows)) == len({row[1:] for row in rows})
         if index not in (table.image, *labels) and (is_source or (is_id and not follows_labels)):
             found.append((not is_source, count, index))
     return min(found)[2] if found else None
@@ -120,7 +123,7 @@ def possible_labels(table: Table, taken: Collection[int] = ()) -> list[int]:
         count, is_titled = len(set(cells)), is_label_title(title)
         if is_file_name(cells[0]) or plain(title) == "group" or not (count > 1 or is_titled or cells[0] in ("0", "1")):
             unlikely.append(index)
-        elif is_titled or has_decimals(cells) or count <= max(FEW_ROWS, 0.9 * len(cells)):
+        elif is_titled or _is_measurement(table, index) or count <= max(FEW_ROWS, 0.9 * len(cells)):
             likely += [] if SOURCE_TITLE.fullmatch(plain(title)) else [index]
 
     def rank(n: int) -> tuple[bool, ...]:
@@ -146,48 +149,71 @@ def label_columns(table: Table, classes: Collection[str], taken: Collection[int]
         return []
     first, titled = possible[0], [n for n in possible if is_label_title(table.titles[n])]
     marks = [n for n in possible if is_marks(table.columns[n])]
-    # `label` beside other 0/1 columns is not one of several, but `class_a` beside `class_b` is.
-    if marks == possible and len(titled) != 1 and plain(table.titles[first]) not in ("label", "labels"):
-        return sorted(marks)
+    numeric = [n for n in possible if _is_measurement(table, n)]
+    if table.options.task == "regress" and numeric:
+        if known := [n for n in numeric if table.titles[n] in classes]:
+            return sorted(known)
+        possible, first, titled = numeric, numeric[0], [n for n in titled if n in numeric]
+    # `label` beside other columns of 0/1 or of decimals is not one of several, but `class_a` beside `class_b` is.
+    alike = marks == possible or all(are_decimals(filled(table.columns[n])) for n in possible)
+    if alike and len(titled) != 1 and plain(table.titles[first]) not in ("label", "labels"):
+        return sorted(possible)
     # Only the title `label` is plain enough to pass over a column such as `site`.
     rivals = titled if plain(table.titles[first]) in ("label", "labels") else possible
-    if all(are_equivalent(table.columns[first], table.columns[other]) for other in rivals):
+    if all(n == first or (n not in numeric and are_equivalent(table.columns[first], table.columns[n])) for n in rivals):
         return [first]
     if known := naming(table, possible, classes):
         return known
-    several = [table.titles[n] for n in sorted(marks)]
+    several = [table.titles[n] for n in sorted(numeric or marks)]
     raise UserError(
         f"Which column of {table.path} holds the labels? Give --label-columns with one of "
         f"{', '.join(table.titles[n] for n in sorted(possible))}"
-        + (f", or with several that hold 0 or 1, as in {','.join(several)}." if len(several) > 1 else ".")
+        + (f", or with several, as in {','.join(several)}." if len(several) > 1 else ".")
     )
 
 
-def has_decimals(cells: Iterable[str]) -> bool:
-    values = filled(cells)
-    return all(map(is_number, values)) and any(not float(cell.replace(",", ".")).is_integer() for cell in values)
+def _is_measurement(table: Table, index: int) -> bool:
+    cells = filled(table.columns[index])
+    if table.options.task == "regress":
+        return are_numbers(cells) and words(table.titles[index])[-1:] != ["id"]
+    return not table.options.task and are_decimals(cells)
 
 
-def check_are_classes(table: Table, classes: Collection[str]) -> None:
-    """Refuse labels that are masks or measurements, unless the user or a model says that they are classes."""
-    for index in table.label_columns:
-        title, cells = table.titles[index], table.columns[index]
-        values, where = filled(cells), f"The column {title!r} of {table.path}"
-        if values and all(map(is_file_name, values)):
-            raise UserError(f"{where} names masks, such as {min(values)}. Segmentation can't be trained yet.")
-        numeric = bool(values) and all(map(is_number, values))
-        are_classes = table.options.task or table.options.label_separator or values <= {*classes}
-        if numeric and not (are_classes or is_marks(cells)):
-            numbers = sorted(float(cell.replace(",", ".")) for cell in values)
+def hold_numbers(table: Table, classes: Collection[str]) -> bool:
+    """Whether the label columns are numbers to predict. The user, or a model's `classes`, may say they are not."""
+    options, chosen = table.options, [filled(table.columns[index]) for index in table.label_columns]
+    undecided = not (options.task or options.label_separator or all(cells <= {*classes} for cells in chosen))
+    if chosen and (options.task == "regress" or (undecided and any(map(are_decimals, chosen)))):
+        return True
+    for title, cells in zip(table.label_titles, chosen, strict=True):
+        where = f"The column {title!r} of {table.path}"
+        if cells and all(map(is_file_name, cells)):
+            raise UserError(f"{where} names masks, such as {min(cells)}. Segmentation can't be trained yet.")
+        if undecided and len(cells) > FEW_NUMBERS and are_numbers(cells) and not any("," in cell for cell in cells):
+            numbers = list(parse_numbers(cells, where).values())
             # Class numbers leave few gaps, and stand under a label's title or none.
-            are_ids = numbers[-1] - numbers[0] < 2 * len(numbers) and (is_label_title(title) or not table.has_header)
-            if has_decimals(cells) or (len(numbers) > FEW_NUMBERS and not are_ids):
-                raise UserError(
-                    f"{where} holds numbers from {numbers[0]:g} to {numbers[-1]:g}. Predicting numbers is regression, "
-                    f"which can't be trained yet. If they are {len(numbers)} classes, give --task classify."
-                )
-        if len(table.label_columns) > 1 and any(cells) and not is_marks(cells):
-            raise UserError(f"Several --label-columns must each hold 0 or 1, and {title!r} does not.")
+            if max(numbers) - min(numbers) >= 2 * len(numbers) or (table.has_header and not is_label_title(title)):
+                raise UserError(which_task(f"{where} holds", numbers))
+        if len(chosen) > 1 and cells and not is_marks(list(cells)):
+            raise UserError(
+                f"Several --label-columns must each hold 0 or 1, and {title!r} does not. "
+                "If they are numbers to predict, give --task regress."
+            )
+    return False
+
+
+def from_numbers(table: Table, names: Sequence[str]) -> list[Numbers | None]:
+    """Each row's values under these targets, or None if it has none. A list with other titles goes by position."""
+    own = {name: index for name in names if (index := table.find(name)) in table.label_columns and index is not None}
+    if not own and len(names) == len(table.label_columns):
+        own = dict(zip(names, table.label_columns, strict=True))
+    rows = [[math.nan] * len(names) for _ in table.lines]
+    for name, index in own.items():
+        cells = table.columns[index]
+        values = parse_numbers(filled(cells), f"The column {table.titles[index]!r} of {table.path}")
+        for row, cell in zip(rows, cells, strict=True):
+            row[names.index(name)] = values.get(cell, math.nan)
+    return [each if each.values else None for each in map(Numbers.of, rows)]
 
 
 # A cell holds one name, several names, or a mark such as 0 or 1.

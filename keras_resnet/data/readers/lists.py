@@ -14,16 +14,17 @@ from keras_resnet.data.readers.columns import Names
 from keras_resnet.data.readers.paths import FileIndex, Mention, is_batch, is_generic, split_of, words
 from keras_resnet.data.readers.reading import Entry, Evidence, Hints, Reading
 from keras_resnet.data.readers.tables import NamesNoImage, Table, at_path, name_parts, read_table, tables_among
+from keras_resnet.data.targets import Target
 from keras_resnet.errors import UserError
 
 
 def read_list(path: Path, index: FileIndex, hints: Hints) -> Reading:
     """A list as DATA. Without labels of its own, it takes those of the images' folders."""
-    own, home = read_table(path, index, hints.options), path.parent
+    own, home = read_table(path, index, _options(hints)), path.parent
     own.label_columns = columns.label_columns(own, hints.classes)
-    columns.check_are_classes(own, hints.classes)
     reading = Reading(f"those in {path.name}", Evidence.LIST, home)
-    for entry in _entries(own, _separator([own], hints.options), reading):
+    _find_task(own, hints.classes, reading)
+    for entry in _entries(own, _separator([own], reading), reading):
         # A path stays as it was written, and a bare id gets its file's name.
         written, real = entry.name.replace("\\", "/"), os.path.relpath(entry.path, home)
         spelt_out = Path(written).suffix and len(Path(written).parts) >= len(Path(real).parts)
@@ -40,7 +41,7 @@ def read_list(path: Path, index: FileIndex, hints: Hints) -> Reading:
 def read_lists(index: FileIndex, files: list[Path], reading: Reading, hints: Hints) -> None:
     """Add what the lists among `files` say to the `reading` of the images' paths."""
     by_path = {entry.path: entry for entry in reading.entries}
-    options, has_folders = hints.options, _has_class_folders(reading)
+    options, has_folders = _options(hints), _has_class_folders(reading)
     found = _one_way_to_split(_lists(index, files, reading.root, options, has_folders), reading)
     for title in options.named_columns:
         if not any(each.find(title) is not None for each in found):
@@ -54,26 +55,40 @@ def read_lists(index: FileIndex, files: list[Path], reading: Reading, hints: Hin
     for each in found if not options.class_level else ():
         each.label_columns = _label_columns(each, first, classes, reading)
         if each.label_columns and not first:
-            columns.check_are_classes(each, classes)
+            _find_task(each, classes, reading)
             first = each
             classes |= set(each.label_titles if len(each.label_titles) > 1 else each.columns[each.label_columns[0]])
-    separator, rows = _separator(found, options), defaultdict(list)
+    separator, rows = _separator(found, reading), defaultdict(list)
     for each in found:
         entries = _entries(each, separator, reading)
         in_test = (e.part == "test" or (e.path in by_path and by_path[e.path].part == "test") for e in entries)
         # A sample submission gives every test image the same label.
-        placeholder = each is not first and len(entries) > 1 and len({e.labels for e in entries}) == 1 and all(in_test)
+        placeholder = each is not first and len(entries) > 1 and len(set(map(_said, entries))) == 1 and all(in_test)
         for entry in entries:
             ignores_splits = options.class_level and not options.split_column
             labels, part = None if placeholder else entry.labels, None if ignores_splits else entry.part
             rows[entry.path].append(replace(entry, labels=labels, part=part, name=""))
     if not rows:
         return
-    overrules = first and (options.label_columns or reading.problem or not has_folders)
+    overrules = first and (options.label_columns or options.task == "regress" or reading.problem or not has_folders)
     reading.entries = _merged(by_path, rows, None if overrules else _folder_names(by_path, rows, first), reading)
     if first:
         reading.what, reading.evidence, reading.problem = f"those in {first.path.name}", Evidence.LIST, None
         reading.entries = _named_by_folders(reading.entries, unlabelled=False)
+
+
+def _options(hints: Hints) -> DataOptions:
+    """A model that predicts numbers reads whole numbers as such."""
+    return hints.options.replace(task="regress") if hints.task == "regress" else hints.options
+
+
+def _find_task(table: Table, classes: Collection[str], reading: Reading) -> None:
+    if columns.hold_numbers(table, classes):
+        reading.task, reading.declared = "regress", table.label_titles
+
+
+def _said(entry: Entry) -> tuple[Names | None, Target | None]:
+    return entry.labels, entry.target
 
 
 def _paths(table: Table, labels: Sequence[str] = ()) -> list[Path]:
@@ -91,19 +106,25 @@ def _entries(table: Table, separator: str, reading: Reading) -> list[Entry]:
     cells = [table.columns[index] for index in table.label_columns]
     labels: Sequence[Names | None] = [None] * len(table.lines)
     unsure: Sequence[Names] = [()] * len(table.lines)
-    if len(cells) > 1:
+    numbers: Sequence[Target | None] = [None] * len(table.lines)
+    if reading.task:
+        numbers = columns.from_numbers(table, reading.declared)
+        labels = [() if each else None for each in numbers]
+    elif len(cells) > 1:
         labels, unsure = columns.from_marks(table.label_titles, cells)
         reading.declared += [title for title in table.label_titles if title not in reading.declared]
     elif cells:
         labels = columns.from_names(cells[0], separator)
-    group, split = columns.group_column(table), columns.split_column(table)
+    group, split = columns.group_column(table, of_classes=not reading.task), columns.split_column(table)
     groups = [""] * len(labels) if group is None else columns.without_missing(table.columns[group])
     paths = _paths(table, [own[0] if own else "" for own in labels])
 
     found: dict[tuple[Path, str], Entry] = {}
     rows = map(Entry, paths, labels, columns.parts(table), groups, unsure, table.cells)
-    for line, entry in zip(table.lines, rows, strict=True):
-        earlier = found.setdefault(key := (entry.path, entry.part or ""), entry)
+    for line, entry, target in zip(table.lines, rows, numbers, strict=True):
+        earlier = found.setdefault(key := (entry.path, entry.part or ""), replace(entry, target=target))
+        if earlier.target != target:
+            raise UserError(f"Line {line} of {table.path} gives {entry.name} other values than before. Keep one row.")
         if earlier.labels != entry.labels and table.options.task != "multilabel":
             now, before = (" ".join(each.labels or ()) for each in (entry, earlier))
             raise UserError(
@@ -204,10 +225,12 @@ def _label_columns(table: Table, first: Table | None, classes: Collection[str], 
     return columns.label_columns(table, classes)
 
 
-def _separator(lists: Sequence[Table], options: DataOptions) -> str:
+def _separator(lists: Sequence[Table], reading: Reading) -> str:
     """One separator for all the lists of a data set."""
     single = [each for each in lists if len(each.label_columns) == 1]
-    if options.label_separator or options.task == "classify" or not single:
+    if not single or reading.task:
+        return "none"
+    if (options := single[0].options).label_separator or options.task == "classify":
         return options.label_separator or "none"
     cells = (cell for each in single for cell in each.columns[each.label_columns[0]])
     return columns.find_separator(cells, single[0].label_titles[0])
@@ -241,7 +264,7 @@ def _merged(
         for part in sorted({row.part for row in listed if row.part}) or [own.part]:  # type: ignore[list-item]
             said = [row for row in listed if row.part in (part, None)]
             labelled = [row for row in said if row.labels is not None]
-            if len({row.labels for row in labelled}) > 1:
+            if len(set(map(_said, labelled))) > 1:
                 raise UserError(f"Two lists give {reading.name(path)} different labels. Give one of them as DATA.")
             entry = labelled[0] if labelled else Entry(path, None if names is None else own.labels)
             labels = (names or {}).get(entry.labels or (), entry.labels)

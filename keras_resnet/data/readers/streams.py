@@ -15,7 +15,14 @@ from keras_resnet.data.cache import ArrayStore, cache_budget
 from keras_resnet.data.dataset import Dataset, Split, digest
 from keras_resnet.data.decoding import opened, upright_size
 from keras_resnet.data.parallel import each_image
-from keras_resnet.data.readers.arrays import as_label_array, check_pixel_range, check_pixel_shape, from_arrays, labelled
+from keras_resnet.data.readers.arrays import (
+    as_label_array,
+    check_pixel_range,
+    check_pixel_shape,
+    from_arrays,
+    labelled,
+    task_of_labels,
+)
 from keras_resnet.data.readers.paths import SPLIT_WORDS, splits_of
 from keras_resnet.errors import UserError
 
@@ -57,7 +64,9 @@ def read_streams(given: Mapping[str, Any], task: str | None) -> Dataset:
         _check_not_splits(list(map(str, names)))
     stores, labels = {}, {}
     for part, stream in streams.items():
-        stores[part], labels[part] = _read(stream, f"The {part} data set", task)
+        stores[part], labels[part] = _read(stream, f"The {part} data set")
+    task = task or task_of_labels(list(labels.values()), names is not None, "The data set")
+    labels = {part: as_label_array(y, f"The {part} data set's labels", task) for part, y in labels.items()}
     shapes = [shape for store in stores.values() for _, shape in store.places]
     images = {part: _mapped(store) for part, store in stores.items()} if len(set(shapes)) == 1 else stores
     source = "tf.data.Dataset" if any(map(_is_tf_data, streams.values())) else "PyDataset"
@@ -76,7 +85,7 @@ def _check_not_splits(names: list[str]) -> None:
         )
 
 
-def _read(stream: Any, name: str, task: str | None) -> tuple[ArrayStore, np.ndarray]:
+def _read(stream: Any, name: str) -> tuple[ArrayStore, np.ndarray]:
     arrays, labels, low, high = ArrayStore(), [], np.inf, -np.inf
     budget = cache_budget(arrays.path.parent)
     count = _length(stream, name)
@@ -100,7 +109,7 @@ def _read(stream: Any, name: str, task: str | None) -> tuple[ArrayStore, np.ndar
     if not labels:
         raise UserError(f"{name} is empty.")
     check_pixel_range(low, high, name)
-    return arrays, as_label_array(np.concatenate(labels), f"{name}'s labels", task)
+    return arrays, np.concatenate(labels)
 
 
 def _length(stream: Any, name: str) -> Any:
