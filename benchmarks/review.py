@@ -1,6 +1,6 @@
 """Plant wrong labels in copies of sets of photos, and count those that `review` puts first.
 
-python benchmarks/review.py flowers/ coffee/ fruit/ --out /tmp/planted
+python benchmarks/review.py flowers/ coffee/ fruit/ --out planted
 """
 
 import argparse
