@@ -16,9 +16,8 @@ CAUSES = {
 }
 
 
-def some_of(names: Sequence[str]) -> str:
-    more = f" and {len(names) - SHOWN_NAMES:,} more" if names[SHOWN_NAMES:] else ""
-    return ", ".join(names[:SHOWN_NAMES]) + more
+def some_of(names: Sequence[str], shown: int = SHOWN_NAMES) -> str:
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if names[shown:] else "")
 
 
 def by_cause(left_out: Mapping[str, str]) -> dict[str, dict[str, str]]:

@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from keras_resnet.cli import main
+
 ROOT = Path(__file__).parent.parent
 TINY = {"stages": (1, 1), "width": 0.25}
 TINY_FLAGS = ["--stages", "1,1", "--width", "0.25"]
@@ -98,6 +100,10 @@ def finish(process, status=0):
     assert process.returncode == status, errors
     assert "Traceback" not in errors, errors
     return output, errors
+
+
+def command(*arguments):
+    return main(list(map(str, arguments)))
 
 
 def python(code, *arguments, **environment):

@@ -8,6 +8,7 @@ from keras_resnet.cli.evaluate import add_models_and_data, counted, print_weakes
 from keras_resnet.cli.options import MODEL_HELP, given, own_model_options, print_table, say
 from keras_resnet.config.data import DataOptions
 from keras_resnet.config.settings import METRIC_HELP
+from keras_resnet.left_out import some_of
 from keras_resnet.runtime.processes import load_backend_quietly
 from keras_resnet.tasks import TASKS, ranking_note
 from keras_resnet.tasks.metrics import Metric
@@ -52,8 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
     for each in models:
         print_weakest(each["model"], task, each)
         if missing := each["missing_classes"]:
-            more = f" and {len(missing) - NAMED_CLASSES} more" if missing[NAMED_CLASSES:] else ""
-            say(f"{each['model']} lacks {', '.join(missing[:NAMED_CLASSES])}{more}, and is scored on the rest.")
+            say(f"{each['model']} lacks {some_of(missing, NAMED_CLASSES)}, and is scored on the rest.")
 
 
 def _verdict(test: dict[str, Any] | None, metric: Metric) -> str:

@@ -21,6 +21,8 @@ from keras_resnet.errors import UserError
 
 # Unlike `os.cpu_count`, this respects a container's quota and the process's affinity.
 CORES = joblib.cpu_count()
+# The status after SIGKILL, with which Linux ends a process when memory runs out. Windows has no name for it.
+KILLED = -9
 # From glibc's malloc.h.
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
 HEAP_BYTES = 2**31 - 2**24

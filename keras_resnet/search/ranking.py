@@ -12,6 +12,7 @@ from scipy import stats
 
 from keras_resnet.config.search import Resampled, TrialResult
 from keras_resnet.errors import UserError
+from keras_resnet.left_out import some_of
 from keras_resnet.reports.search_report import corrected_key, gap
 from keras_resnet.search.results import Row, SearchStore
 from keras_resnet.search.space import Point
@@ -211,4 +212,4 @@ def _tie_note(best: Row, tied: Sequence[Row], cheaper: Sequence[Row]) -> str:
 
 
 def _names(rows: Sequence[Row]) -> str:
-    return ", ".join(row["name"] for row in rows[:NAMED]) + (f" and {len(rows) - NAMED} more" if rows[NAMED:] else "")
+    return some_of([row["name"] for row in rows], NAMED)

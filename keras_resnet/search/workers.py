@@ -23,6 +23,7 @@ from keras_resnet.errors import Busy, UserError
 from keras_resnet.files import locked
 from keras_resnet.runtime.forkserver import ForkServer, early_servers
 from keras_resnet.runtime.hardware import find_gpus, worker_environments
+from keras_resnet.runtime.processes import KILLED
 from keras_resnet.search import trial
 from keras_resnet.search.oracle import SearchOracle
 from keras_resnet.search.results import SearchStore, TrialSpec
@@ -31,8 +32,6 @@ from keras_resnet.search.space import Space
 POLL_SECONDS = 0.5
 # A trial whose process dies goes on from its checkpoint. After this many crashes it is recorded as failed.
 ATTEMPTS = 3
-# The status after SIGKILL, which Windows has no name for.
-KILLED = -9
 DEFAULT_ADDRESS = {"KERASTUNER_ORACLE_IP": "127.0.0.1", "KERASTUNER_ORACLE_PORT": "8000"}
 
 

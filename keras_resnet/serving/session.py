@@ -16,8 +16,6 @@ WARM_UP = "assets.extra/tf_serving_warmup_requests"
 # How Python, NumPy, C++, TensorFlow and XLA put it.
 EXHAUSTED = ("MemoryError", "bad_alloc", "ResourceExhausted", "RESOURCE_EXHAUSTED", "Cannot allocate memory")
 OUT_OF_MEMORY = "Nothing was exported: memory ran out. ResNet-50 needs 2.7 GB. Free some, or use a larger machine."
-# SIGKILL, with which Linux ends a process when memory runs out.
-KILLED = -9
 
 
 class ServedModel:
@@ -76,7 +74,7 @@ def run_module(module: str, folder: object, failure: str = "", **environment: st
     """The last line that a module prints in a new process. If it fails, its last error follows `failure`."""
     command, variables = processes.command(module, folder), processes.environment(**environment)
     done = subprocess.run(command, env=variables, capture_output=True, text=True, errors="replace")
-    if done.returncode == KILLED or (done.returncode and any(sign in done.stderr for sign in EXHAUSTED)):
+    if done.returncode == processes.KILLED or (done.returncode and any(sign in done.stderr for sign in EXHAUSTED)):
         raise UserError(OUT_OF_MEMORY)
     if done.returncode:
         raise UserError(failure + (done.stderr.strip().splitlines() or [f"Exit status {done.returncode}."])[-1])

@@ -27,7 +27,7 @@ from keras_resnet.data.statistics import may_mirror, measure_pixel_range
 from keras_resnet.data.targets import class_counts
 from keras_resnet.errors import UserError
 from keras_resnet.inference.fitted import training_images
-from keras_resnet.left_out import SHOWN_NAMES, describe_left_out
+from keras_resnet.left_out import SHOWN_NAMES, describe_left_out, some_of
 from keras_resnet.models.pretrained.weights import Weights
 from keras_resnet.runs import MANIFEST_FILE, Run, is_run, refuse
 from keras_resnet.runtime.processes import own_random_state
@@ -134,7 +134,7 @@ def _changes(earlier: Run, data: Dataset, options: SplitOptions) -> list[str]:
     files = {"added": sorted(now - set(before)), "missing": sorted(set(before) - now), "changed or relabelled": changed}
     for kind, names in files.items():
         if names:
-            changes.append(f"{kind}: {', '.join(names[:3])}" + (f" and {len(names) - 3} more" if names[3:] else ""))
+            changes.append(f"{kind}: {some_of(names)}")
     return changes
 
 
@@ -150,9 +150,8 @@ def _describe(data: Dataset) -> None:
         note(f"{len(data.copies)} test images were trained on before, which inflates the scores. See run.json.")
     labels = np.concatenate([split.labels for part, split in data.splits.items() if part != "test"])
     counts = class_counts(labels, len(data.class_names))
-    named = [f"{name} ({counts[label]})" for label, name in enumerate(data.class_names[:MAX_CLASSES_NAMED])]
-    more = f" and {len(counts) - len(named)} more" if len(counts) > len(named) else ""
-    note(f"{kind.capitalize()}, with their training and validation images: {', '.join(named)}{more}")
+    named = [f"{name} ({counts[label]})" for label, name in enumerate(data.class_names)]
+    note(f"{kind.capitalize()}, with their training and validation images: {some_of(named, MAX_CLASSES_NAMED)}")
 
 
 @dataclass(frozen=True)

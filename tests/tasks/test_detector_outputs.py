@@ -12,7 +12,6 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import keras_resnet as kr
-from keras_resnet.cli import main
 from keras_resnet.config.search import SearchSettings
 from keras_resnet.config.settings import PRETRAINED_SEARCH_SHORTCUTS
 from keras_resnet.data.dataset import Split
@@ -23,11 +22,8 @@ from keras_resnet.reports.drawing import FALSE, FOUND, IGNORED, MISSED, PALETTE
 from keras_resnet.reports.page import embedded
 from keras_resnet.search.space import _points
 from keras_resnet.tasks import TASKS
+from tests.helpers import command
 from tests.shapes import KINDS, SMALL_DETECTOR, write_shapes
-
-
-def command(*arguments):
-    return main(list(map(str, arguments)))
 
 
 def extent(picture, colour):

@@ -12,13 +12,13 @@ from PIL import Image
 from sklearn.metrics import mean_absolute_error, r2_score, root_mean_squared_error
 
 import keras_resnet as kr
-from keras_resnet.cli import main
 from keras_resnet.config.data import DataOptions
 from keras_resnet.config.model import ModelInterface, TargetScale
 from keras_resnet.config.preprocessing import Preprocessing
 from keras_resnet.data.sources import open_data
 from keras_resnet.serving.session import ServedModel
 from keras_resnet.tasks import task_of, task_of_reply
+from tests.helpers import command
 
 NAMES = ["<price>", "tilt"]
 SETTINGS = {"stages": "1", "width": 0.5, "epochs": 8, "batch_size": 16}
@@ -31,10 +31,6 @@ def bars(count, seed):
     images[:, :, :6, 0] += levels[:, 0, None, None]
     images[:, :, 6:, 1] += levels[:, 1, None, None]
     return images, (levels * [250.5, 0.01] + [100_000, -1] + rng.normal(0, [500, 0.02], (count, 2))).round(2)
-
-
-def command(*arguments):
-    return main(list(map(str, arguments)))
 
 
 def task_with(*margins):
