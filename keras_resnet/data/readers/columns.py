@@ -7,7 +7,14 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from keras_resnet.data.dataset import PARTS
-from keras_resnet.data.readers.numbers import FEW_NUMBERS, are_decimals, are_numbers, parse_numbers, which_task
+from keras_resnet.data.readers.numbers import (
+    FEW_NUMBERS,
+    are_decimals,
+    are_label_lists,
+    are_numbers,
+    parse_numbers,
+    which_task,
+)
 from keras_resnet.data.readers.paths import SOURCES, is_file_name, mentioned_split, split_of, splits_of, words
 from keras_resnet.data.readers.tables import INDEX_TITLES, PATH_TITLES, Table, is_number, plain
 from keras_resnet.data.targets import Numbers
@@ -189,7 +196,7 @@ def hold_numbers(table: Table, classes: Collection[str]) -> bool:
         where = f"The column {title!r} of {table.path}"
         if cells and all(map(is_file_name, cells)):
             raise UserError(f"{where} names masks, such as {min(cells)}. Segmentation can't be trained yet.")
-        if undecided and len(cells) > FEW_NUMBERS and are_numbers(cells) and not any("," in cell for cell in cells):
+        if undecided and len(cells) > FEW_NUMBERS and are_numbers(cells) and not are_label_lists(cells):
             numbers = list(parse_numbers(cells, where).values())
             # Class numbers leave few gaps, and stand under a label's title or none.
             if max(numbers) - min(numbers) >= 2 * len(numbers) or (table.has_header and not is_label_title(title)):

@@ -28,15 +28,21 @@ def are_numbers(cells: Collection[str]) -> bool:
     return bool(cells) and len(amounts) >= NEARLY_ALL * len(cells) and len({each[3] for each in amounts}) <= 2
 
 
-def are_decimals(cells: Collection[str]) -> bool:
-    """Not where cells such as 1,4 list the numbered labels that other cells hold alone."""
-    if not are_numbers(cells):
-        return False
+def are_label_lists(cells: Collection[str]) -> bool:
+    """Whether cells such as 1,4 list the numbered labels that other cells hold alone."""
     lists = [cell.split(",") for cell in cells if re.fullmatch(r"\d+(,\d+)+", cell)]
-    tags = [row for row in lists if len(row) > 2 or (set(row) <= set(cells) and int(row[0]) < int(row[1]))]
+    pairs = [row for row in lists if len(row) == 2 and set(row) <= set(cells) and int(row[0]) < int(row[1])]
+    longer = [row for row in lists if len(row) > 2 and not THOUSANDS[","].fullmatch(",".join(row))]
     halves = len(lists) > 1 and all(row[1:] == ["5"] for row in lists)
-    digits = (each[2] for each in _amounts(cells).values())
-    return (halves or 2 * len(tags) <= len(lists)) and any(re.search(r"[.,]\d*[1-9]|[eE]-", each) for each in digits)
+    return not halves and 2 * (len(pairs) + len(longer)) > len(lists)
+
+
+def are_decimals(cells: Collection[str]) -> bool:
+    if not are_numbers(cells) or are_label_lists(cells):
+        return False
+    # The marks of 1,250,000 are not for decimals.
+    digits = (each[2].replace(",", "") if each[2].count(",") > 1 else each[2] for each in _amounts(cells).values())
+    return any(re.search(r"[.,]\d*[1-9]|[eE]-", each) for each in digits)
 
 
 def which_task(subject: str, numbers: Sequence[float]) -> str:
